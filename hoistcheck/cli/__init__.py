@@ -1,0 +1,80 @@
+"""The command line: picks a command, and turns failures into messages and exit codes.
+
+A command is a module with `add_arguments(parser)` and `run(args) -> int`. If it sets
+`TAKES_COMPILER_FLAGS`, every flag that it does not own arrives in `args.flags`. Modules import
+heavy packages inside `run`, so that `--help` stays quick.
+"""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+from hoistcheck.cli.arguments import parse_command
+from hoistcheck.errors import HoistcheckError, ToolError
+from hoistcheck.text import printable
+from hoistcheck.version import __version__
+
+COMMANDS = {
+    "analyze": "list the values that IREE could hoist, and what happens to each",
+    "explain": "show one weight's chain and each rule's verdict",
+    "compile": "compile a model under a policy",
+    "measure": "measure the file, memory and latency of a compiled module",
+    "report": "compile, verify and measure policies side by side",
+    "prepare": "repair an ONNX model for IREE, without compiling it",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `hoistcheck`."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="hoistcheck",
+        description="Keeps quantized weights compact when IREE compiles them.",
+    )
+    parser.add_argument("--version", action="version", version=f"hoistcheck {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    name = parser.parse_args(words[:1]).command
+    command = import_module(f"hoistcheck.cli.{name}")
+    return _guarded(lambda: command.run(parse_command(command, f"hoistcheck {name}", words[1:])))
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        return prefix + _printable_lines(record.getMessage())
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(printable(line) for line in text.split("\n"))
+
+
+def _guarded(action: Callable[[], int], level: int = logging.INFO) -> int:
+    """Runs a command with progress on stderr. Signals unwind the stack, so clean-up runs."""
+    logger = logging.getLogger("hoistcheck")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logger.addHandler(handler)
+    logger.setLevel(level)
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        status = action()
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader left, as `| head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (HoistcheckError, OSError) as error:
+        print(f"error: {_printable_lines(str(error))}", file=sys.stderr)
+        return error.status if isinstance(error, HoistcheckError) else ToolError.status
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        logger.removeHandler(handler)

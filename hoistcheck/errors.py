@@ -1,0 +1,25 @@
+"""The failures that hoistcheck reports. A message names the file, the cause and the way out."""
+
+
+class HoistcheckError(Exception):
+    """The base of every expected failure. `status` is the command line's exit code."""
+
+    status = 3
+
+
+class CheckError(HoistcheckError):
+    """A budget, an audit or an output comparison failed."""
+
+    status = 1
+
+
+class InputError(HoistcheckError):
+    """A file or an argument cannot be used."""
+
+    status = 2
+
+
+class ToolError(HoistcheckError):
+    """The compiler, the runtime or the operating system failed."""
+
+    status = 3

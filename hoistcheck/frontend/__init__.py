@@ -1,0 +1,1 @@
+"""Turns input files into MLIR."""

@@ -1,0 +1,18 @@
+"""How an ONNX model is read. Kept apart from the onnx package, which is slow to import."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class OnnxOptions:
+    """Options for ONNX input."""
+
+    dims: Mapping[str, int] = field(default_factory=dict)
+    """Sizes for named dimensions. The others stay dynamic."""
+    prepare: bool = True
+    """Whether to repair the model before it is imported."""
+    lossy: bool = False
+    """Whether repairs may change results by more than float rounding."""
+    strict: bool = False
+    """Whether stale shapes are an error rather than a warning."""

@@ -1,0 +1,38 @@
+"""Sizes in bytes, as people write them."""
+
+import re
+from decimal import Decimal
+
+_PREFIXES = ("", "k", "m", "g", "t")
+_UNITS = (
+    {"": 1, "byte": 1, "bytes": 1}
+    | {f"{prefix}b": 1000**power for power, prefix in enumerate(_PREFIXES)}
+    | {f"{prefix}ib": 1024**power for power, prefix in enumerate(_PREFIXES) if prefix}
+)
+_SIZE = re.compile(r"([0-9]{1,19}(?:_[0-9]{1,19}){0,6}(?:\.[0-9]{1,19})?)\s*([a-z]*)")
+
+
+def parse_size(value: object) -> int:
+    """Returns the bytes in `4096`, `"1_000"`, `"24MB"` or `"1.5 MiB"`, or raises ValueError."""
+    match = _SIZE.fullmatch(str(value).strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise ValueError(
+            f"{str(value)[:40]!r} is not a size. Write bytes, or a number with a unit, "
+            "such as '24 MB' or '1.5 MiB'"
+        )
+    size = Decimal(match[1]) * _UNITS[match[2]]
+    if _UNITS[match[2]] == 1 and size != int(size):
+        raise ValueError(f"{value!r} is not a whole number of bytes. Add a unit, such as 'MB'")
+    return int(size)
+
+
+def format_size(size: int, *, signed: bool = False) -> str:
+    """Returns `992 B`, `16.9 kB` or `22.8 MB`."""
+    sign = "-" if size < 0 else "+" if signed and size else ""
+    size = abs(size)
+    if size < 10_000:
+        return f"{sign}{size:,} B"
+    for unit, step in (("kB", 1e3), ("MB", 1e6)):
+        if round(size / step, 1) < 1000:
+            return f"{sign}{size / step:.1f} {unit}"
+    return f"{sign}{size / 1e9:.2f} GB"
