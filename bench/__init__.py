@@ -1,0 +1,1 @@
+"""Benchmarks of hoistcheck against stock IREE, on real models."""
