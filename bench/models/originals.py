@@ -73,17 +73,11 @@ def distilgpt2() -> Original:
 
 
 def resnet50() -> Original:
-    from transformers import AutoModelForImageClassification
-
-    network = AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-    return _export(network, _images(), "logits")
+    return _image_classifier("microsoft/resnet-50")
 
 
 def resnet18() -> Original:
-    import timm
-
-    network = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True)
-    return _export(network, _images(), "logits")
+    return _image_classifier("microsoft/resnet-18")
 
 
 def dinov2() -> Original:
@@ -98,6 +92,12 @@ def dinov2() -> Original:
     positions = embeddings.interpolate_pos_encoding(tokens, _IMAGE_SIDE, _IMAGE_SIDE)
     embeddings.position_embeddings = torch.nn.Parameter(positions.detach())
     return _export(network, _images(), "last_hidden_state")
+
+
+def _image_classifier(repo: str) -> Original:
+    from transformers import AutoModelForImageClassification
+
+    return _export(AutoModelForImageClassification.from_pretrained(repo), _images(), "logits")
 
 
 def _language_model(repo: str, tokens: int) -> Original:

@@ -46,7 +46,7 @@ def int8(original: Original) -> ModelProto:
     def store(weight: NDArray[np.float32], channel_axis: int) -> _Stored:
         others = tuple(axis for axis in range(weight.ndim) if axis != channel_axis)
         levels, scale = _quantize(weight, others, 127)
-        operands = {"quantized": levels, "scale": scale.ravel()}
+        operands: Feed = {"quantized": levels, "scale": scale.ravel()}
         return _Stored("DequantizeLinear", operands, {"axis": channel_axis})
 
     return _replace_weights(original.model, store)
