@@ -1,0 +1,1 @@
+"""What a compiled module costs: its file, its memory and its latency."""

@@ -1,0 +1,236 @@
+"""Measures modules, alone or side by side.
+
+Each sample is a fresh process. Modules take turns within a round, and the order rotates, so that a
+machine that speeds up or slows down affects all alike.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+
+from numpy.typing import NDArray
+
+from hoistcheck.errors import ToolError
+from hoistcheck.footprint import host, operands
+from hoistcheck.footprint.archives import Archive, read_archive
+from hoistcheck.footprint.inputs import Invocation, prepare_call
+from hoistcheck.footprint.jobs import Ran, RunModule
+from hoistcheck.footprint.module import CompiledModule, read_module
+from hoistcheck.footprint.options import ParameterFile, RunOptions
+from hoistcheck.footprint.records import Measurement, Resident
+from hoistcheck.footprint.statistics import median_interval
+from hoistcheck.footprint.supply import MAPPING_ALIGNMENT, Supply, find_supply
+from hoistcheck.footprint.workers import WorkerError, ask
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A module to measure."""
+
+    path: Path
+    parameters: Sequence[ParameterFile] = ()
+    """Archives of its own, beside those in the options that all subjects share."""
+    label: str | None = None
+    """What messages call it, if not by its path."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A measurement, and the outputs of the module's first call if they were asked for."""
+
+    measurement: Measurement
+    outputs: tuple[NDArray[Any], ...] | None = None
+
+
+def measure_module(
+    path: Path, options: RunOptions | None = None, *, run: bool = True
+) -> Measurement:
+    """Measures one module. Without `run`, it gives only what the files tell."""
+    return measure_side_by_side([Subject(path)], options, run=run)[0].measurement
+
+
+def measure_side_by_side(
+    subjects: Sequence[Subject],
+    options: RunOptions | None = None,
+    *,
+    outputs: bool = False,
+    run: bool = True,
+    keep_going: bool = False,
+) -> list[Outcome]:
+    """Measures modules in turns, with the same inputs.
+
+    A module that fails, crashes or hangs raises ToolError. With `keep_going` it drops out instead,
+    and its measurement has a `failure`.
+    """
+    options = options or RunOptions()
+    read = cache(read_archive)
+    trials = [_prepare(subject, options, read, run) for subject in subjects]
+    running = [trial for trial in trials if trial.call]
+    if running:
+        names = running[0].label if len(running) == 1 else f"{len(running)} modules"
+        _log.info("measuring %s, %d round%s", names, options.rounds, "s" * (options.rounds > 1))
+    for number in range(options.rounds if running else 0):
+        first = number % len(running)
+        for trial in running[first:] + running[:first]:
+            try:
+                if not trial.failure:
+                    _sample(trial, options, outputs and number == 0)
+            except WorkerError as error:
+                trial.failure = _explain(trial, error, options)
+                if not keep_going:
+                    raise ToolError(trial.failure) from None
+    return [_outcome(trial, options) for trial in trials]
+
+
+@dataclass
+class _Trial:
+    """One module on its way through the rounds."""
+
+    label: str
+    module: CompiledModule
+    supply: Supply
+    driver: str
+    call: Invocation | None
+    notes: list[str]
+    runs: list[Ran] = field(default_factory=list)
+    counted: Ran | None = None
+    outputs: tuple[NDArray[Any], ...] | None = None
+    failure: str | None = None
+
+
+def _prepare(
+    subject: Subject, options: RunOptions, read: Callable[[Path], Archive], run: bool
+) -> _Trial:
+    module = read_module(subject.path)
+    obstacle = host.why_not_runnable(module, options.driver) if run else "that was not asked for"
+    files = [*subject.parameters, *options.parameters]
+    supply = find_supply(module, files, read, required=not obstacle)
+    call = None if obstacle else prepare_call(module, options)
+    notes = [*call.notes] if call else [f"It was not run, because {obstacle}."]
+    if module.undecodable:
+        notes.append("Code was told from constants by its first bytes alone.")
+    if module.parameters is None:
+        notes.append(
+            "The file does not tell which parameters it reads, so all that are given count."
+        )
+    driver = host.choose_driver(module, options.driver) if call else ""
+    return _Trial(subject.label or str(subject.path), module, supply, driver, call, notes)
+
+
+def _sample(trial: _Trial, options: RunOptions, send_outputs: bool) -> None:
+    assert trial.call
+    function = trial.call.function
+    job = RunModule(
+        path=str(trial.module.path),
+        driver=trial.driver,
+        function=function.name,
+        asynchronous=function.asynchronous,
+        inputs=tuple(map(operands.to_operand, trial.call.arrays, function.inputs)),
+        archives=trial.supply.files,
+        seconds=options.sample_seconds,
+        send_outputs=send_outputs,
+    )
+    *sent, ran = ask(job, options.timeout + options.sample_seconds)
+    trial.runs.append(ran)
+    if send_outputs:
+        trial.outputs = tuple(map(operands.to_array, sent[0], function.results))
+    if trial.counted:
+        return
+    trial.counted = ran
+    # local-task's pools bypass the allocator's statistics. And they cannot tell a parameter that
+    # was read in from a load-time result, so such parameters are made mappable for the count.
+    if host.is_cpu_driver(trial.driver) and (job.driver != "local-sync" or trial.supply.unmappable):
+        count = replace(job, driver="local-sync", seconds=None, send_outputs=False)
+        trial.counted = ask(replace(count, aligned=trial.supply.unmappable), options.timeout)[-1]
+
+
+def _explain(trial: _Trial, error: WorkerError, options: RunOptions) -> str:
+    assert trial.call
+    calling = error.stage == "calling"
+    doing = f"calling {trial.call.function.name}" if calling else error.stage
+    if error.ended.timed_out:
+        return (
+            f"{trial.label} was still {doing} after {options.timeout:g} s. "
+            "If it is slow rather than hung, raise --timeout."
+        )
+    advice = "Check that iree-run-module can load it."
+    if calling:
+        advice = "If the inputs do not suit it, choose others with --input or --shape."
+    if error.ended.status == -9:
+        advice = "The system may have run out of memory."
+    return f"{trial.label} failed while {doing}: {error}. {advice}"
+
+
+def _outcome(trial: _Trial, options: RunOptions) -> Outcome:
+    module, supply, counted = trial.module, trial.supply, trial.counted
+    static = Measurement(
+        module=str(module.path),
+        file_bytes=module.file_bytes,
+        embedded_bytes=module.embedded_bytes,
+        parameter_bytes=supply.parameter_bytes,
+        rows=module.rows(),
+        archives=supply.archives,
+        formats=module.formats,
+        machine=host.describe_machine(),
+        failure=trial.failure,
+        notes=tuple(trial.notes),
+    )
+    if trial.failure or not trial.call or not counted:
+        return Outcome(static)
+    samples = tuple(ran.sample for ran in trial.runs)
+    residents = [astuple(sample.rss) for sample in samples if sample.rss]
+    load = max(0, counted.live_bytes - _copied_bytes(trial, counted))
+    constants = module.embedded_bytes + (supply.parameter_bytes or 0) + load
+    measurement = replace(
+        static,
+        parameter_bytes=supply.parameter_bytes or 0,
+        load_bytes=load,
+        scratch_bytes=counted.scratch_bytes,
+        constants_bytes=constants,
+        footprint_bytes=constants + counted.scratch_bytes,
+        rows=module.rows(constants),
+        function=trial.call.function.name,
+        driver=trial.driver,
+        inputs=tuple(map(operands.describe, trial.call.arrays, trial.call.function.inputs)),
+        seed=options.seed,
+        latency_seconds=median_interval([sample.latency_seconds for sample in samples]),
+        load_seconds=median_interval([sample.load_seconds for sample in samples]),
+        rss=Resident(*map(median_low, zip(*residents, strict=True))) if residents else None,
+        samples=samples,
+        notes=(*trial.notes, *_caveats(trial, has_rss=bool(residents))),
+    )
+    return Outcome(measurement, trial.outputs)
+
+
+def _copied_bytes(trial: _Trial, counted: Ran) -> int:
+    """Returns how much of what loading allocated is a plain copy of constants or parameters."""
+    module, supply = trial.module, trial.supply
+    certain = supply.copied_bytes + sum(
+        s.length for s in module.constants if s.copied or s.offset % MAPPING_ALIGNMENT
+    )
+    everything = module.embedded_bytes + (supply.parameter_bytes or 0)
+    on_gpu = not host.is_cpu_driver(trial.driver)
+    return everything if on_gpu and counted.allocated_bytes >= everything else certain
+
+
+def _caveats(trial: _Trial, *, has_rss: bool) -> list[str]:
+    notes = []
+    if not host.is_cpu_driver(trial.driver):
+        notes.append(
+            "On a GPU, load and scratch bytes are estimates: the driver's pools may go uncounted, "
+            "and uploaded constants are taken to stay. RSS leaves out device memory."
+        )
+    elif trial.driver != "local-sync":
+        notes.append(
+            f"Load and scratch bytes were counted under local-sync, as {trial.driver} keeps no "
+            "count of its pools. RSS and times are its own."
+        )
+    if not has_rss:
+        notes.append("RSS is missing, because it is read from Linux's /proc.")
+    return notes

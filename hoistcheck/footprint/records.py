@@ -1,0 +1,118 @@
+"""What a measurement found, as plain data. Sizes are bytes, and times are seconds.
+
+A figure that could not be had is None, and one of the measurement's notes says why.
+"""
+
+from dataclasses import dataclass
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Row:
+    """One label's share of the file and of the constants in memory."""
+
+    name: str
+    file_bytes: int
+    memory_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A median and the range that holds the true one with probability `confidence`."""
+
+    median: float
+    low: float
+    high: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Resident:
+    """A process's memory as the operating system sees it.
+
+    All but the first figure are growth since just before the module was opened.
+    """
+
+    process_peak_bytes: int
+    """The peak RSS, with Python, the runtime and the inputs."""
+    peak_bytes: int
+    load_peak_bytes: int
+    mapped_bytes: int
+    """File pages after the last call. The system can drop them and read them again."""
+    anonymous_bytes: int
+    """The other pages after the last call."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What one fresh process saw."""
+
+    load_seconds: float
+    first_call_seconds: float
+    latency_seconds: float
+    """The median of the calls after the first."""
+    calls: int
+    rss: Resident | None
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where a measurement was made."""
+
+    system: str
+    architecture: str
+    cpu: str
+    cores: int
+    memory_bytes: int
+    python: str
+
+
+@dataclass(frozen=True)
+class ArchiveUse:
+    """How much of a parameter archive a module reads."""
+
+    path: str
+    scope: str
+    file_bytes: int
+    used_bytes: int
+    overhead_bytes: int
+    """The archive's headers, index and padding."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """The file, memory and latency of one module."""
+
+    module: str
+    file_bytes: int
+    embedded_bytes: int
+    """Tensor data in the file."""
+    parameter_bytes: int | None
+    """The external parameters that it reads, each counted once."""
+    load_bytes: int | None = None
+    """What initialization allocates and keeps, less plain copies of the two above."""
+    scratch_bytes: int | None = None
+    """The most that one call has allocated at a time, its results included."""
+    constants_bytes: int | None = None
+    """Embedded, parameter and load bytes."""
+    footprint_bytes: int | None = None
+    """Constants and scratch."""
+    rows: tuple[Row, ...]
+    archives: tuple[ArchiveUse, ...] = ()
+    formats: tuple[str, ...]
+    function: str | None = None
+    driver: str | None = None
+    inputs: tuple[str, ...] = ()
+    """The type of each input that was passed, such as `1x32xi64`."""
+    seed: int | None = None
+    latency_seconds: Interval | None = None
+    load_seconds: Interval | None = None
+    rss: Resident | None = None
+    """Each figure's median over the samples."""
+    samples: tuple[Sample, ...] = ()
+    """One for each round. Those of modules that were measured side by side pair up by index."""
+    machine: Machine
+    failure: str | None = None
+    """How the run failed, if it did and the caller chose to go on."""
+    notes: tuple[str, ...] = ()
