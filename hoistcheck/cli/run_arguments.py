@@ -93,7 +93,9 @@ def _parameter_file(text: str) -> ParameterFile:
 
 
 def _input(text: str) -> Input:
-    # iree-run-module marks a file with `@`.
+    # iree-run-module marks a file with `@`, and also takes literal values.
+    if re.match(r"([0-9]+x)+[a-z]+[0-9]+(=|$)", text) and not Path(text).exists():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file. Use a .npy file, or --shape")
     name, path = _named_path(text if Path(text).exists() else text.removeprefix("@"))
     return Input(path, name or None)
 

@@ -11,12 +11,11 @@ import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from hoistcheck import processes
-from hoistcheck.errors import ToolError
 from hoistcheck.footprint.container import Container, damaged, write_skeleton
+from hoistcheck.footprint.runtime import complaint, find_tool
 
 _TIME_LIMIT = 120
 _REGISTER = re.compile(r"%([a-zA-Z]\d+)")
@@ -72,35 +71,19 @@ def read_calls(path: Path, data: mmap.mmap, container: Container) -> list[Call]:
     return [call for ordinal, text in enumerate(functions) for call in _calls(ordinal, text)]
 
 
-def runtime_complaint(text: str) -> str:
-    """Returns the cause in an IREE status, without source positions and the stack."""
-    match = re.search(r"\b[A-Z_]{5,}; (.*)", text, re.DOTALL)
-    cause = re.split(r"\n|; *(?:while invoking|stack:)", match[1] if match else text.strip())[0]
-    cause = cause.strip("; .")
-    return cause if len(cause) <= 200 else cause[:200] + "..."
-
-
 def _disassemble(path: Path, data: mmap.mmap, container: Container) -> str:
     # The tool prints every segment in hex, so it gets a copy without them. The copy has no name,
     # so that nothing is left behind if this process is killed.
     with tempfile.TemporaryFile() as skeleton:
         write_skeleton(data, container, skeleton)
-        argv = [_tool("iree-dump-module"), "--output=disassembly", "/dev/stdin"]
+        argv = [str(find_tool("iree-dump-module")), "--output=disassembly", "/dev/stdin"]
         result = processes.run(argv, _TIME_LIMIT, stdin=skeleton)
     if result.status == 0:
         return result.stdout.decode(errors="replace")
-    cause = runtime_complaint(result.stderr.decode(errors="replace"))
+    cause = complaint(result.stderr.decode(errors="replace"))
     if _FOREIGN.search(cause):
         raise ForeignBytecodeError(cause)
     raise damaged(path, cause or f"IREE's disassembler {result.ending}")
-
-
-def _tool(name: str) -> str:
-    """Returns a binary of the runtime wheel. The one on PATH is a slow Python launcher."""
-    package = find_spec("iree._runtime_libs")
-    if not package or not package.origin:
-        raise ToolError("IREE's runtime is missing. Run `pip install iree-base-runtime`.")
-    return str(Path(package.origin).with_name(name))
 
 
 def _calls(ordinal: int, text: str) -> Iterator[Call]:

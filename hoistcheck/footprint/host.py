@@ -3,14 +3,17 @@
 import os
 import platform
 import re
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from hoistcheck import processes
 from hoistcheck.errors import InputError
 from hoistcheck.footprint.jobs import OpenDevice
 from hoistcheck.footprint.module import CompiledModule
 from hoistcheck.footprint.records import Machine
+from hoistcheck.footprint.runtime import find_tool
 from hoistcheck.footprint.workers import WorkerError, ask
 
 _DRIVERS = ("local-sync", "local-task", "cuda", "hip", "vulkan", "metal", "amdgpu", "webgpu")
@@ -19,10 +22,6 @@ _SYSTEM_FORMATS = {"Linux": "system-elf", "Darwin": "system-dylib"}
 _RUNTIME_MODULES = ("hal", "io_parameters")
 _TIME_LIMIT = 60
 
-# LLVM's names for the features that generated code may use, with Linux's where they differ.
-_VECTOR_FEATURES = re.compile(r"avx(2|vnni|512\w+)?|amx-(tile|int8|bf16)|fma4?|f16c|sve2?|sme|i8mm")
-_FEATURE_FLAGS = {"dotprod": "asimddp", "fullfp16": "asimdhp", "bf16": "bf16", "bmi2": "bmi2"}
-
 
 def describe_machine() -> Machine:
     """Returns the facts that bear on a timing."""
@@ -30,7 +29,7 @@ def describe_machine() -> Machine:
     return Machine(
         system=f"{platform.system()} {platform.release()}",
         architecture=platform.machine(),
-        cpu=_cpu_field("model name") or platform.processor() or platform.machine(),
+        cpu=_cpu_name(),
         cores=len(affinity(0)) if affinity else os.cpu_count() or 1,
         memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         python=platform.python_version(),
@@ -63,7 +62,7 @@ def choose_driver(module: CompiledModule, driver: str | None = None) -> str:
 
 
 def why_not_runnable(module: CompiledModule, driver: str | None = None) -> str | None:
-    """Returns why a module cannot run here, or None. Only a GPU module costs a process, once."""
+    """Returns why a module cannot run here, or None. Each device is probed only once."""
     if module.undecodable:
         return f"the installed runtime cannot load it ({module.undecodable})"
     for name in module.dependencies:
@@ -81,22 +80,19 @@ def _device_problem(module: CompiledModule, driver: str) -> str | None:
         return None
     if native.isdisjoint(module.formats):
         return f"its code is {' or '.join(module.formats)}, and this CPU is {machine}"
-    missing = min(map(_missing_features, module.cpu_features), key=len, default=[])
+    by_target = (sorted(_absent_features() & set(needed)) for needed in module.cpu_features)
+    missing = min(by_target, key=len, default=[])
     if missing:
         more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
         return f"it was compiled for {', '.join(missing[:3])}{more}, which this CPU lacks"
     return None
 
 
-def _missing_features(features: tuple[str, ...]) -> list[str]:
-    flags = set((_cpu_field("flags") or _cpu_field("Features")).replace("_", "").split())
-    return [
-        name
-        for name in features
-        if flags
-        and (name in _FEATURE_FLAGS or _VECTOR_FEATURES.fullmatch(name))
-        and _FEATURE_FLAGS.get(name, name.replace("-", "")) not in flags
-    ]
+@cache
+def _absent_features() -> frozenset[str]:
+    """Returns LLVM's names for the features that IREE knows and finds missing in this CPU."""
+    report = processes.run([find_tool("iree-cpuinfo")], _TIME_LIMIT).stdout.decode()
+    return frozenset(re.findall(r"^(\S+) +0$", report, re.MULTILINE))
 
 
 @cache
@@ -108,11 +104,8 @@ def _driver_problem(driver: str) -> str | None:
     return None
 
 
-@cache
-def _cpu_field(name: str) -> str:
-    try:
-        text = Path("/proc/cpuinfo").read_text()
-    except OSError:
-        return ""
-    match = re.search(rf"^{name}\s*: (.*)", text, re.MULTILINE)
-    return match[1] if match else ""
+def _cpu_name() -> str:
+    with suppress(OSError):
+        if match := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return match[1]
+    return platform.processor() or platform.machine()

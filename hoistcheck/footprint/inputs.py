@@ -25,6 +25,8 @@ from hoistcheck.footprint.options import Input, RunOptions
 from hoistcheck.footprint.signatures import Function, Port
 
 Array = NDArray[Any]
+_Given = tuple[str | None, str, Array]
+"""The input that a value is for, if it says; where it came from; and the value."""
 
 _MAX_GENERATED_ELEMENTS = 1 << 30
 _UNREADABLE = (ValueError, OSError, EOFError, MemoryError, SyntaxError, TokenError)
@@ -48,9 +50,11 @@ def prepare_call(module: CompiledModule, options: RunOptions) -> Invocation:
     subject = f"{function.name} in {module.path}"
     if len(names) != len(ports):
         raise InputError(f"{subject} has {len(ports)} inputs, but {len(names)} names were given.")
-    given = _assign(options.inputs, names, subject)
+    notes: list[str] = []
+    found = [item for one in options.inputs for item in _arrays(one, names, notes)]
+    given = _assign(found, names, subject)
     shapes = {_position(key, names, subject): tuple(s) for key, s in options.shapes.items()}
-    arrays, notes = [], []
+    arrays = []
     for index, (name, port) in enumerate(zip(names, ports, strict=True)):
         label = f"input {name!r} of {subject}"
         if port.kind == "other" or (port.element and elements.to_dtype(port.element) is None):
@@ -66,9 +70,9 @@ def prepare_call(module: CompiledModule, options: RunOptions) -> Invocation:
         shape = shapes.get(index, tuple(size if s is None else s for s in port.shape))
         _check_shape(shape, port, f"the shape does not fit {label}")
         if None in port.shape and index not in shapes and options.dynamic_size is None:
-            notes = ["Dynamic sizes were taken as 1. Set them with --shape or --dynamic-size."]
+            notes.append("Dynamic sizes were taken as 1. Set them with --shape or --dynamic-size.")
         arrays.append(_generate(port, shape, np.random.default_rng([options.seed, index]), label))
-    return Invocation(function, tuple(arrays), tuple(notes))
+    return Invocation(function, tuple(arrays), tuple(dict.fromkeys(notes)))
 
 
 def choose_function(module: CompiledModule, name: str | None) -> Function:
@@ -102,10 +106,9 @@ def _position(key: str, names: Sequence[str], subject: str) -> int:
 
 
 def _assign(
-    inputs: Sequence[Input], names: Sequence[str], subject: str
+    found: Sequence[_Given], names: Sequence[str], subject: str
 ) -> dict[int, tuple[str, Array]]:
     """Returns the source and value of each input that was given."""
-    found = [item for one in inputs for item in _arrays(one, names)]
     given: dict[int, tuple[str, Array]] = {}
     for key, source, array in sorted(found, key=lambda item: item[0] is None):
         free = (index for index in range(len(names)) if index not in given)
@@ -118,7 +121,7 @@ def _assign(
     return given
 
 
-def _arrays(given: Input, names: Sequence[str]) -> Iterator[tuple[str | None, str, Array]]:
+def _arrays(given: Input, names: Sequence[str], notes: list[str]) -> Iterator[_Given]:
     if not isinstance(given.source, Path):
         yield given.name, "the array", np.asarray(given.source)
         return
@@ -131,6 +134,9 @@ def _arrays(given: Input, names: Sequence[str]) -> Iterator[tuple[str | None, st
     # A module that has lost its inputs' names can only take the arrays in the file's order.
     nameless = all(name == f"input{index}" for index, name in enumerate(names))
     in_order = nameless and not all(re.fullmatch(r"(arr_|input)?[0-9]+", key) for key in loaded)
+    if in_order and len(names) > 1 and given.name is None:
+        order = _listed(list(loaded))
+        notes.append(f"The module's inputs have no names, so arrays went in this order: {order}.")
     for key, array in loaded.items():
         yield given.name or (None if in_order else key), f"{key!r} in {given.source}", array
 

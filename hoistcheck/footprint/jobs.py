@@ -65,13 +65,11 @@ Job = ListEntries | OpenDevice | RunModule
 
 @dataclass(frozen=True)
 class Ran:
-    """The answer to `RunModule`, with the allocator's counts."""
+    """The answer to `RunModule`, with the allocator's counts, which hold under local-sync."""
 
     sample: Sample
-    allocated_bytes: int
-    """All that was allocated while loading."""
     live_bytes: int
-    """How much of that was still held after it."""
+    """What loading allocated and still held at its end."""
     scratch_bytes: int
 
 

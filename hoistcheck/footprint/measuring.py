@@ -5,6 +5,7 @@ machine that speeds up or slows down affects all alike.
 """
 
 import logging
+import signal
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cache
@@ -140,14 +141,14 @@ def _sample(trial: _Trial, options: RunOptions, send_outputs: bool) -> None:
     trial.runs.append(ran)
     if send_outputs:
         trial.outputs = tuple(map(operands.to_array, sent[0], function.results))
-    if trial.counted:
+    if trial.counted or not host.is_cpu_driver(trial.driver):
         return
-    trial.counted = ran
-    # local-task's pools bypass the allocator's statistics. And they cannot tell a parameter that
+    # Other drivers' pools bypass the allocator's statistics. Nor can those tell a parameter that
     # was read in from a load-time result, so such parameters are made mappable for the count.
-    if host.is_cpu_driver(trial.driver) and (job.driver != "local-sync" or trial.supply.unmappable):
+    if job.driver != "local-sync" or trial.supply.unmappable:
         count = replace(job, driver="local-sync", seconds=None, send_outputs=False)
-        trial.counted = ask(replace(count, aligned=trial.supply.unmappable), options.timeout)[-1]
+        ran = ask(replace(count, aligned=trial.supply.unmappable), options.timeout)[-1]
+    trial.counted = ran
 
 
 def _explain(trial: _Trial, error: WorkerError, options: RunOptions) -> str:
@@ -162,13 +163,13 @@ def _explain(trial: _Trial, error: WorkerError, options: RunOptions) -> str:
     advice = "Check that iree-run-module can load it."
     if calling:
         advice = "If the inputs do not suit it, choose others with --input or --shape."
-    if error.ended.status == -9:
+    if error.ended.status == -signal.SIGKILL:
         advice = "The system may have run out of memory."
     return f"{trial.label} failed while {doing}: {error}. {advice}"
 
 
 def _outcome(trial: _Trial, options: RunOptions) -> Outcome:
-    module, supply, counted = trial.module, trial.supply, trial.counted
+    module, supply = trial.module, trial.supply
     static = Measurement(
         module=str(module.path),
         file_bytes=module.file_bytes,
@@ -181,20 +182,12 @@ def _outcome(trial: _Trial, options: RunOptions) -> Outcome:
         failure=trial.failure,
         notes=tuple(trial.notes),
     )
-    if trial.failure or not trial.call or not counted:
+    if trial.failure or not trial.call:
         return Outcome(static)
     samples = tuple(ran.sample for ran in trial.runs)
     residents = [astuple(sample.rss) for sample in samples if sample.rss]
-    load = max(0, counted.live_bytes - _copied_bytes(trial, counted))
-    constants = module.embedded_bytes + (supply.parameter_bytes or 0) + load
     measurement = replace(
         static,
-        parameter_bytes=supply.parameter_bytes or 0,
-        load_bytes=load,
-        scratch_bytes=counted.scratch_bytes,
-        constants_bytes=constants,
-        footprint_bytes=constants + counted.scratch_bytes,
-        rows=module.rows(constants),
         function=trial.call.function.name,
         driver=trial.driver,
         inputs=tuple(map(operands.describe, trial.call.arrays, trial.call.function.inputs)),
@@ -205,26 +198,35 @@ def _outcome(trial: _Trial, options: RunOptions) -> Outcome:
         samples=samples,
         notes=(*trial.notes, *_caveats(trial, has_rss=bool(residents))),
     )
+    if trial.counted:
+        measurement = _with_counts(measurement, trial, trial.counted)
     return Outcome(measurement, trial.outputs)
 
 
-def _copied_bytes(trial: _Trial, counted: Ran) -> int:
-    """Returns how much of what loading allocated is a plain copy of constants or parameters."""
-    module, supply = trial.module, trial.supply
-    certain = supply.copied_bytes + sum(
+def _with_counts(measurement: Measurement, trial: _Trial, counted: Ran) -> Measurement:
+    module, parameters = trial.module, trial.supply.parameter_bytes or 0
+    copies = trial.supply.copied_bytes + sum(
         s.length for s in module.constants if s.copied or s.offset % MAPPING_ALIGNMENT
     )
-    everything = module.embedded_bytes + (supply.parameter_bytes or 0)
-    on_gpu = not host.is_cpu_driver(trial.driver)
-    return everything if on_gpu and counted.allocated_bytes >= everything else certain
+    load = max(0, counted.live_bytes - copies)
+    constants = module.embedded_bytes + parameters + load
+    return replace(
+        measurement,
+        parameter_bytes=parameters,
+        load_bytes=load,
+        scratch_bytes=counted.scratch_bytes,
+        constants_bytes=constants,
+        footprint_bytes=constants + counted.scratch_bytes,
+        rows=module.rows(constants),
+    )
 
 
 def _caveats(trial: _Trial, *, has_rss: bool) -> list[str]:
     notes = []
     if not host.is_cpu_driver(trial.driver):
         notes.append(
-            "On a GPU, load and scratch bytes are estimates: the driver's pools may go uncounted, "
-            "and uploaded constants are taken to stay. RSS leaves out device memory."
+            "Load and scratch bytes are unknown, as the runtime's statistics can miss a GPU "
+            "driver's pools. RSS leaves out device memory."
         )
     elif trial.driver != "local-sync":
         notes.append(

@@ -22,7 +22,14 @@ _Role = Literal["code", "mapped", "copied", "metadata"]
 _TAKES_CONSTANTS = ("hal.allocator.import", "hal_inline.buffer.wrap")
 _COPIES_CONSTANTS = ("hal.ex.file.from_memory", "hal_inline.buffer.allocate.initialized")
 _EXECUTABLE_DATA_ARGUMENT = {"hal.executable.create": 3, "hal_loader.executable.load": 1}
-_NATIVE_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\0asm", b"MZ\x78\0", b"MZ\x90\0")
+_EXECUTABLE_MAGIC = (
+    b"\x7fELF",
+    b"PK\x03\x04",
+    b"\xcf\xfa\xed\xfe",
+    b"\0asm",
+    b"MZ\x78\0",
+    b"MZ\x90\0",
+)
 _FLATBUFFER_MAGIC = re.compile(
     rb"(?:.{4}){0,2}(?:IREE|(?:CDA|HIP|VKE|MTL|AMD|WGS)[\dL])", re.DOTALL
 )
@@ -154,7 +161,7 @@ def _roles_by_use(calls: Sequence[Call]) -> dict[int, _Role]:
 
 def _role_by_content(data: mmap.mmap, span: Span) -> _Role:
     head = data[span.offset : min(span.end, span.offset + _MAX_TEXT_BYTES)]
-    if head.startswith(_NATIVE_MAGIC) or _FLATBUFFER_MAGIC.match(head):
+    if head.startswith(_EXECUTABLE_MAGIC) or _FLATBUFFER_MAGIC.match(head):
         return "code"
     is_text = span.length < _MAX_TEXT_BYTES and head.isascii() and head.decode().isprintable()
     return "metadata" if is_text else "mapped"

@@ -101,8 +101,11 @@ def _compare(name: str, actual: Array, expected: Array) -> OutputError:
 
 def _integer_difference(actual: Array, expected: Array) -> tuple[float, float]:
     """Returns the largest difference, exact beyond 2^53, and the reference's magnitude."""
-    if actual.dtype.itemsize == expected.dtype.itemsize and expected.dtype.kind == "u":
-        actual = actual.view(expected.dtype)  # IREE's integers are signless.
+    kinds = {actual.dtype.kind, expected.dtype.kind}
+    if kinds == {"i", "u"} and actual.dtype.itemsize == expected.dtype.itemsize:
+        # IREE's integers are signless, so an unsigned result can come back as signed.
+        unsigned = f"u{actual.dtype.itemsize}"
+        actual, expected = actual.view(unsigned), expected.view(unsigned)
     differs = actual != expected
     wide = object if max(actual.dtype.itemsize, expected.dtype.itemsize) == 8 else np.int64
     gaps = np.abs(actual[differs].astype(wide) - expected[differs].astype(wide))

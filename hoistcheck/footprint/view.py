@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 
+from rich.cells import chop_cells
+
 from hoistcheck.footprint.records import Interval, Measurement
 from hoistcheck.text import printable
 from hoistcheck.units import format_size
@@ -25,8 +27,10 @@ def render_measurement(measurement: Measurement) -> str:
     return "\n\n".join(filter(None, ("\n".join(section(measurement)) for section in sections)))
 
 
-def _wrapped(text: str, indent: str = "") -> list[str]:
-    return textwrap.wrap(printable(text), _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+def _wrapped(text: str, indent: str = "") -> Iterator[str]:
+    lines = textwrap.wrap(printable(text), _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    for line in lines:
+        yield from chop_cells(line, _WIDTH)  # Some characters take two columns.
 
 
 def _line(label: str, value: str, remark: str = "") -> str:
@@ -52,7 +56,7 @@ def _file(m: Measurement) -> Iterator[str]:
     for archive in m.archives:
         used, overhead = format_size(archive.used_bytes), format_size(archive.overhead_bytes)
         yield _size("archive", archive.file_bytes, f"{used} used, {overhead} of index and padding")
-        yield from (f"  {line}" for line in textwrap.wrap(printable(archive.path), _WIDTH - 2))
+        yield from _wrapped(f"  {archive.path}", "  ")
 
 
 def _memory(m: Measurement) -> Iterator[str]:

@@ -140,9 +140,8 @@ def _run(job: RunModule, send: Send) -> Ran:
     latency = sorted(times)[len(times) // 2] if times else first_seconds
     return Ran(
         Sample(load_seconds, first_seconds, latency, len(times), rss),
-        allocated_bytes=counts["allocated"] - counts_before["allocated"],
         live_bytes=counts["live"] - counts_before["live"],
-        scratch_bytes=_scratch(device, counts, call),
+        scratch_bytes=_scratch(device, counts, call) if job.driver == "local-sync" else 0,
     )
 
 
@@ -211,13 +210,16 @@ def _counts(device: Any) -> dict[str, int]:
     counts = dict(device.allocator.statistics)
     for kind in ("host", "device"):
         counts[kind] = counts[f"{kind}_bytes_allocated"] - counts[f"{kind}_bytes_freed"]
-    for name in ("allocated", "peak"):
-        counts[name] = counts[f"host_bytes_{name}"] + counts[f"device_bytes_{name}"]
-    return counts | {"live": counts["host"] + counts["device"]}
+    peak = counts["host_bytes_peak"] + counts["device_bytes_peak"]
+    return counts | {"live": counts["host"] + counts["device"], "peak": peak}
 
 
 def _scratch(device: Any, loaded: dict[str, int], call: Callable[[], object]) -> int:
-    """Returns a call's peak. The allocator's own cannot be reset, and may date from loading."""
+    """Returns a call's peak.
+
+    The allocator's peak cannot be reset. If it may date from loading, ballast brings the live bytes
+    up to it, and one more call shows how far it rises.
+    """
     counts = _counts(device)
     if counts["peak"] > loaded["peak"] and not loaded["host_bytes_peak"]:
         return counts["peak"] - loaded["live"]

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from hoistcheck import processes
-from hoistcheck.footprint.bytecode import runtime_complaint
 from hoistcheck.footprint.jobs import Failed, Job, Stage
+from hoistcheck.footprint.runtime import complaint
 
 
 class WorkerError(Exception):
@@ -42,8 +42,8 @@ def ask(job: Job, timeout: float) -> list[Any]:
                 messages.append(message)
     if ended.status != 0 or not messages:
         last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        detail = f" ({runtime_complaint(last_words)})" if last_words else ""
+        detail = f" ({complaint(last_words)})" if last_words else ""
         raise WorkerError(stage, f"the runtime {ended.ending}{detail}", ended)
     if isinstance(messages[-1], Failed):
-        raise WorkerError(stage, runtime_complaint(messages[-1].message), ended)
+        raise WorkerError(stage, complaint(messages[-1].message), ended)
     return messages
