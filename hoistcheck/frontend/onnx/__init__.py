@@ -5,16 +5,26 @@ The work runs in a child process, so this module imports neither onnx nor the co
 
 import logging
 import mmap
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from hoistcheck.errors import InputError
 from hoistcheck.files import atomic_output, read_head
 from hoistcheck.frontend.onnx.diagnostics import explain_failure
 from hoistcheck.frontend.onnx.isolation import call_isolated
-from hoistcheck.frontend.onnx.records import Change, Imported, summarize
+from hoistcheck.frontend.onnx.records import Change, DataFile, Imported, Prepared, summarize
 from hoistcheck.frontend.options import OnnxOptions
 
-__all__ = ["Change", "Imported", "data_files", "explain_failure", "import_model"]
+__all__ = [
+    "Change",
+    "Imported",
+    "Prepared",
+    "data_files",
+    "explain_failure",
+    "import_model",
+    "prepare_model",
+]
 
 _logger = logging.getLogger(__name__)
 _LOCATION_KEY = b"\n\x08location"
@@ -29,6 +39,23 @@ def import_model(path: Path, options: OnnxOptions, output: Path) -> Imported:
     if imported.changes:
         _logger.info("prepared %s: %s", path.name, summarize(imported.changes))
     return imported
+
+
+def prepare_model(path: Path, options: OnnxOptions, output: Path) -> Prepared:
+    """Repairs a model and saves it. External data stays external, in `output` plus `.data`."""
+    with ExitStack() as outputs:
+        draft, data = outputs.enter_context(atomic_output(output)), None
+        sources = {file.resolve() for file in data_files(path)}
+        target = output.with_name(f"{output.name}.data")
+        if output.resolve() != path.resolve():
+            for file in (output, target):
+                if file.resolve() in (*sources, path.resolve()):
+                    raise InputError(f"{file} is part of {path}. Name another output.")
+        if sources and (output.is_file() or not output.exists()):
+            data = DataFile(outputs.enter_context(atomic_output(target)), target.name)
+        prepared: Prepared = _run("prepare_file", path, options, draft, data)
+    _warn(path, prepared.warnings)
+    return prepared
 
 
 def data_files(path: Path) -> tuple[Path, ...]:

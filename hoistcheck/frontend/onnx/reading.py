@@ -8,14 +8,17 @@ import numpy as np
 import onnx
 import onnx.inliner
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from hoistcheck.errors import InputError
 from hoistcheck.files import read_head
 from hoistcheck.frontend.onnx import weights
+from hoistcheck.frontend.onnx.errors import ONNX_ERRORS, first_cause
 from hoistcheck.frontend.onnx.external import DataFiles
+from hoistcheck.frontend.onnx.repairs import typed_fields
 
 _PROTOBUF_LIMIT = 2**31
+_DEFAULT_OPSET = 17
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
@@ -32,30 +35,39 @@ def read_model(path: Path) -> Source:
     """Reads a model and checks its tensors. External data is mapped, not copied."""
     proto, files = _parse(path), DataFiles(path)
     detached: dict[str, weights.Weight] = {}
-    weight_bytes = sum(_detach(tensor, path, files, detached) for tensor in _tensors(proto))
+    weight_bytes = sum(_detach(tensor, path, files, detached) for tensor in all_tensors(proto))
     # A copy of the skeleton lets go of the parser's arena, which still holds every weight.
     proto = onnx.ModelProto.FromString(proto.SerializeToString())
     try:
         if proto.functions:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
         model = ir.serde.deserialize_model(proto)
-    except (ir.serde.SerdeError, RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        _check_wiring(model)
+    except ONNX_ERRORS as error:
         raise InputError(f"{path} is malformed: {first_cause(error)}. Export it again.") from None
     weights.attach(model, detached)
+    model.graph.name = model.graph.name or "main"
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    model.opset_imports.setdefault("", _DEFAULT_OPSET)
     return Source(model, weight_bytes, files.paths)
 
 
 def find_data_files(path: Path) -> tuple[Path, ...]:
     """Returns the files that hold a model's external data, without reading them."""
     files = DataFiles(path)
-    return tuple(sorted({files.locate(t) for t in _tensors(_parse(path)) if _is_external(t)}))
+    return tuple(sorted({files.locate(t) for t in all_tensors(_parse(path)) if _is_external(t)}))
 
 
-def first_cause(error: BaseException) -> str:
-    """Returns the first line of what lies at the bottom of a chain of exceptions."""
-    while error.__cause__ is not None:
-        error = error.__cause__
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(". ")
+def _check_wiring(model: ir.Model) -> None:
+    """Sorts the nodes, which some editors leave out of order, and finds reads of nothing."""
+    for graph in model.graphs():
+        for value in (*graph.outputs, *(value for node in graph for value in node.inputs)):
+            if value is not None and not (
+                value.producer() or value.is_initializer() or value.is_graph_input()
+            ):
+                raise ValueError(f"nothing produces tensor {value.name!r}")
+    model.graph.sort()
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -64,18 +76,25 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise InputError(
             f"{path} is over 2 GB, the limit of an ONNX file. Save the model with external data."
         )
+    proto = onnx.ModelProto()
     try:
-        proto = onnx.ModelProto.FromString(path.read_bytes())
+        proto.ParseFromString(path.read_bytes())
     except DecodeError:
-        proto = onnx.ModelProto()
+        proto.Clear()
     if not (proto.graph.output and proto.opset_import):
         raise InputError(
             f"{path} is not an ONNX model, or is cut off. Export or download it again."
         )
+    if proto.graph.sparse_initializer:
+        raise InputError(
+            f"{path} has sparse initializers, which IREE cannot read. Store them dense."
+        )
     return proto
 
 
-def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def all_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Yields every initializer and tensor attribute, in subgraphs and functions too."""
+
     def within(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
         for node in nodes:
             for attribute in node.attribute:
@@ -111,7 +130,7 @@ def _detach(
         elif tensor.HasField("raw_data"):
             data = np.frombuffer(tensor.raw_data, np.uint8)
         else:
-            data = weights.raw_bytes(ir.Tensor(onnx.numpy_helper.to_array(tensor), dtype))
+            data = weights.typed_bytes(tensor)
         if data.size != size:
             raise ValueError(f"it has {data.size:,} bytes where its shape needs {size:,}")
     except (TypeError, ValueError) as error:
@@ -119,11 +138,11 @@ def _detach(
             f"{path}: tensor {tensor.name!r} is malformed: {first_cause(error)}. "
             "Export the model again."
         ) from None
-    if size > weights.SMALL_BYTES:
+    if size > weights.SMALL_BYTES and not typed_fields.is_needed(tensor):
         weight = weights.Weight(data, dtype, shape, tensor.name)
         detached[str(weight.location)] = weight
         for field in (*_DATA_FIELDS, "external_data"):
-            tensor.ClearField(field)  # type: ignore[arg-type]
+            tensor.ClearField(field)
         tensor.data_location = onnx.TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=str(weight.location))
     elif _is_external(tensor):

@@ -18,11 +18,27 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Imported:
-    """Facts about a model that was imported."""
+class DataFile:
+    """Where a saved model's external data goes."""
+
+    draft: Path
+    """The file to write."""
+    name: str
+    """What the model calls it."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What the repairs did to a model."""
 
     changes: tuple[Change, ...]
     warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Imported(Prepared):
+    """Facts about a model that was imported."""
+
     weight_bytes: int
     """The source's initializers and Constant nodes."""
     input_names: tuple[str, ...]

@@ -5,10 +5,11 @@ reference. So ONNX's tools work on a small skeleton of the model, whatever the m
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
@@ -54,6 +55,11 @@ def raw_bytes(tensor: ir.TensorProtocol) -> Array:
     return np.frombuffer(tensor.tobytes(), np.uint8)
 
 
+def typed_bytes(tensor: onnx.TensorProto) -> Array:
+    """Returns the bytes of a tensor that keeps its data in a typed field."""
+    return raw_bytes(ir.Tensor(onnx.numpy_helper.to_array(tensor), ir.DataType(tensor.data_type)))
+
+
 def byte_count(dtype: ir.DataType, shape: Sequence[int]) -> int:
     """Returns the size of a tensor's packed data."""
     return (math.prod(shape) * dtype.bitwidth + 7) // 8
@@ -79,19 +85,28 @@ def by_location(model: ir.Model) -> dict[str, Weight]:
 def attach(model: ir.Model, weights: dict[str, Weight]) -> None:
     """Puts `weights` in place of the references in a model that was read from a skeleton."""
 
-    def resolve(tensor: Any) -> Any:
+    def resolve(tensor: ir.TensorProtocol, owner: str) -> ir.TensorProtocol:
         if not isinstance(tensor, ir.ExternalTensor):
             return tensor
         weight = weights[str(tensor.location)]
         return Weight(weight.data, weight.dtype, weight.shape.numpy(), tensor.name)
 
+    map_tensors(model, resolve)
+
+
+def map_tensors(
+    model: ir.Model, convert: Callable[[ir.TensorProtocol, str], ir.TensorProtocol]
+) -> None:
+    """Replaces each tensor with what `convert` makes of it and of its owner's name."""
     for graph in model.graphs():
-        for value in graph.initializers.values():
-            value.const_value = resolve(value.const_value)
+        for name, value in graph.initializers.items():
+            if value.const_value is not None:
+                value.const_value = convert(value.const_value, name)
         for node in graph:
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR:
-                    node.attributes[name] = ir.AttrTensor(name, resolve(attribute.value))
+                    tensor = convert(attribute.as_tensor(), str(node.name))
+                    node.attributes[name] = ir.AttrTensor(name, tensor)
 
 
 def _decode(data: Array, dtype: ir.DataType, shape: Sequence[int]) -> Array:

@@ -1,0 +1,209 @@
+"""Replacing a node with others.
+
+New values get their type and shape at once, so that a later repair can rely on them. A replaced
+result keeps its name, and a constant that was made from another takes over the other's name.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from hoistcheck.frontend.onnx import graphs, weights
+from hoistcheck.frontend.onnx.errors import ONNX_ERRORS, first_cause
+from hoistcheck.frontend.onnx.records import Change
+from hoistcheck.frontend.options import OnnxOptions
+
+# Between two repairs, these may handle an element type that the model's opset does not know.
+_ANY_TYPE = {"Cast", "DequantizeLinear", "Gather", "QuantizeLinear", "Reshape", "Transpose"}
+
+
+class Names:
+    """Hands out names that nothing else in a model has."""
+
+    def __init__(self, taken: Iterable[str | None]) -> None:
+        self._taken = set(taken)
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, stem: str) -> str:
+        """Returns `stem`, with a number if that is taken."""
+        name = stem
+        while name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 1) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._taken.add(name)
+        return name
+
+
+class Session:
+    """A model under repair, with what has been done to it."""
+
+    def __init__(self, model: ir.Model, options: OnnxOptions) -> None:
+        self.options = options
+        self.changes: list[Change] = []
+        self.warnings: list[str] = []
+        self.adopt(model)
+
+    def adopt(self, model: ir.Model) -> None:
+        """Carries on with `model`. A node with no name is named after its first result."""
+        self.model = model
+        nodes = list(model.graph.all_nodes())
+        self.value_names = Names(value.name for value in graphs.values(model))
+        self.node_names = Names(node.name for node in nodes)
+        for node in nodes:
+            if not node.name:
+                result = next((value.name for value in node.outputs if value.name), "")
+                node.name = self.node_names.fresh(f"{node.op_type}_{result}")
+
+    @property
+    def opset(self) -> int:
+        """The version of the standard operators."""
+        return self.model.opset_imports[""]
+
+
+class Builder:
+    """Adds nodes in front of `node`, which they then replace."""
+
+    def __init__(self, session: Session, node: ir.Node) -> None:
+        assert node.graph is not None
+        self.session = session
+        self._node = node
+        self._graph = node.graph
+        self._added: list[ir.Value] = []
+        self._heirs: list[tuple[ir.Value, ir.Value]] = []
+
+    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        """Adds a standard operator and returns its result."""
+        return self.results(op_type, 1, *inputs, **attributes)[0]
+
+    def results(
+        self, op_type: str, count: int, *inputs: ir.Value | None, **attributes: Any
+    ) -> Sequence[ir.Value]:
+        """Adds a standard operator and returns its `count` results."""
+        name = self.session.node_names.fresh(f"{self._node.name}/{op_type}")
+        outputs = [ir.Value(name=self.session.value_names.fresh(name)) for _ in range(count)]
+        node = ir.node(op_type, inputs, attributes, outputs=outputs, name=name)
+        self._graph.insert_before(self._node, node)
+        self._infer(node)
+        self._added += outputs
+        return outputs
+
+    def const(self, elements: Any, dtype: DataType = DataType.INT64) -> ir.Value:
+        """Adds a constant."""
+        return self.tensor(weights.from_array(np.asarray(elements).astype(dtype.numpy())))
+
+    def tensor(self, tensor: ir.TensorProtocol, source: ir.Value | None = None) -> ir.Value:
+        """Adds a constant, which takes the name of its `source` if that is left unused."""
+        name = self.session.value_names.fresh(
+            str(source.name) if source else f"{self._node.name}/const"
+        )
+        tensor.name = name
+        value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
+        self._graph.register_initializer(value)
+        self._added.append(value)
+        if source is not None:
+            self._heirs.append((value, source))
+        return value
+
+    def cast(self, value: ir.Value, dtype: DataType) -> ir.Value:
+        """Returns `value` in an element type."""
+        return value if value.dtype == dtype else self.op("Cast", value, to=int(dtype))
+
+    def reshape(self, value: ir.Value, shape: Sequence[int | None]) -> ir.Value:
+        """Returns `value` in a shape, in which None keeps the size at the same position."""
+        if graphs.dims(value) == list(shape):
+            return value
+        return self.op("Reshape", value, self.const([size or 0 for size in shape]))
+
+    def transpose(self, value: ir.Value, order: Sequence[int]) -> ir.Value:
+        """Returns `value` with its axes in `order`."""
+        if list(order) == sorted(order):
+            return value
+        return self.op("Transpose", value, perm=list(order))
+
+    def apply(self, op_type: str, value: ir.Value, *numbers: float) -> ir.Value:
+        """Adds an operator whose other inputs are scalars of the type of `value`."""
+        return self.op(op_type, value, *(self.const(n, graphs.dtype(value)) for n in numbers))
+
+    def replace(self, result: ir.Value) -> None:
+        """Puts `result` in the place of the node's result, and removes what is left unused."""
+        old = self._node.outputs[0]
+        if old.is_graph_output() and not self._can_rename(result, old):
+            result = self.op("Identity", result)
+        if result in self._added or old.is_graph_output():
+            result.shape = old.shape if old.shape is not None else result.shape
+            result.name = old.name
+        old.replace_all_uses_with(result, replace_graph_outputs=True)
+        self.finish(old)
+
+    def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
+        """Gives a node another input, and removes the earlier one if it is left unused."""
+        if index >= len(node.inputs):
+            node.resize_inputs(index + 1)
+        old = node.inputs[index]
+        node.replace_input_with(index, value)
+        _remove_unused([old])
+
+    def finish(self, *replaced: ir.Value) -> None:
+        """Removes whichever of `replaced` and the new values are unused, and passes names on."""
+        _remove_unused([*replaced, *self._added])
+        for heir, source in self._heirs:
+            if heir.is_initializer() and not _is_used(source) and not heir.is_graph_output():
+                heir.name = source.name
+
+    def _can_rename(self, value: ir.Value, output: ir.Value) -> bool:
+        producer = value.producer()
+        return (
+            producer is not None
+            and producer.graph is output.graph
+            and not value.is_graph_output()
+            and not graphs.is_op(producer, "Constant")
+        )
+
+    def _infer(self, node: ir.Node) -> None:
+        types, known = {}, {}
+        for value in filter(None, node.inputs):
+            graphs.dtype(value)
+            types[str(value.name)] = ir.serde.serialize_value(value).type
+            tensor = graphs.constant_tensor(value)
+            if tensor is not None and tensor.dtype == DataType.INT64 and tensor.size < 64:
+                known[str(value.name)] = ir.serde.serialize_tensor(tensor)
+        opset = onnx.defs.onnx_opset_version() if node.op_type in _ANY_TYPE else self.session.opset
+        try:
+            inferred = onnx.shape_inference.infer_node_outputs(
+                onnx.defs.get_schema(node.op_type, opset),
+                ir.serde.serialize_node(node),
+                types,
+                known,
+            )
+        except ONNX_ERRORS as error:
+            raise graphs.MalformedError(first_cause(error)) from None
+        for value in node.outputs:
+            value.type = ir.serde.deserialize_type_proto_for_type(inferred[str(value.name)])
+            value.shape = ir.serde.deserialize_type_proto_for_shape(inferred[str(value.name)])
+
+
+def _is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def _remove_unused(candidates: Iterable[ir.Value | None]) -> None:
+    pending = list(candidates)
+    while pending:
+        value = pending.pop()
+        if value is None or _is_used(value):
+            continue
+        node = value.producer()
+        if value.is_initializer():
+            graph = value.graph
+            assert isinstance(graph, ir.Graph)
+            if value.is_graph_input():
+                graph.inputs.remove(value)
+            del graph.initializers[str(value.name)]
+        elif node is not None and node.graph is not None and not any(map(_is_used, node.outputs)):
+            if not any(graphs.subgraphs(node)):
+                pending += node.inputs
+                node.graph.remove(node, safe=True)

@@ -1,0 +1,76 @@
+"""Unpacking 2-bit and 4-bit elements in the graph, so that they are stored packed.
+
+The bytes are broadcast against a shift for each of their fields. That is elementwise work, which
+the compiler can fuse into whatever reads the weight.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from hoistcheck.frontend.onnx import graphs, weights
+from hoistcheck.frontend.onnx.editing import Builder
+
+
+def as_bytes(build: Builder, source: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """Returns a uint8 constant over the very bytes of the constant `source`."""
+    tensor = graphs.constant_tensor(source)
+    assert tensor is not None
+    data = weights.from_bytes(weights.raw_bytes(tensor), DataType.UINT8, shape)
+    return build.tensor(data, source=source)
+
+
+def unpacked_constant(build: Builder, source: ir.Value) -> ir.Value:
+    """Returns the elements of a sub-byte constant, computed from its packed bytes."""
+    dtype = graphs.dtype(source)
+    shape = [size or 0 for size in graphs.dims(source)]
+    per_byte = 8 // dtype.bitwidth
+    if shape[-1] % per_byte == 0:
+        packed = as_bytes(build, source, [*shape[:-1], shape[-1] // per_byte])
+        return unpacked(build, packed, dtype, shape[-1])
+    packed = as_bytes(build, source, [weights.byte_count(dtype, shape)])
+    return build.reshape(unpacked(build, packed, dtype, math.prod(shape)), shape)
+
+
+def unpacked(
+    build: Builder, packed: ir.Value, dtype: DataType, count: int, *, high_first: bool = False
+) -> ir.Value:
+    """Returns the first `count` elements along the last axis: as bytes, or floats for float4."""
+    bits = dtype.bitwidth
+    if bits == 8:
+        return packed
+    *leading, size = graphs.dims(packed)
+    if size is None or size * 8 // bits < count:
+        raise graphs.MalformedError(f"{packed.name!r} is too small for {count} elements a row")
+    shifts = np.arange(0, 8, bits)[:: 1 if high_first else -1]
+    fields = build.op("Unsqueeze", packed, build.const([len(leading) + 1]))
+    fields = build.op("BitShift", fields, build.const(shifts, DataType.UINT8), direction="LEFT")
+    is_signed = dtype.is_integer() and dtype.is_signed()
+    if is_signed:
+        # The sum wraps, which flips the sign bit: the field then counts up from the type's minimum.
+        fields = build.apply("Add", fields, 128)
+    fields = build.op("BitShift", fields, build.const(8 - bits, DataType.UINT8), direction="RIGHT")
+    if is_signed:
+        fields = build.apply("Add", build.cast(fields, DataType.INT8), dtype.min)
+    elif dtype == DataType.FLOAT4E2M1:
+        fields = _float4(build, build.cast(fields, DataType.FLOAT))
+    result = build.reshape(fields, [*leading, size * 8 // bits])
+    if size * 8 // bits > count:
+        result = build.op("Slice", result, *(build.const([n]) for n in (0, count, len(leading))))
+    return result
+
+
+def _float4(build: Builder, code: ir.Value) -> ir.Value:
+    """Codes 0 to 7 stand for 0, 0.5, 1, 1.5, 2, 3, 4, 6: the highest of three straight lines."""
+    negative = build.op("Floor", build.apply("Mul", code, 1 / 8))
+    low = build.op("Sub", code, build.apply("Mul", negative, 8))
+    magnitude = build.op(
+        "Max",
+        build.apply("Mul", low, 0.5),
+        build.apply("Sub", low, 2),
+        build.apply("Sub", build.apply("Mul", low, 2), 8),
+    )
+    return build.op("Mul", magnitude, build.apply("Add", build.apply("Mul", negative, -2), 1))

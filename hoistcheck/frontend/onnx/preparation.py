@@ -1,0 +1,95 @@
+"""The preparation stage: every repair, in order, until none applies."""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from hoistcheck.frontend.onnx import graphs
+from hoistcheck.frontend.onnx.contrib import contrib_inference
+from hoistcheck.frontend.onnx.editing import Builder, Session
+from hoistcheck.frontend.onnx.records import Change
+from hoistcheck.frontend.onnx.repairs import (
+    byte_ops,
+    casts,
+    channels_last,
+    decompose,
+    dequantize,
+    double_qdq,
+    gather_blocks,
+    integer_conv,
+    integer_matmul,
+    microsoft_qdq,
+    opset,
+    packed_matmul,
+    quantize,
+    shapes,
+    sub_byte,
+    transposes,
+    typed_fields,
+)
+
+Rewrite = Callable[[ir.Node, Builder], str | None]
+"""Repairs a node and says what it did, or leaves it alone and returns None."""
+
+# Operators become standard ones, the graph is simplified while it still has its QuantizeLinear and
+# DequantizeLinear nodes, and only then do those that IREE cannot take become arithmetic.
+_REWRITES: dict[str, Rewrite] = {
+    "microsoft-qdq": microsoft_qdq.rewrite,
+    "channels-last": channels_last.rewrite,
+    "decompose": decompose.rewrite,
+    "gather-blocks": gather_blocks.rewrite,
+    "packed-matmul": packed_matmul.rewrite,
+    "integer-conv": integer_conv.rewrite,
+    "integer-matmul": integer_matmul.rewrite,
+    "byte-ops": byte_ops.rewrite,
+    "double-qdq": double_qdq.rewrite,
+    "transposes": transposes.rewrite,
+    "quantize": quantize.rewrite,
+    "dequantize": dequantize.rewrite,
+}
+
+
+def prepare(session: Session) -> None:
+    """Repairs the session's model, and leaves each value with its type and shape."""
+    with contrib_inference():
+        typed_fields.repair(session)
+        shapes.repair(session)
+        if opset.repair(session):
+            shapes.repair(session)
+        while _rewrite_all(session):
+            shapes.repair(session)
+
+
+def _rewrite_all(session: Session) -> bool:
+    before = len(session.changes)
+    for name, rewrite in _REWRITES.items():
+        _sweep(session, name, rewrite)
+    sub_byte.repair(session)
+    _sweep(session, "casts", casts.rewrite)
+    return len(session.changes) > before
+
+
+def _sweep(session: Session, name: str, rewrite: Rewrite) -> None:
+    changed = True
+    while changed:
+        changed = False
+        for node in list(session.model.graph.all_nodes()):
+            if node.graph is None or not _is_typed(node):
+                continue
+            try:
+                detail = rewrite(node, Builder(session, node))
+            except graphs.MalformedError as error:
+                raise graphs.MalformedError(
+                    f"node {node.name!r} ({node.op_type}) is malformed: {error}"
+                ) from None
+            if detail is not None:
+                session.changes.append(Change(name, str(node.name), detail))
+                changed = True
+
+
+def _is_typed(node: ir.Node) -> bool:
+    """What follows an unknown operator has no types, and is left for the compiler to report."""
+    return bool(node.outputs) and all(
+        value is None or (value.type is not None and value.shape is not None)
+        for value in (*node.inputs, node.outputs[0])
+    )

@@ -1,0 +1,1 @@
+"""The repairs, one to a file. `preparation` runs them, and docs/onnx.md says when each applies."""

@@ -1,0 +1,29 @@
+"""Computes in floats the standard operators that IREE gets wrong on 8-bit tensors.
+
+Quantizers leave these in place between quantized operators. IREE compares unsigned bytes as if
+they were signed, and cannot interpolate integers. Floats hold every byte exactly.
+"""
+
+import onnx_ir as ir
+from onnx_ir import DataType
+
+from hoistcheck.frontend.onnx import graphs
+from hoistcheck.frontend.onnx.editing import Builder
+
+
+def rewrite(node: ir.Node, build: Builder) -> str | None:
+    """Puts such an operator between two casts."""
+    if not graphs.is_op(node, "MaxPool", "Resize") or len(node.outputs) != 1:
+        return None
+    source = graphs.operand(node, 0)
+    if node.op_type == "MaxPool" and source.dtype != DataType.UINT8:
+        return None
+    if node.op_type == "Resize" and (
+        source.dtype not in graphs.BYTES or graphs.attribute(node, "mode", "nearest") != "linear"
+    ):
+        return None
+    real = build.cast(source, DataType.FLOAT)
+    result = build.op(node.op_type, real, *node.inputs[1:], **graphs.attributes(node))
+    result.shape = node.outputs[0].shape
+    build.replace(build.cast(result, graphs.dtype(source)))
+    return f"{node.op_type} of {graphs.type_name(source.dtype)} computed in floats"

@@ -1,0 +1,54 @@
+"""Saving a model as ONNX, with its weights in the file or streamed to a file beside it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from hoistcheck.frontend.onnx import weights
+from hoistcheck.frontend.onnx.reading import all_tensors
+from hoistcheck.frontend.onnx.records import DataFile
+
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """A model's protobuf, and the weights that it only refers to."""
+
+    proto: onnx.ModelProto
+    weights: dict[str, weights.Weight]
+
+
+def skeleton(model: ir.Model) -> Skeleton:
+    """Returns a model as it is now, without copying its weights."""
+    proto = ir.serde.serialize_model(model)
+    needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    # Before version 4, every initializer had to be an input as well.
+    proto.ir_version = max(proto.ir_version, needed, 4)
+    return Skeleton(proto, weights.by_location(model))
+
+
+def save(model: Skeleton, path: Path, data: DataFile | None) -> None:
+    """Writes a model, with its weights in `data` if that is given."""
+    detached = [
+        (tensor, model.weights[tensor.external_data[0].value])
+        for tensor in all_tensors(model.proto)
+        if tensor.external_data
+    ]
+    for tensor, _ in detached:
+        tensor.ClearField("external_data")
+    if data is None:
+        for tensor, weight in detached:
+            tensor.ClearField("data_location")
+            tensor.raw_data = weight.tobytes()
+    else:
+        with data.draft.open("wb") as file:
+            for tensor, weight in detached:
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                entries = {"location": data.name, "offset": file.tell(), "length": weight.nbytes}
+                for key, value in entries.items():
+                    tensor.external_data.add(key=key, value=str(value))
+                file.write(weight.data.data)
+    path.write_bytes(model.proto.SerializeToString(deterministic=True))
