@@ -37,7 +37,6 @@ from hoistcheck.footprint.records import Resident, Sample
 Send = Callable[[object], None]
 
 _MAX_CALLS = 20_000
-_BYTE = int(rt.HalElementType.UINT_8)
 
 
 def main() -> None:
@@ -192,17 +191,26 @@ def _download(device: Any, results: Any, index: int) -> Operand | None:
     buffer, size = view.get_buffer(), view.byte_length
     if not size:
         return Tensor(int(view.element_type), tuple(view.shape), b"")
-    flat = rt.HalBufferView(buffer, [size], _BYTE)
-    visible, mappable = int(rt.MemoryType.HOST_VISIBLE), int(rt.BufferUsage.MAPPING_SCOPED)
-    if buffer.memory_type() & visible and buffer.allowed_usage() & mappable:
-        host = flat.map().asarray([size], np.dtype(np.uint8))
-    else:
-        from iree.runtime import DeviceArray
-
-        host = DeviceArray(device, flat).to_host()
+    host = _mappable(device, buffer).map().asarray([size], np.dtype(np.uint8))
     # Pickled straight from the buffer, as a copy would count towards the RSS.
     data: Any = pickle.PickleBuffer(memoryview(host).toreadonly())
     return Tensor(int(view.element_type), tuple(view.shape), data)
+
+
+def _mappable(device: Any, buffer: Any) -> Any:
+    """Returns a buffer, or a copy of it on the host if it cannot be mapped."""
+    visible, mapping = int(rt.MemoryType.HOST_VISIBLE), int(rt.BufferUsage.MAPPING_SCOPED)
+    if buffer.memory_type() & visible and buffer.allowed_usage() & mapping:
+        return buffer
+    staging = device.allocator.allocate_buffer(
+        int(rt.MemoryType.HOST_LOCAL) | int(rt.MemoryType.DEVICE_VISIBLE),
+        int(rt.BufferUsage.TRANSFER_TARGET) | mapping,
+        buffer.byte_length(),
+    )
+    done = rt.HalFence.create_at(device.create_semaphore(0), 1)
+    device.queue_copy(buffer, staging, rt.HalFence(0), done)
+    done.wait()
+    return staging
 
 
 def _counts(device: Any) -> dict[str, int]:

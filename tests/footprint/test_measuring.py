@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from hoistcheck.errors import InputError, ToolError
 from hoistcheck.footprint import measuring
+from hoistcheck.footprint.host import why_not_runnable
 from hoistcheck.footprint.inputs import prepare_call
 from hoistcheck.footprint.measuring import Subject, measure_side_by_side
 from hoistcheck.footprint.module import read_module
@@ -171,6 +172,30 @@ def test_runs_a_module_that_is_only_asynchronous(tmp_path):
     path = build(tmp_path, SCALED, *CPU, "--iree-execution-model=async-external")
     outcome = run(path, inputs=[ONES], driver="local-task")
     np.testing.assert_equal(outcome.outputs, (WEIGHT,))
+
+
+def test_results_that_share_a_buffer_keep_their_offsets(tmp_path):
+    source = """
+    !t = tensor<64x64xf32>
+    func.func @main(%x: !t) -> (!t, !t, tensor<64xf32>) {
+      %a = arith.addf %x, %x : !t
+      %b = arith.negf %x : !t
+      %row = tensor.extract_slice %x[5, 0] [1, 64] [1, 1] : !t to tensor<64xf32>
+      return %a, %b, %row : !t, !t, tensor<64xf32>
+    }"""
+    x = WEIGHT.astype(np.float32)
+    outcome = run(build(tmp_path, source), inputs=[Input(x)])
+    np.testing.assert_equal(outcome.outputs, (x + x, -x, x[5]))
+
+
+def test_runs_on_vulkan(tmp_path):
+    path = build(tmp_path, SCALED, "--iree-hal-target-device=vulkan")
+    if obstacle := why_not_runnable(read_module(path)):
+        pytest.skip(obstacle)
+    outcome = run(path, inputs=[ONES])
+    np.testing.assert_equal(outcome.outputs, (WEIGHT,))
+    assert outcome.measurement.driver == "vulkan"
+    assert outcome.measurement.scratch_bytes is None
 
 
 def test_modules_take_turns_with_their_own_parameters(tmp_path, monkeypatch):
