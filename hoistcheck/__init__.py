@@ -1,5 +1,67 @@
-"""Keeps quantized weights compact when IREE compiles them, and measures the result."""
+"""Keeps quantized weights compact when IREE compiles them, and measures the result.
+
+These names are the public API. Each is imported on first use, so that the command line starts
+quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from hoistcheck.version import __version__
 
-__all__ = ["__version__"]
+if TYPE_CHECKING:
+    from hoistcheck.analysis.records import Candidate, Placement
+    from hoistcheck.api import analyze, compile, measure
+    from hoistcheck.errors import CheckError, HoistcheckError, InputError, ToolError
+    from hoistcheck.footprint.options import Input, ParameterFile, RunOptions
+    from hoistcheck.frontend.options import OnnxOptions
+    from hoistcheck.policy.loading import load_policy
+    from hoistcheck.policy.model import Override, Policy
+    from hoistcheck.policy.plan import Plan
+    from hoistcheck.policy.rules import Rule, Verdict
+
+__all__ = [
+    "Candidate",
+    "CheckError",
+    "HoistcheckError",
+    "Input",
+    "InputError",
+    "OnnxOptions",
+    "Override",
+    "ParameterFile",
+    "Placement",
+    "Plan",
+    "Policy",
+    "Rule",
+    "RunOptions",
+    "ToolError",
+    "Verdict",
+    "__version__",
+    "analyze",
+    "compile",
+    "load_policy",
+    "measure",
+]
+
+_HOMES = {
+    "analysis.records": ("Candidate", "Placement"),
+    "api": ("analyze", "compile", "measure"),
+    "errors": ("CheckError", "HoistcheckError", "InputError", "ToolError"),
+    "footprint.options": ("Input", "ParameterFile", "RunOptions"),
+    "frontend.options": ("OnnxOptions",),
+    "policy.loading": ("load_policy",),
+    "policy.model": ("Override", "Policy"),
+    "policy.plan": ("Plan",),
+    "policy.rules": ("Rule", "Verdict"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

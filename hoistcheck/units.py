@@ -36,3 +36,11 @@ def format_size(size: int, *, signed: bool = False) -> str:
         if round(size / step, 1) < 1000:
             return f"{sign}{size / step:.1f} {unit}"
     return f"{sign}{size / 1e9:.2f} GB"
+
+
+def exact_size(size: int) -> str:
+    """Returns `1 MiB`, `24 MB` or `2,464 bytes`, never rounded."""
+    for unit in ("GiB", "GB", "MiB", "MB", "KiB", "kB"):
+        if size and size % _UNITS[unit.lower()] == 0:
+            return f"{size // _UNITS[unit.lower()]:,} {unit}"
+    return f"{size:,} bytes"

@@ -44,6 +44,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     return _guarded(lambda: command.run(parse_command(command, f"hoistcheck {name}", words[1:])))
 
 
+def compile_main(argv: Sequence[str] | None = None) -> int:
+    """Runs `hoistcheck-compile`, which like iree-compile adds no target and prints no progress."""
+    words = sys.argv[1:] if argv is None else argv
+    command = import_module("hoistcheck.cli.compile")
+    return _guarded(
+        lambda: command.run(parse_command(command, "hoistcheck-compile", words), drop_in=True),
+        logging.WARNING,
+    )
+
+
+class _Once(logging.Filter):
+    """Drops a message that was already given, as each policy of a report would repeat it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._seen
+        self._seen.add(record.getMessage())
+        return is_new
+
+
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
@@ -59,6 +82,7 @@ def _guarded(action: Callable[[], int], level: int = logging.INFO) -> int:
     logger = logging.getLogger("hoistcheck")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
+    handler.addFilter(_Once())
     logger.addHandler(handler)
     logger.setLevel(level)
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

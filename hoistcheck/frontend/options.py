@@ -16,3 +16,13 @@ class OnnxOptions:
     """Whether repairs may change results by more than float rounding."""
     strict: bool = False
     """Whether stale shapes are an error rather than a warning."""
+
+    def as_arguments(self) -> list[str]:
+        """Returns the same options as command-line flags."""
+        switches = {
+            "--no-prepare": not self.prepare,
+            "--lossy": self.lossy,
+            "--strict": self.strict,
+        }
+        dims = [f"--dim={name}={size}" for name, size in self.dims.items()]
+        return dims + [flag for flag, given in switches.items() if given]

@@ -1,0 +1,152 @@
+"""A module's constant expressions, and the choice of which are candidates.
+
+A candidate is a value that a call reads, looking through views; a value that stock IREE would keep
+in a global; or the cut of a candidate that is larger than its data. The choice does not depend on
+any policy, so a candidate has the same id under all of them.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from hoistcheck.analysis import oracle
+from hoistcheck.analysis.formula import Formulas
+from hoistcheck.analysis.graph import Graph, Node, Op
+from hoistcheck.analysis.growth import is_view, trace_growth
+from hoistcheck.analysis.hoisting import can_leave, model_hoisting
+from hoistcheck.analysis.names import Names
+from hoistcheck.analysis.roots import describe_roots, find_fold_obstacles
+
+
+@dataclass(frozen=True)
+class Read:
+    """An op that runs in each call, and the constant value that it reads."""
+
+    op: Op
+    node: Node
+
+
+class Expressions:
+    """Everything known about a module's constant values, with their MLIR handles."""
+
+    def __init__(self, module: Any, names: Names, threshold: int, *, as_is: bool = False) -> None:
+        self.graph = Graph(module)
+        self.hoisting = model_hoisting(self.graph, threshold)
+        self.roots = describe_roots(self.graph, self.hoisting, names)
+        self.obstacles = find_fold_obstacles(self.graph, self.hoisting, self.roots)
+        self.growth = trace_growth(self.hoisting, {n: n.type.bytes for n in self.roots})
+        self.as_is = as_is
+        self.reads: dict[Node, list[Read]] = {}
+        """For each root or candidate, the reads of it and of its views."""
+        self.hoisted = self.hoisting.hoisted
+        """The values that stock's first run keeps in globals."""
+        self.cuts: set[Node] = set()
+        self.candidates = self._choose()
+
+    def has_data(self, node: Node) -> bool:
+        """Is this a constant tensor whose chain holds more than splats and indices?"""
+        return node in self.growth and node.type.is_tensor and bool(self.growth[node].basis)
+
+    def chain(self, node: Node, stop: Callable[[Node], bool]) -> list[Node]:
+        """Returns `node` and the values that it is made from, in order, as far as `stop`."""
+        return sorted(_upstream([node], lambda n: n is not node and stop(n)), key=self.rank)
+
+    def rank(self, node: Node) -> int:
+        """Orders constant values so that each follows its inputs."""
+        return self._ranks.get(node, -1)
+
+    def formulas(self, stored: Callable[[Node], bool] = lambda _: False) -> Formulas:
+        """Returns formulas whose leaves are roots, cuts that compute, and `stored` values."""
+
+        def is_leaf(node: Node) -> bool:
+            computes = node in self.cuts and not moves_data(node)
+            return computes or node in self.hoisting.roots or stored(node)
+
+        return Formulas(self.graph, is_leaf)
+
+    @cached_property
+    def _ranks(self) -> dict[Node, int]:
+        return {node: rank for rank, node in enumerate(self.hoisting.constants)}
+
+    def _choose(self) -> list[Node]:
+        constants = self.hoisting.constants
+        reads = [
+            Read(op, node)
+            for node in (*self.hoisting.roots, *constants)
+            for op in self._readers(node)
+        ]
+        if not self.as_is:
+            # The pass also hoists values between others that it hoists. No call reads those.
+            live = _upstream([read.node for read in reads], self.hoisted.__contains__)
+            self.hoisted = {node: None for node in self.hoisted if node in live}
+        for read in reads:
+            self.reads.setdefault(self._behind_views(read.node), []).append(read)
+        chosen = {*self.hoisted, *filter(self._can_be_candidate, self.reads)}
+        grown = [node for node in chosen if not self.growth[node].compact]
+        for node in _upstream(grown, lambda n: self.growth[n].is_cut):
+            if self.growth[node].is_cut and self._can_be_candidate(cut := self._behind_views(node)):
+                self.cuts.add(cut)
+        return _in_program_order(chosen | self.cuts, self.rank)
+
+    def _can_be_candidate(self, node: Node) -> bool:
+        computed = node in self.hoisting.constants and node.op and can_leave(node.op)
+        return bool(computed) and self.has_data(node)
+
+    def _behind_views(self, node: Node) -> Node:
+        while node in self.hoisting.constants and node not in self.hoisted:
+            assert node.op
+            if not is_view(node.op):
+                break
+            node = node.op.operands[0]
+        return node
+
+    def _readers(self, node: Node) -> list[Op]:
+        """Returns the ops outside the constant expressions that read `node`, in loops too."""
+        found, pending = [], list(node.users)
+        while pending:
+            op = pending.pop()
+            if op.results and op.results[0] in self.hoisting.constants:
+                continue
+            if oracle.is_control_flow(op) and op.children:
+                pending += [child for child in op.children if node in child.inputs]
+                if node not in op.operands:
+                    continue
+            found.append(op)
+        return found
+
+
+def moves_data(node: Node) -> bool:
+    """Does this value's op only rearrange its input?"""
+    op = node.op
+    assert op
+    return (
+        op.name in oracle.RESHAPES or op.name == "linalg.pack" or bool(op.loops and op.loops.copies)
+    )
+
+
+def _upstream(starts: Iterable[Node], stop: Callable[[Node], bool]) -> dict[Node, None]:
+    """Returns the values that `starts` are made from, going no further than a `stop`."""
+    seen = dict.fromkeys(starts)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        if node.op and not stop(node):
+            fresh = [each for each in node.op.inputs if each not in seen]
+            seen |= dict.fromkeys(fresh)
+            pending += fresh
+    return seen
+
+
+def _in_program_order(nodes: set[Node], rank: Callable[[Node], int]) -> list[Node]:
+    """A function's blocks can stand in any order, so only one block's text order is topological."""
+    functions = {node.op.function for node in nodes if node.op}
+    branching = {f for f in functions if len(f.handle.regions[0].blocks) > 1}
+
+    def place(node: Node) -> tuple[int, int, int]:
+        assert node.op
+        function = node.op.function
+        within = rank(node) if function in branching else node.op.position
+        return function.position, within, rank(node)
+
+    return sorted(nodes, key=place)

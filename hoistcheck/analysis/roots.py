@@ -1,0 +1,72 @@
+"""The roots that hold data, and what keeps const-eval from the values made of them."""
+
+from typing import Any
+
+from hoistcheck.analysis import constants, oracle
+from hoistcheck.analysis.graph import Graph, Node
+from hoistcheck.analysis.hoisting import Hoisting
+from hoistcheck.analysis.names import Names, describe_location
+from hoistcheck.analysis.records import Reason, Root
+
+
+def describe_roots(graph: Graph, hoisting: Hoisting, names: Names) -> dict[Node, Root]:
+    """Returns the tensor roots that take space. Roots with the same content share one record."""
+    by_key: dict[str, Root] = {}
+    keys: dict[Any, str | None] = {}
+    found = {}
+    for node in hoisting.roots:
+        assert node.op
+        if not node.type.is_tensor:
+            continue
+        symbol = graph.global_of(node.op) if node.op.name == "util.global.load" else None
+        attributes = (graph.globals[symbol] if symbol else node.op.handle).attributes
+        label = next((n for n in ("initial_value", "value", "values") if n in attributes), None)
+        value = attributes[label] if label else None
+        if value is not None and value not in keys:
+            keys[value] = constants.key_of(value)
+        key = (symbol and f"global:{symbol}") if value is None else keys[value]
+        if not key:
+            continue
+        if key not in by_key:
+            parameter = constants.parameter_name(value)
+            known = [*names.get(key, ()), symbol]
+            if parameter:
+                known = [parameter[1], *known, "::".join(parameter) if parameter[0] else None]
+            name, *aliases = dict.fromkeys(filter(None, known)) or [_where(node)]
+            by_key[key] = Root(
+                name, str(node.type), node.type.bytes, key, bool(parameter), tuple(aliases)
+            )
+        found[node] = by_key[key]
+    return found
+
+
+def _where(node: Node) -> str:
+    """Lowering can leave a constant that it made with no location, but not its user."""
+    ops = filter(None, (node.op, *node.users))
+    return next(filter(None, (describe_location(op.handle.location) for op in ops)), "(unnamed)")
+
+
+def find_fold_obstacles(
+    graph: Graph, hoisting: Hoisting, roots: dict[Node, Root]
+) -> dict[Node, Reason]:
+    """Returns the constant values whose inputs const-eval cannot supply, with the reasons."""
+    obstacles: dict[Node, Reason] = {}
+    globals_: dict[str, Reason | None] = {}
+    for op in graph.ops:
+        if op.name == "util.global.store":
+            stored = op.operands[0]
+            known = hoisting.is_const(stored)
+            globals_[graph.global_of(op)] = obstacles.get(stored) if known else Reason.RUNTIME_VALUE
+        for node in filter(hoisting.is_const, op.results):
+            if node in roots and roots[node].parameter:
+                reason: Reason | None = Reason.READS_PARAMETER
+            elif node in hoisting.constants:
+                inherited = next(filter(None, map(obstacles.get, op.inputs)), None)
+                reason = Reason.RUNTIME_VALUE if oracle.is_control_flow(op) else inherited
+            elif node.type.is_tensor and not oracle.const_eval_supports(node.type):
+                reason = Reason.UNSUPPORTED_TYPE
+            else:
+                reason = globals_.get(graph.global_of(op)) if "global" in op.name else None
+            if reason:
+                obstacles[node] = reason
+    return obstacles

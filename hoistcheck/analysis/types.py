@@ -1,0 +1,63 @@
+"""MLIR types as shapes and sizes."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from iree.compiler import ir
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """A tensor or scalar type. Any other type has no bits."""
+
+    shape: tuple[int | None, ...] | None
+    """None for a scalar. A dynamic dimension is None."""
+    element: str
+    bits: int
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.shape is not None
+
+    @property
+    def is_static(self) -> bool:
+        return None not in (self.shape or ())
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape, with a dynamic dimension as 1, which is how IREE counts a root's."""
+        return tuple(1 if size is None else size for size in self.shape or ())
+
+    @property
+    def elements(self) -> int:
+        return prod(self.sizes)
+
+    @property
+    def bytes(self) -> int:
+        """A tensor's storage: sub-byte elements are packed, except i1. A scalar counts as 0."""
+        if not self.is_tensor:
+            return 0
+        bits = 8 if self.bits == 1 else 1 << max(self.bits - 1, 0).bit_length()
+        return (self.elements * bits + 7) // 8
+
+    def __str__(self) -> str:
+        sizes = ("?" if size is None else str(size) for size in self.shape or ())
+        return "x".join((*sizes, self.element))
+
+
+def value_type(type_: Any) -> ValueType:
+    """Describes an MLIR type."""
+    if not isinstance(type_, ir.RankedTensorType):
+        return ValueType(None, str(type_), element_bits(type_))
+    shape = tuple(size if size >= 0 else None for size in type_.shape)
+    return ValueType(shape, str(type_.element_type), element_bits(type_.element_type))
+
+
+def element_bits(type_: Any) -> int:
+    """Returns a scalar type's width, or 0 for any other type."""
+    if isinstance(type_, ir.IntegerType | ir.FloatType):
+        return int(type_.width)
+    if isinstance(type_, ir.ComplexType):
+        return 2 * element_bits(type_.element_type)
+    return 64 if isinstance(type_, ir.IndexType) else 0

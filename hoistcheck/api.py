@@ -1,0 +1,58 @@
+"""The functions behind the commands. Each raises a HoistcheckError for an expected failure."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hoistcheck.footprint.options import RunOptions
+from hoistcheck.footprint.records import Measurement
+from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.pipeline.building import Build, build
+from hoistcheck.pipeline.workspace import open_workspace
+from hoistcheck.policy.loading import load_policy
+from hoistcheck.policy.model import Policy
+from hoistcheck.policy.plan import Plan
+
+PathLike = str | os.PathLike[str]
+
+
+def analyze(
+    model: PathLike,
+    policy: PathLike | Policy = "compact",
+    *,
+    flags: Sequence[str] = (),
+    onnx: OnnxOptions | None = None,
+    as_is: bool = False,
+) -> Plan:
+    """Returns a model's candidates, with what stock IREE and a policy do with each.
+
+    `flags` go to iree-compile. If they and the model name no target, it is this host's CPU. With
+    `as_is`, the IR is judged as given, against one run of IREE's hoisting pass.
+    """
+    from hoistcheck.pipeline.planning import plan_model
+
+    loaded = load_policy(policy)
+    with open_workspace(model, flags, onnx) as workspace:
+        return plan_model(workspace, loaded, as_is=as_is)
+
+
+def compile(
+    model: PathLike,
+    output: PathLike,
+    policy: PathLike | Policy = "compact",
+    *,
+    flags: Sequence[str] = (),
+    onnx: OnnxOptions | None = None,
+) -> Build:
+    """Compiles a model under a policy. Raises CheckError if the policy did not hold."""
+    loaded = load_policy(policy)
+    with open_workspace(model, flags, onnx) as workspace:
+        return replace(build(workspace, loaded, Path(output)), ir=None)
+
+
+def measure(module: PathLike, options: RunOptions | None = None) -> Measurement:
+    """Measures the file, memory and latency of a compiled module, in fresh processes."""
+    from hoistcheck.footprint.measuring import measure_module
+
+    return measure_module(Path(module), options)

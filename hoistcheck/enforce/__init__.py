@@ -1,0 +1,1 @@
+"""The IR rewrites that carry a plan out, and the audit that it held."""

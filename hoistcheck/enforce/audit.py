@@ -1,0 +1,89 @@
+"""The audit: does the compiler's own IR, after its last hoisting run, keep what the plan says?"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+from hoistcheck.analysis.attribution import attribute
+from hoistcheck.analysis.inventory import Item
+from hoistcheck.analysis.records import Placement, Storage, Stored
+from hoistcheck.errors import CheckError
+from hoistcheck.policy.plan import Entry, Plan
+from hoistcheck.units import format_size
+
+_log = logging.getLogger(__name__)
+# IREE may move a tensor of up to this size into a dispatch's code, where it cannot be seen.
+_INLINED_BYTES = 256
+_WORTH_A_WARNING = 1 << 16
+_MOST_LISTED = 10
+
+
+def audit(plan: Plan, items: Sequence[Item]) -> tuple[Stored, ...]:
+    """Returns what the module keeps, or raises CheckError if that is not what was planned."""
+    planned = [entry for entry in plan.entries if not entry.decision.absorbed]
+    stored = attribute(
+        items, plan.analysis, {e.candidate.id: e.decision.placement for e in planned}
+    )
+    twins = {e.candidate.id: e.candidate.twin_of or e.candidate.id for e in plan.entries}
+    found: dict[str, set[Placement]] = defaultdict(set)
+    for each in stored:
+        if each.candidate:
+            loaded = each.storage is Storage.LOAD
+            found[twins[each.candidate]].add(Placement.LOAD if loaded else Placement.FOLD)
+    wanted: dict[str, set[Placement]] = defaultdict(set)
+    for entry in planned:
+        wanted[twins[entry.candidate.id]].add(entry.decision.placement)
+    present = {each.key for each in stored}
+    problems = [
+        f"{entry.candidate.name} ({entry.candidate.result_type}) should be "
+        f"{entry.decision.placement}, but {problem}"
+        for entry in planned
+        if entry.decision.enforced
+        and (value := twins[entry.candidate.id])
+        and (problem := _problem(entry, found[value], wanted[value], present))
+    ]
+    if problems:
+        listed = "".join(f"\n  {problem}" for problem in problems[:_MOST_LISTED])
+        more = len(problems) - _MOST_LISTED
+        raise CheckError(
+            f"policy {plan.policy} did not hold for {plan.model}, so nothing was written:{listed}"
+            + f"\n  and {more} more" * (more > 0)
+            + "\nA flag or this release of IREE may undo it. --save-temps keeps each stage."
+        )
+    _warn_of_copies(stored, {v for v, ps in wanted.items() if Placement.LOAD in ps}, twins)
+    return stored
+
+
+def _problem(
+    entry: Entry, found: set[Placement], wanted: set[Placement], present: set[str]
+) -> str | None:
+    """`found` and `wanted` are for all twins of the candidate, which cannot be told apart."""
+    candidate, placement = entry.candidate, entry.decision.placement
+    if placement in found or candidate.result_bytes <= _INLINED_BYTES:
+        return None
+    if Placement.LOAD in found - wanted:
+        return "it is made at load"
+    if Placement.FOLD in found - wanted:
+        return "it is stored in the module"
+    # A folded value can also vanish into a splat or an equal constant. Its source goes even so.
+    source_stays = candidate.sources_die and any(r.key in present for r in candidate.roots[:1])
+    if placement is Placement.LOAD or (placement is Placement.FOLD and source_stays):
+        return "no global holds it"
+    return None
+
+
+def _warn_of_copies(stored: Sequence[Stored], loaded: set[str], twins: dict[str, str]) -> None:
+    """Late data tiling, for one, copies weights that were no candidates when the plan was made."""
+    copies = [
+        each
+        for each in stored
+        if each.storage is Storage.LOAD
+        and each.source_bytes
+        and twins.get(each.candidate or "") not in loaded
+    ]
+    if (total := sum(each.bytes for each in copies)) >= _WORTH_A_WARNING:
+        _log.warning(
+            "IREE makes %s of further copies at load, the largest from %s. They arise after the "
+            "stage at which a policy acts.",
+            *(format_size(total), max(copies, key=lambda each: each.bytes).name),
+        )

@@ -1,0 +1,1 @@
+"""The stages from a model to a plan and a compiled module."""

@@ -1,0 +1,181 @@
+"""A whole compilation under a policy, over whatever range of phases the flags ask for."""
+
+import logging
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hoistcheck.analysis.records import Stored
+from hoistcheck.errors import InputError
+from hoistcheck.files import atomic_output
+from hoistcheck.pipeline.configuration import Configuration, configure
+from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.policy.model import Policy
+from hoistcheck.policy.plan import Plan
+from hoistcheck.toolchain.flags import ARCHIVE_OUTPUTS, PHASES, Flags, Stage, scoped_path
+
+STDOUT = Path("-")
+
+_log = logging.getLogger(__name__)
+_FIRST_HOISTING = PHASES.index("global-optimization")
+_LAST_HOISTING = PHASES.index("dispatch-creation")
+_SPLIT = b"// -----"
+
+
+@dataclass(frozen=True)
+class Build:
+    """The result of a compilation."""
+
+    output: Path
+    flags: tuple[str, ...]
+    """What iree-compile was given."""
+    plan: Plan | None = None
+    """None if the compiler ran unchanged and no plan was asked for."""
+    stored: tuple[Stored, ...] | None = None
+    """What the module keeps, from the compiler's IR."""
+    ir: Path | None = None
+    """That IR, at the end of dispatch creation. It lasts as long as the workspace."""
+
+
+def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool = False) -> Build:
+    """Compiles. No output changes unless the whole compilation succeeds.
+
+    With `observe`, there is a plan for `stock` too, and it covers stock's later hoisting runs.
+    """
+    configuration = configure(workspace, policy)
+    if output != STDOUT and output.is_file() and output.samefile(workspace.source.path):
+        raise InputError(f"{output} is the model itself. Name another output.")
+    with (
+        _opened(workspace, output) as draft,
+        _drafted_archives(workspace, configuration) as drafted,
+    ):
+        if drafted.ours.is_on("split-input-file") and not policy.is_stock:
+            result = _build_pieces(workspace, policy, drafted, draft)
+        else:
+            result = _build(workspace, policy, drafted, draft, observe)
+    flags = configuration.stock if policy.is_stock else configuration.ours
+    return replace(result, output=output, flags=flags.words)
+
+
+def _build(
+    workspace: Workspace, policy: Policy, configuration: Configuration, output: Path, observe: bool
+) -> Build:
+    source, flags = workspace.source, configuration.ours
+    mode = flags.value("compile-mode", "std")
+    if policy.is_stock or mode in ("vm", "hal-executable"):
+        return _build_unchanged(workspace, policy, configuration, output, observe)
+    start, end = flags.phase("compile-from", "start"), flags.phase("compile-to", "end")
+    end = min(end, _FIRST_HOISTING) if mode == "precompile" else end
+    if end < _FIRST_HOISTING:
+        _log.warning("hoisting comes after this output, so resume it with hoistcheck-compile.")
+        return _build_unchanged(workspace, policy, configuration, output, False)
+
+    from hoistcheck.pipeline import enforcing
+
+    workspace.compiler.warn_if_untested()
+    result = Build(output, flags.words)
+    if start < _FIRST_HOISTING:
+        enforced = enforcing.enforce(workspace, policy, configuration, observe=observe)
+        result = replace(result, plan=enforced.plan, stored=enforced.stored, ir=enforced.audited)
+        ir, done = enforced.audited, _LAST_HOISTING
+        if end == _FIRST_HOISTING:
+            _log.warning("this output holds barriers. Resume it with hoistcheck-compile.")
+            phases = "preprocessing", "global-optimization"
+            ir, done = workspace.stage(Stage.HOIST, enforced.rewritten, flags, *phases), end
+        workspace.discard(enforced.rewritten)
+        if end < PHASES.index("end"):
+            ir = enforcing.marked(workspace, ir, policy)
+    elif not enforcing.is_marked(workspace):
+        raise InputError(
+            f"policy {policy.name} cannot be enforced on {source.label}: after "
+            f"--compile-from={PHASES[start]}, IREE has already hoisted. Start from preprocessing "
+            "or earlier, write that stage with hoistcheck, or pass --policy=stock."
+        )
+    elif start == _FIRST_HOISTING < end:
+        ir, done = enforcing.resume(workspace, flags), _LAST_HOISTING
+    else:
+        ir, done = source.path, start
+    _log.info("compiling %s under %s", source.label, policy.name)
+    _finish(workspace, ir, flags, done, end, output)
+    return result
+
+
+def _finish(
+    workspace: Workspace, ir: Path, flags: Flags, done: int, end: int, output: Path
+) -> None:
+    phases = f"--compile-from={PHASES[done]}", f"--compile-to={PHASES[end]}"
+    workspace.run(ir, [*flags.for_stage(Stage.FINISH), *phases], output)
+
+
+def _build_unchanged(
+    workspace: Workspace, policy: Policy, configuration: Configuration, output: Path, observe: bool
+) -> Build:
+    flags = configuration.stock
+    _log.info("compiling %s under %s", workspace.source.label, policy.name)
+    workspace.run(workspace.source.path, flags.words, output)
+    if not observe:
+        return Build(output, flags.words)
+
+    from hoistcheck.pipeline.planning import make_plan
+
+    plan = make_plan(workspace, policy, configuration, observe=True)
+    return Build(output, flags.words, plan, plan.analysis.stock, workspace.observed(flags))
+
+
+def _build_pieces(
+    workspace: Workspace, policy: Policy, configuration: Configuration, output: Path
+) -> Build:
+    """Compiles each piece of a split input on its own. Blank lines keep the line numbers."""
+    if policy.overrides:
+        raise InputError(
+            f"policy {policy.name} has overrides, which must each match in one model. "
+            "Compile the pieces one by one, without --split-input-file."
+        )
+    lines = 0
+    with output.open("wb") as joined:
+        for number, text in enumerate(workspace.source.path.read_bytes().split(_SPLIT)):
+            folder = workspace.folder / f"piece-{number}"
+            folder.mkdir()
+            source = replace(workspace.source, path=folder / workspace.source.path.name)
+            # The newline stands in for a piece with nothing in it, which is an empty module.
+            source.path.write_bytes(b"\n" * lines + text + b"\n")
+            lines += text.count(b"\n")
+            piece = replace(workspace, source=source, folder=folder)
+            _build(piece, policy, configuration, folder / "output", False)
+            joined.write((folder / "output").read_bytes())
+    return Build(output, configuration.ours.words)
+
+
+@contextmanager
+def _opened(workspace: Workspace, output: Path) -> Iterator[Path]:
+    if output != STDOUT:
+        with atomic_output(output) as draft:
+            yield draft
+        return
+    draft = workspace.folder / "stdout"
+    yield draft
+    with draft.open("rb") as file:
+        shutil.copyfileobj(file, sys.stdout.buffer)
+
+
+@contextmanager
+def _drafted_archives(
+    workspace: Workspace, configuration: Configuration
+) -> Iterator[Configuration]:
+    """The compiler writes parameter archives long before it is done, so they go to drafts first."""
+    folder = workspace.path_for("archives", configuration).with_suffix("")
+    moves, words = {}, []
+    for name in ARCHIVE_OUTPUTS:
+        if value := configuration.stock.value(name):
+            scope, path = scoped_path(value)
+            draft = folder / name / path.name
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            moves[draft] = path
+            words.append(f"--{name}={scope}{'=' * bool(scope)}{draft}")
+    yield Configuration(configuration.stock.plus(*words), configuration.ours.plus(*words))
+    with ExitStack() as outputs:
+        for draft in filter(Path.exists, moves):
+            shutil.move(draft, outputs.enter_context(atomic_output(moves[draft])))

@@ -1,0 +1,42 @@
+"""The flags of one build: the user's, then the policy's, then the few that hoistcheck adds."""
+
+import logging
+from dataclasses import dataclass
+
+from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.policy.model import Policy
+from hoistcheck.toolchain.flags import EARLY_DATA_TILING, LATE_DATA_TILING, Flags
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """How one policy has the compiler run."""
+
+    stock: Flags
+    """What was asked for. Stock IREE is judged under these."""
+    ours: Flags
+    """The same, with packing done where the analysis can see it and const-eval can fold it."""
+
+
+def configure(workspace: Workspace, policy: Policy) -> Configuration:
+    """Combines the flags. Whatever is not done as it was asked for is logged."""
+    flags, lost = workspace.flags.merge(policy.flags)
+    for flag in lost:
+        _log.warning("policy %s has %s, but your own setting takes precedence.", policy.name, flag)
+    flags = workspace.with_target(flags)
+    late = next((name for name in LATE_DATA_TILING if flags.is_on(name)), None)
+    if (
+        not late
+        or EARLY_DATA_TILING in flags
+        or EARLY_DATA_TILING not in workspace.compiler.options()
+    ):
+        return Configuration(flags, flags)
+    if not policy.is_stock:
+        _log.warning(
+            "--%s packs weights at load, so --%s is added to store them packed. "
+            "Pass it yourself, or set it to false, to choose.",
+            *(late, EARLY_DATA_TILING),
+        )
+    return Configuration(flags, flags.plus(f"--{EARLY_DATA_TILING}"))

@@ -1,0 +1,75 @@
+"""From a plan to audited IR: IREE's hoisting runs on the rewritten module, then the audit."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from iree.compiler import ir
+
+from hoistcheck.analysis.inventory import take_inventory
+from hoistcheck.analysis.records import Stored
+from hoistcheck.enforce.audit import audit
+from hoistcheck.enforce.barriers import remove_barriers
+from hoistcheck.pipeline.archives import exported_keys
+from hoistcheck.pipeline.configuration import Configuration
+from hoistcheck.pipeline.planning import make_plan
+from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.policy.model import Policy
+from hoistcheck.policy.plan import Plan
+from hoistcheck.toolchain import library
+from hoistcheck.toolchain.flags import Flags, Stage
+
+MARK = "hoistcheck.policy"
+"""The module attribute on IR that was written part of the way, under a policy."""
+
+
+@dataclass(frozen=True)
+class Enforced:
+    plan: Plan
+    stored: tuple[Stored, ...]
+    rewritten: Path
+    """The IR before global optimization runs on it again."""
+    audited: Path
+    """The IR at the end of dispatch creation, without our barriers."""
+
+
+def enforce(
+    workspace: Workspace, policy: Policy, configuration: Configuration, *, observe: bool
+) -> Enforced:
+    """Plans, rewrites, lets IREE hoist, and audits."""
+    flags, token = configuration.ours, secrets.token_hex(8)
+    rewritten, audited = (workspace.path_for(name, token) for name in ("rewritten", "audited"))
+    plan = make_plan(workspace, policy, configuration, observe=observe, rewritten=rewritten)
+    hoisted = workspace.stage(Stage.HOIST, rewritten, flags, "preprocessing", "dispatch-creation")
+    with library.opened(hoisted, workspace.source.label) as module:
+        remove_barriers(module)
+        stored = audit(plan, take_inventory(module, exported_keys(flags)))
+        library.save(module, audited)
+    workspace.discard(hoisted)
+    return Enforced(plan, stored, rewritten, audited)
+
+
+def resume(workspace: Workspace, flags: Flags) -> Path:
+    """Takes IR that we wrote at the end of global optimization through dispatch creation."""
+    path = workspace.source.path
+    hoisted = workspace.stage(Stage.HOIST, path, flags, "global-optimization", "dispatch-creation")
+    output = workspace.path_for("resumed", hoisted.name)
+    with library.opened(hoisted, workspace.source.label) as module:
+        remove_barriers(module)
+        library.save(module, output)
+    return output
+
+
+def marked(workspace: Workspace, path: Path, policy: Policy) -> Path:
+    """Returns a copy of some IR that says which policy it is under."""
+    output = workspace.path_for("marked", path.name)
+    with library.opened(path, workspace.source.label) as module:
+        module.attributes[MARK] = ir.StringAttr.get(ascii(Path(policy.name).name)[1:-1])
+        library.save(module, output)
+    return output
+
+
+def is_marked(workspace: Workspace) -> bool:
+    """Did we write the input, part of the way through a compilation?"""
+    with library.opened(workspace.source.path, workspace.source.label) as module:
+        return MARK in module.attributes

@@ -1,0 +1,90 @@
+"""From a model to a plan, and from a plan to the rewritten IR."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from hoistcheck.analysis.attribution import with_observed_stock
+from hoistcheck.analysis.candidates import describe_candidates
+from hoistcheck.analysis.expressions import Expressions
+from hoistcheck.analysis.inventory import take_inventory
+from hoistcheck.analysis.names import Names, find_names
+from hoistcheck.analysis.records import Analysis, Candidate, Consumer
+from hoistcheck.enforce.rewriting import carry_out
+from hoistcheck.errors import InputError
+from hoistcheck.pipeline.archives import imported_names
+from hoistcheck.pipeline.configuration import Configuration, configure
+from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.policy.model import Policy
+from hoistcheck.policy.plan import Plan
+from hoistcheck.policy.planning import decide
+from hoistcheck.toolchain import library, targets
+from hoistcheck.toolchain.flags import EARLY_DATA_TILING, PARTITIONING, PHASES
+
+_log = logging.getLogger(__name__)
+
+
+def plan_model(workspace: Workspace, policy: Policy, *, as_is: bool = False) -> Plan:
+    """Returns the plan, with what stock does in all its hoisting runs, or in one run `as_is`."""
+    configuration = configure(workspace, policy)
+    return make_plan(workspace, policy, configuration, observe=not as_is, as_is=as_is)
+
+
+def make_plan(
+    workspace: Workspace,
+    policy: Policy,
+    configuration: Configuration,
+    *,
+    observe: bool,
+    as_is: bool = False,
+    rewritten: Path | None = None,
+) -> Plan:
+    """Analyses the model and decides. Saves the IR that carries the plan out to `rewritten`."""
+    flags, label = configuration.ours, workspace.source.label
+    if not as_is and flags.phase("compile-from", "start") > PHASES.index("preprocessing"):
+        raise InputError(
+            f"{label} is past IREE's first hoisting run, as --compile-from says. "
+            "Give an earlier stage, or use `analyze --as-is`."
+        )
+    _log.info("analysing %s", label)
+    path = workspace.source.path if as_is else workspace.lowered(flags)
+    names = _names(workspace, configuration)
+    observed = None
+    if observe:
+        with library.opened(workspace.observed(configuration.stock), label) as module:
+            observed = take_inventory(module, {})
+    with library.opened(path, label) as module:
+        hoisting = flags.hoisting
+        expressions = Expressions(module, names, hoisting.threshold, as_is=as_is)
+        records = describe_candidates(expressions, hoisting)
+        tiles_late = flags.data_tiling and not flags.is_on(EARLY_DATA_TILING)
+        analysis = Analysis(
+            candidates=tuple(_tiled(c) if tiles_late else c for c in records.values()),
+            roots=tuple(dict.fromkeys(expressions.roots.values())),
+            target=targets.target_of(module, flags),
+            threshold=hoisting.threshold,
+        )
+        if observed is not None:
+            analysis = with_observed_stock(analysis, observed)
+        entries = decide(analysis, policy)
+        if rewritten:
+            decided = dict(zip(records, entries, strict=True))
+            carry_out(expressions, decided, may_order=PARTITIONING not in flags)
+            library.save(module, rewritten)
+    return Plan(
+        model=label, policy=policy.name, flags=flags.words, analysis=analysis, entries=entries
+    )
+
+
+def _names(workspace: Workspace, configuration: Configuration) -> Names:
+    with library.opened(workspace.source.path, workspace.source.label) as module:
+        return imported_names(configuration.ours) | dict(find_names(module))
+
+
+def _tiled(candidate: Candidate) -> Candidate:
+    """A matmul that is tiled later would lose its tiling if its weight had another type."""
+    uses = tuple(
+        replace(use, packed=True, fusable=False) if use.consumer is Consumer.MATMUL else use
+        for use in candidate.uses
+    )
+    return replace(candidate, uses=uses)

@@ -1,0 +1,149 @@
+"""One model, and the runs of iree-compile on it. A stage runs once for each set of flags."""
+
+import hashlib
+import logging
+import os
+import shlex
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from hoistcheck.errors import InputError
+from hoistcheck.files import atomic_output
+from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.frontend.source import Source, open_source
+from hoistcheck.toolchain import targets
+from hoistcheck.toolchain.compiler import Compiler, CompilerError
+from hoistcheck.toolchain.flags import CONST_EVAL, HOISTING, Flags, Stage
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A model, the user's flags, and a folder for the stages."""
+
+    source: Source
+    flags: Flags
+    compiler: Compiler
+    folder: Path
+    rerun: tuple[str, ...] = ()
+    """If the folder is temporary, our own arguments that give this model again."""
+    adds_target: bool = True
+    """Whether to compile for this host's CPU when nothing names a target."""
+
+    def converted(self, flags: Flags) -> Path:
+        """Returns the model at the end of preprocessing."""
+        start = flags.value("compile-from", "start")
+        return self.stage(Stage.CONVERT, self.source.path, flags, start, "preprocessing")
+
+    def lowered(self, flags: Flags) -> Path:
+        """Returns the IR that IREE's first hoisting run would see."""
+        unhoisted = flags.plus(f"--{HOISTING}=false", f"--{CONST_EVAL}=false")
+        start = self.converted(flags)
+        return self.stage(Stage.LOWER, start, unhoisted, "preprocessing", "global-optimization")
+
+    def observed(self, flags: Flags) -> Path:
+        """Returns stock's IR after its last hoisting run."""
+        start = self.converted(flags)
+        return self.stage(Stage.OBSERVE, start, flags, "preprocessing", "dispatch-creation")
+
+    def stage(self, stage: Stage, ir: Path, flags: Flags, start: str, end: str) -> Path:
+        """Runs the phases after `start` up to `end`, and returns the result as bytecode."""
+        words = [*flags.for_stage(stage), f"--compile-from={start}", f"--compile-to={end}"]
+        output = self.path_for(str(stage.name).lower(), ir.name, *words)
+        if not output.exists():
+            shown = stage in (Stage.CONVERT, Stage.HOIST)
+            with atomic_output(output) as draft:
+                self.run(ir, [*words, "--emit-mlir-bytecode"], draft, show=shown)
+        return output
+
+    def path_for(self, name: str, *inputs: object) -> Path:
+        """Returns the place of the IR that some inputs determine."""
+        digest = hashlib.sha256(ascii(inputs).encode()).hexdigest()[:12]
+        return self.folder / f"{name}-{digest}.mlirbc"
+
+    def discard(self, path: Path) -> None:
+        """Frees the space of a stage that nothing will read again, unless the stages are kept."""
+        if self.rerun:
+            path.unlink()
+
+    def run(self, ir: Path, words: Sequence[str], output: Path, *, show: bool = True) -> None:
+        """Runs iree-compile. A failure says how to see it again."""
+        piped = self.source.from_stdin and ir == self.source.path
+        name = f"./{ir}" if str(ir).startswith(("-", "@")) else str(ir)
+        try:
+            with ExitStack() as files:
+                stdin = files.enter_context(ir.open("rb")) if piped else None
+                command = ["-" if piped else name, *words, "-o", str(output)]
+                self.compiler.run(command, self.source.label, show=show, stdin=stdin)
+        except CompilerError as error:
+            message = str(error)
+            if self.source.onnx and error.rejected:
+                from hoistcheck.frontend.onnx import explain_failure
+
+                cause = explain_failure(error.ended.stderr.decode(errors="replace"))
+                message = f"{self.source.label}: {cause}" if cause else message
+            again = [str(self.compiler.path), name, *words]
+            if self.rerun and ir.is_relative_to(self.folder):
+                again = ["hoistcheck", "compile", *self.rerun, "--save-temps=temps", *self.flags]
+            again_text = shlex.join([*again, "-o", os.devnull])
+            raise CompilerError(f"{message}\nTo reproduce: {again_text}", error.ended) from None
+
+    def with_target(self, flags: Flags) -> Flags:
+        """Returns `flags`, with this host's CPU as the target if there is none."""
+        if not self.adds_target or targets.flag_names_target(flags) or self._names_target:
+            return flags
+        added = targets.host_flags(flags)
+        host = "this host's CPU" if added[-1].endswith("=host") else "a local device"
+        _log.info("no target was given, so compiling for %s: %s", host, " ".join(added))
+        return flags.plus(*added)
+
+    @cached_property
+    def _names_target(self) -> bool:
+        source = self.source
+        return not source.onnx and targets.module_names_target(source.path, source.label)
+
+
+@contextmanager
+def open_workspace(
+    model: str | os.PathLike[str],
+    flags: Sequence[str] = (),
+    onnx: OnnxOptions | None = None,
+    *,
+    compiler: str | os.PathLike[str] | None = None,
+    keep: str | os.PathLike[str] | None = None,
+    adds_target: bool = True,
+    policy: str | None = None,
+) -> Iterator[Workspace]:
+    """Reads a model. Its stages go to a temporary folder, or to a new one inside `keep`."""
+    onnx = onnx or OnnxOptions()
+    found = Compiler.find(compiler)
+    with ExitStack() as stack:
+        rerun: list[str] = []
+        if keep is None:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hoistcheck-")))
+            rerun = [os.fspath(model), *onnx.as_arguments()]
+            rerun += [f"--policy={policy}"] * bool(policy)
+            rerun += [f"--iree-compile={found.path}"] * bool(compiler)
+        else:
+            folder = _new_folder(Path(keep), Path(model))
+        source = open_source(Path(model), onnx, folder)
+        yield Workspace(
+            source, Flags.parse(flags, found.takes_value), found, folder, tuple(rerun), adds_target
+        )
+
+
+def _new_folder(parent: Path, model: Path) -> Path:
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"{model.stem[:64].lstrip('-@')}-", dir=parent))
+    except OSError as error:
+        raise InputError(
+            f"cannot keep files in {parent}: {error.strerror}. Name a folder."
+        ) from None
+    _log.warning("the stages are kept in %s", folder)
+    return folder

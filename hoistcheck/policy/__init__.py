@@ -1,0 +1,1 @@
+"""Policies, and the plans that they make. Nothing here sees MLIR."""

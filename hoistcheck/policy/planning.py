@@ -1,0 +1,178 @@
+"""Makes a plan: legality first, then overrides, then the rules in order, then what stock does."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason, meaning
+from hoistcheck.errors import InputError
+from hoistcheck.policy.model import Override, Policy
+from hoistcheck.policy.plan import Decision, Entry, Opinion
+from hoistcheck.policy.rules import Model, Rule, Size
+from hoistcheck.policy.widening import Chooser, Widen, is_possible
+from hoistcheck.tables import suggest
+
+_LEAST_SCRATCH_LIMIT = 1 << 20
+_HOISTABLE = (Reason.HOISTED, Reason.NO_ESCAPE)
+
+
+def decide(analysis: Analysis, policy: Policy) -> tuple[Entry, ...]:
+    """Returns a decision for each candidate, in the analysis's order."""
+    if policy.is_stock:
+        return tuple(Entry(candidate, _as_stock(candidate)) for candidate in analysis.candidates)
+    return _Planner(analysis, policy).entries()
+
+
+def _as_stock(candidate: Candidate) -> Decision:
+    stock = candidate.stock
+    return Decision(stock.placement, "default", stock.reason, stock.net_bytes, enforced=False)
+
+
+class _Planner:
+    def __init__(self, analysis: Analysis, policy: Policy) -> None:
+        self._candidates = analysis.candidates
+        self._placing, self._widening = _match_overrides(policy.overrides, analysis)
+        limit = max(analysis.weight_bytes // 8, _LEAST_SCRATCH_LIMIT)
+        limit = limit if policy.scratch_limit is None else policy.scratch_limit
+        self._chooser = Chooser(analysis.target, policy.widen, policy.costs, limit)
+        overridden = {id_: o.placement for id_, o in self._placing.items() if o.placement}
+        model = Model(analysis, overridden, self._inline_ns)
+        self._rules = [rule.for_model(model) for rule in policy.rules]
+
+    def entries(self) -> tuple[Entry, ...]:
+        decisions: dict[str, Decision] = {}
+        # For each candidate, the placements of those made from it.
+        wanted: dict[str, set[Placement]] = defaultdict(set)
+        for candidate in reversed(self._candidates):
+            decision = self._absorb(candidate, self._judge(candidate), wanted[candidate.id])
+            decisions[candidate.id] = decision = self._make_legal(candidate, decision)
+            for source in candidate.sources:
+                wanted[source].add(decision.placement)
+        entries = []
+        first: dict[tuple[str, Placement], str] = {}
+        for candidate in self._candidates:
+            decision = decisions[candidate.id]
+            sources = (decisions[source] for source in candidate.sources)
+            if not decision.enforced and candidate.has_source and any(map(_is_cut_off, sources)):
+                # Left alone, it would make IREE hoist the source that must stay inline.
+                decision = replace(decision, placement=Placement.INLINE, enforced=True)
+            if decision.enforced:
+                value = candidate.twin_of or candidate.id, decision.placement
+                is_first = first.setdefault(value, candidate.id) == candidate.id
+                decision = self._complete(candidate, decision, is_first)
+            decisions[candidate.id] = decision
+            entries.append(Entry(candidate, decision))
+        return tuple(entries)
+
+    def _judge(self, candidate: Candidate) -> Decision:
+        opinions = [_ask(rule, candidate) for rule in self._rules]
+        if override := self._placing.get(candidate.id):
+            said = Opinion("override", override.placement, Reason.OVERRIDDEN, override.origin)
+            opinions.insert(0, said)
+        for opinion in opinions:
+            if opinion.placement and opinion.reason:
+                decision = Decision(opinion.placement, opinion.rule, opinion.reason)
+                break
+        else:
+            decision = self._default(candidate)
+        return replace(decision, opinions=tuple(opinions))
+
+    def _default(self, candidate: Candidate) -> Decision:
+        reason = candidate.stock.first_run
+        if not candidate.has_source:
+            return _as_stock(candidate)
+        if reason in _HOISTABLE:
+            return Decision(Placement.FOLD, "default", Reason.HOISTED)
+        if reason is Reason.TOO_LARGE and any(isinstance(rule, Size) for rule in self._rules):
+            return Decision(Placement.FOLD, Size.name, Reason.WITHIN_THRESHOLD)
+        return _as_stock(candidate)
+
+    def _absorb(self, candidate: Candidate, decision: Decision, wanted: set[Placement]) -> Decision:
+        """A value that no call needs is computed along with the stored values made from it."""
+        if candidate.uses or not wanted or Placement.INLINE in wanted:
+            return decision
+        placement = Placement.LOAD if Placement.LOAD in wanted else Placement.FOLD
+        shrinks_file = not candidate.cannot_fold and candidate.net_bytes <= 0
+        if placement is Placement.LOAD and shrinks_file:
+            return replace(decision, placement=Placement.FOLD, enforced=True)
+        return replace(decision, placement=placement, reason=Reason.ABSORBED, enforced=True)
+
+    def _make_legal(self, candidate: Candidate, decision: Decision) -> Decision:
+        if not decision.enforced or decision.absorbed:
+            return decision
+        if not candidate.has_source:
+            reason = Reason.NO_SOURCE
+            return replace(_as_stock(candidate), reason=reason, opinions=decision.opinions)
+        dynamic = "?" in candidate.result_type and decision.placement is not Placement.INLINE
+        obstacle = candidate.cannot_fold if decision.placement is Placement.FOLD else None
+        if not (obstacle := Reason.DYNAMIC_SHAPE if dynamic else obstacle):
+            return decision
+        placement = Placement.INLINE if dynamic else Placement.LOAD
+        if decision.rule == "override":
+            raise InputError(
+                f"{self._placing[candidate.id].origin} wants {candidate.name} at "
+                f'{decision.placement}, but {meaning(obstacle)}. Use placement = "{placement}".'
+            )
+        return replace(decision, placement=placement, reason=obstacle)
+
+    def _complete(self, candidate: Candidate, decision: Decision, is_first: bool) -> Decision:
+        override = self._widening.get(candidate.id)
+        demand = override.widen if override and override.widen else Widen.AUTO
+        inline = decision.placement is Placement.INLINE
+        possible = not candidate.uses or any(is_possible(demand, use) for use in candidate.uses)
+        if override and inline and not possible:
+            raise InputError(
+                f"{override.origin} wants {candidate.name} widened as '{demand}', which its "
+                f'{candidate.uses[0].consumer} consumer does not allow. Use widen = "just-in-time".'
+            )
+        uses = candidate.uses if inline else ()
+        stored = is_first and not decision.absorbed
+        return replace(
+            decision,
+            net_bytes=candidate.net_bytes_at(decision.placement) if stored else 0,
+            widening=tuple(self._chooser.choose(candidate, use, demand) for use in uses),
+        )
+
+    def _inline_ns(self, candidate: Candidate) -> float:
+        return sum(self._chooser.choose(candidate, use).estimate_ns for use in candidate.uses)
+
+
+def _is_cut_off(decision: Decision) -> bool:
+    return decision.enforced and (decision.placement is Placement.INLINE or decision.absorbed)
+
+
+def _ask(rule: Rule, candidate: Candidate) -> Opinion:
+    verdict = rule.judge(candidate)
+    placement, reason = (Placement(verdict.placement), verdict.reason) if verdict else (None, None)
+    return Opinion(rule.name, placement, reason, rule.describe(candidate))
+
+
+def _match_overrides(
+    overrides: tuple[Override, ...], analysis: Analysis
+) -> tuple[dict[str, Override], dict[str, Override]]:
+    """Returns, by candidate, the override that places it and the one that says how to widen it."""
+    placing: dict[str, Override] = {}
+    widening: dict[str, Override] = {}
+    idle = []
+    for override in overrides:
+        matched = [candidate.id for candidate in analysis.candidates if override.matches(candidate)]
+        if not matched:
+            idle.append(f"{override.origin} matches no candidate.{_hint(override, analysis)}")
+        for id_ in matched:
+            if override.placement:
+                placing.setdefault(id_, override)
+            if override.widen:
+                widening.setdefault(id_, override)
+    if idle:
+        raise InputError("\n".join(idle))
+    return placing, widening
+
+
+def _hint(override: Override, analysis: Analysis) -> str:
+    names = list(dict.fromkeys(candidate.name for candidate in analysis.candidates))
+    for name in override.name:
+        if name not in names and any(root.name == name for root in analysis.roots):
+            return f" Nothing is computed from {name} alone, so there is nothing to place."
+        if name not in names and (close := suggest(name, names)):
+            return f" Its name is '{name}'.{close}"
+    named = f" Its name is '{override.name[0]}'." if override.name else ""
+    return f"{named} `hoistcheck analyze` lists the candidates."
