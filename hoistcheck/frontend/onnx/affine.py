@@ -65,9 +65,19 @@ def apply(
         _check_blocks(each, shape, axis, block)
     if size is not None and size <= block:
         return formula(source, *parameters)
-    if size is None or None in shape[axis:]:
+    if size is None or None in shape[axis:] or (size % block and _is_float8(source)):
         return formula(source, *(_spread(build, each, source, axis, block) for each in parameters))
     return _by_blocks(build, formula, inputs, axis, block)
+
+
+def _is_float8(widened: ir.Value) -> bool:
+    """IREE's constant evaluation fails on a float8 weight that is padded after it is widened."""
+    node = widened.producer()
+    return (
+        graphs.is_op(node, "Cast")
+        and node is not None
+        and graphs.operand(node, 0).dtype in graphs.FLOAT8_LIMITS
+    )
 
 
 def _along(build: Builder, vector: ir.Value, axis: int, shape: list[int | None]) -> ir.Value:
@@ -105,16 +115,13 @@ def _by_blocks(
         build.reshape(source, [*before, count, block, *after]),
         *(build.op("Unsqueeze", p, own_axis) if graphs.dims(p) else p for p in parameters),
     )
-    result = build.reshape(result, [*before, count * block, *after])
-    if missing:
-        result = build.op("Slice", result, *(build.const([n]) for n in (0, size, axis)))
-    return result
+    return build.slice(build.reshape(result, [*before, count * block, *after]), axis, 0, size)
 
 
 def _spread(
     build: Builder, parameter: ir.Value, source: ir.Value, axis: int, block: int
 ) -> ir.Value:
-    """For a tensor of dynamic size, which is never a weight: looks up each index's block."""
+    """For a tensor that cannot be reshaped into blocks: looks up the block of each index."""
     if not graphs.dims(parameter):
         return parameter
     size = graphs.dims(source)[axis]

@@ -17,6 +17,7 @@ from hoistcheck.frontend.onnx.errors import ONNX_ERRORS
 from hoistcheck.frontend.onnx.graphs import MICROSOFT
 
 _Shape = list[Any]
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
 _WINDOW = ("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
 
 
@@ -55,7 +56,7 @@ def _like(op_type: str, shapes: Sequence[_Shape], **attributes: Any) -> _Shape:
         for index, shape in enumerate(shapes)
     }
     node = helper.make_node(op_type, list(types), ["y"], **attributes)
-    # Pooling rounds as onnxruntime does from opset 22. ReduceMean has an `axes` attribute until 18.
+    # ReduceMean has an `axes` attribute only until opset 18.
     schema = onnx.defs.get_schema(op_type, 17 if op_type == "ReduceMean" else 22)
     result = onnx.shape_inference.infer_node_outputs(schema, node, types)["y"]
     shape = ir.serde.deserialize_type_proto_for_shape(result)
@@ -115,7 +116,6 @@ _RULES: dict[str, tuple[Callable[[_Call], _Shape], int, int]] = {
     "DequantizeLinear": (_same, 1, 0),
     "DynamicQuantizeMatMul": (_as("MatMul", 0, 1), 0, 0),
     "GatherBlockQuantized": (_gathered, 2, 0),
-    "Gelu": (_same, 0, 0),
     "MatMulBnb4": (_projected, 0, 0),
     "MatMulIntegerToFloat": (_as("MatMul", 0, 1), 2, 0),
     "MatMulNBits": (_projected, 0, 0),
@@ -134,12 +134,26 @@ _RULES: dict[str, tuple[Callable[[_Call], _Shape], int, int]] = {
     "QLinearWhere": (_as("Sum", 0, 1, 4), 1, 0),
     "QuantizeLinear": (_same, 2, TensorProto.UINT8),
     "RotaryEmbedding": (_same, 0, 0),
+    **{pool: (partial(_windowed, pool), 0, 0) for pool in _POOLS},
 }
 
 
+def infer_shapes(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Returns a model with inferred shapes. `proto` is good for nothing else afterwards."""
+    # Before opset 22, ONNX counts a last window that starts in the padding, which no runtime
+    # computes. So a pool that rounds up passes for one of these operators.
+    for node in proto.graph.node:
+        is_pool = node.domain == "" and node.op_type in _POOLS and len(node.output) == 1
+        if is_pool and any(each.name == "ceil_mode" and each.i for each in node.attribute):
+            node.domain = MICROSOFT
+    if all(opset.domain != MICROSOFT for opset in proto.opset_import):
+        proto.opset_import.add(domain=MICROSOFT, version=1)
+    with _registered():
+        return onnx.shape_inference.infer_shapes(proto, data_prop=True)
+
+
 @contextmanager
-def contrib_inference() -> Iterator[None]:
-    """Teaches ONNX's shape inference these operators for the length of a block."""
+def _registered() -> Iterator[None]:
     names = [name for name in _RULES if not onnx.defs.has(name, MICROSOFT)]
     for name in names:
         onnx.defs.register_schema(_schema(name))

@@ -5,7 +5,7 @@ result keeps its name, and a constant that was made from another takes over the 
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import onnx
@@ -17,8 +17,12 @@ from hoistcheck.frontend.onnx.errors import ONNX_ERRORS, first_cause
 from hoistcheck.frontend.onnx.records import Change
 from hoistcheck.frontend.options import OnnxOptions
 
-# Between two repairs, these may handle an element type that the model's opset does not know.
-_ANY_TYPE = {"Cast", "DequantizeLinear", "Gather", "QuantizeLinear", "Reshape", "Transpose"}
+# Between two repairs, the first five may handle an element type that the model's opset does not
+# know. The pools' shapes are only right in recent opsets.
+_LATEST = {"Cast", "DequantizeLinear", "QuantizeLinear", "Reshape", "Transpose"} | {
+    "AveragePool",
+    "MaxPool",
+}
 
 
 class Names:
@@ -73,7 +77,7 @@ class Builder:
         self._node = node
         self._graph = node.graph
         self._added: list[ir.Value] = []
-        self._heirs: list[tuple[ir.Value, ir.Value]] = []
+        self._heirs: dict[ir.Value, ir.Value] = {}
 
     def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         """Adds a standard operator and returns its result."""
@@ -105,7 +109,7 @@ class Builder:
         self._graph.register_initializer(value)
         self._added.append(value)
         if source is not None:
-            self._heirs.append((value, source))
+            self._heirs.setdefault(source, value)
         return value
 
     def cast(self, value: ir.Value, dtype: DataType) -> ir.Value:
@@ -124,7 +128,13 @@ class Builder:
             return value
         return self.op("Transpose", value, perm=list(order))
 
-    def apply(self, op_type: str, value: ir.Value, *numbers: float) -> ir.Value:
+    def slice(self, value: ir.Value, axis: int, start: int, end: int) -> ir.Value:
+        """Returns the part of `value` from `start` up to `end` on an axis."""
+        if start == 0 and graphs.dims(value)[axis] == end:
+            return value
+        return self.op("Slice", value, *(self.const([number]) for number in (start, end, axis)))
+
+    def apply(self, op_type: str, value: ir.Value, *numbers: SupportsFloat) -> ir.Value:
         """Adds an operator whose other inputs are scalars of the type of `value`."""
         return self.op(op_type, value, *(self.const(n, graphs.dtype(value)) for n in numbers))
 
@@ -150,7 +160,7 @@ class Builder:
     def finish(self, *replaced: ir.Value) -> None:
         """Removes whichever of `replaced` and the new values are unused, and passes names on."""
         _remove_unused([*replaced, *self._added])
-        for heir, source in self._heirs:
+        for source, heir in self._heirs.items():
             if heir.is_initializer() and not _is_used(source) and not heir.is_graph_output():
                 heir.name = source.name
 
@@ -171,7 +181,7 @@ class Builder:
             tensor = graphs.constant_tensor(value)
             if tensor is not None and tensor.dtype == DataType.INT64 and tensor.size < 64:
                 known[str(value.name)] = ir.serde.serialize_tensor(tensor)
-        opset = onnx.defs.onnx_opset_version() if node.op_type in _ANY_TYPE else self.session.opset
+        opset = onnx.defs.onnx_opset_version() if node.op_type in _LATEST else self.session.opset
         try:
             inferred = onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(node.op_type, opset),
@@ -203,7 +213,10 @@ def _remove_unused(candidates: Iterable[ir.Value | None]) -> None:
             if value.is_graph_input():
                 graph.inputs.remove(value)
             del graph.initializers[str(value.name)]
-        elif node is not None and node.graph is not None and not any(map(_is_used, node.outputs)):
-            if not any(graphs.subgraphs(node)):
-                pending += node.inputs
-                node.graph.remove(node, safe=True)
+        elif node is not None and node.graph is not None and _is_removable(node):
+            pending += node.inputs
+            node.graph.remove(node, safe=True)
+
+
+def _is_removable(node: ir.Node) -> bool:
+    return not any(map(_is_used, node.outputs)) and next(graphs.subgraphs(node), None) is None

@@ -51,8 +51,8 @@ def write_bytecode(model: ir.Model, output: Path) -> None:
         module.verify()
     except (onnx_importer.OnnxImportError, mlir.MLIRError, AssertionError, *ONNX_ERRORS) as error:
         raise graphs.MalformedError(f"IREE cannot import it: {first_cause(error)}") from None
-    with output.open("wb") as file:
-        module.write_bytecode(file)
+    # Given a file object, MLIR would pass each weight through Python as a copy.
+    module.write_bytecode(str(output))
 
 
 def _check_types(model: ir.Model) -> None:

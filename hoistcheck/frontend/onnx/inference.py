@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import onnx
 import onnx_ir as ir
 
-from hoistcheck.frontend.onnx import graphs
+from hoistcheck.frontend.onnx import contrib, graphs
 from hoistcheck.frontend.onnx.errors import ONNX_ERRORS, first_cause
 
 
 def infer(model: ir.Model) -> None:
     """Adds what inference can find to what the model declares."""
     try:
-        proto = onnx.shape_inference.infer_shapes(ir.serde.serialize_model(model), data_prop=True)
+        proto = contrib.infer_shapes(ir.serde.serialize_model(model))
     except ONNX_ERRORS as error:
         raise graphs.MalformedError(f"shape inference fails: {first_cause(error)}") from None
     _copy_types(proto.graph, model.graph)

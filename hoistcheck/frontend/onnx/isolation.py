@@ -4,6 +4,7 @@ ONNX's C++ code can crash on a malformed model, which must not take the caller d
 gives back the memory of the weights and of onnx itself before the compiler starts.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -68,6 +69,9 @@ def _spawn(function: str, arguments: tuple[object, ...], reply: Path) -> int:
 def _answer(function: str, arguments: tuple[object, ...], reply: Path) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
+    # The child is short-lived, and does no linear algebra.
+    gc.disable()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     module, _, name = function.partition(":")
     try:
         result = getattr(import_module(module), name)(*arguments)

@@ -18,7 +18,8 @@ from hoistcheck.frontend.onnx.editing import Builder
 def as_bytes(build: Builder, source: ir.Value, shape: Sequence[int]) -> ir.Value:
     """Returns a uint8 constant over the very bytes of the constant `source`."""
     tensor = graphs.constant_tensor(source)
-    assert tensor is not None
+    if tensor is None:
+        raise graphs.MalformedError(f"{source.name!r} is not a constant")
     data = weights.from_bytes(weights.raw_bytes(tensor), DataType.UINT8, shape)
     return build.tensor(data, source=source)
 
@@ -57,10 +58,7 @@ def unpacked(
         fields = build.apply("Add", build.cast(fields, DataType.INT8), dtype.min)
     elif dtype == DataType.FLOAT4E2M1:
         fields = _float4(build, build.cast(fields, DataType.FLOAT))
-    result = build.reshape(fields, [*leading, size * 8 // bits])
-    if size * 8 // bits > count:
-        result = build.op("Slice", result, *(build.const([n]) for n in (0, count, len(leading))))
-    return result
+    return build.slice(build.reshape(fields, [*leading, size * 8 // bits]), len(leading), 0, count)
 
 
 def _float4(build: Builder, code: ir.Value) -> ir.Value:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from hoistcheck.frontend.onnx import graphs
-from hoistcheck.frontend.onnx.contrib import contrib_inference
 from hoistcheck.frontend.onnx.editing import Builder, Session
 from hoistcheck.frontend.onnx.records import Change
 from hoistcheck.frontend.onnx.repairs import (
@@ -51,40 +50,42 @@ _REWRITES: dict[str, Rewrite] = {
 
 def prepare(session: Session) -> None:
     """Repairs the session's model, and leaves each value with its type and shape."""
-    with contrib_inference():
-        typed_fields.repair(session)
+    typed_fields.repair(session)
+    shapes.repair(session)
+    if opset.repair(session):
         shapes.repair(session)
-        if opset.repair(session):
-            shapes.repair(session)
-        while _rewrite_all(session):
-            shapes.repair(session)
+    while _rewrite_all(session):
+        shapes.repair(session)
 
 
 def _rewrite_all(session: Session) -> bool:
-    before = len(session.changes)
+    before, nodes = len(session.changes), _typed_nodes(session)
     for name, rewrite in _REWRITES.items():
-        _sweep(session, name, rewrite)
+        while _sweep(session, nodes, name, rewrite):
+            nodes = _typed_nodes(session)
     sub_byte.repair(session)
-    _sweep(session, "casts", casts.rewrite)
+    _sweep(session, _typed_nodes(session), "casts", casts.rewrite)
     return len(session.changes) > before
 
 
-def _sweep(session: Session, name: str, rewrite: Rewrite) -> None:
-    changed = True
-    while changed:
-        changed = False
-        for node in list(session.model.graph.all_nodes()):
-            if node.graph is None or not _is_typed(node):
-                continue
-            try:
-                detail = rewrite(node, Builder(session, node))
-            except graphs.MalformedError as error:
-                raise graphs.MalformedError(
-                    f"node {node.name!r} ({node.op_type}) is malformed: {error}"
-                ) from None
-            if detail is not None:
-                session.changes.append(Change(name, str(node.name), detail))
-                changed = True
+def _sweep(session: Session, nodes: list[ir.Node], name: str, rewrite: Rewrite) -> bool:
+    before = len(session.changes)
+    for node in nodes:
+        if node.graph is None:
+            continue
+        try:
+            detail = rewrite(node, Builder(session, node))
+        except graphs.MalformedError as error:
+            raise graphs.MalformedError(
+                f"node {node.name!r} ({node.op_type}) is malformed: {error}"
+            ) from None
+        if detail is not None:
+            session.changes.append(Change(name, str(node.name), detail))
+    return len(session.changes) > before
+
+
+def _typed_nodes(session: Session) -> list[ir.Node]:
+    return [node for node in session.model.graph.all_nodes() if _is_typed(node)]
 
 
 def _is_typed(node: ir.Node) -> bool:

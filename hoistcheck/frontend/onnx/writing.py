@@ -24,6 +24,10 @@ class Skeleton:
 def skeleton(model: ir.Model) -> Skeleton:
     """Returns a model as it is now, without copying its weights."""
     proto = ir.serde.serialize_model(model)
+    stored = {tensor.name for tensor in proto.graph.initializer}
+    results = [info for info in proto.graph.value_info if info.name not in stored]
+    del proto.graph.value_info[:]
+    proto.graph.value_info.extend(results)
     needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
     # Before version 4, every initializer had to be an input as well.
     proto.ir_version = max(proto.ir_version, needed, 4)

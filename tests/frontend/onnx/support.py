@@ -1,6 +1,7 @@
 """Small ONNX models, and the two ways to run them: a reference, and IREE."""
 
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 import iree.runtime as rt
@@ -12,7 +13,8 @@ from iree.compiler.tools.binaries import find_tool
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from hoistcheck.frontend.onnx import import_model
+# With `importing` loaded here, each forked child need not load the compiler again.
+from hoistcheck.frontend.onnx import import_model, importing, jobs  # noqa: F401
 from hoistcheck.frontend.options import OnnxOptions
 
 MICROSOFT = "com.microsoft"
@@ -153,6 +155,46 @@ class Net:
     def save(self, folder, name="model.onnx", **options):
         onnx.save(self.model(), folder / name, **options)
         return folder / name
+
+
+@dataclass(frozen=True)
+class Repaired:
+    model: onnx.ModelProto
+    changes: tuple
+    warnings: tuple
+
+    @property
+    def repairs(self):
+        return {change.repair for change in self.changes} - {"types"}
+
+    @property
+    def ops(self):
+        return [node.op_type for node in self.model.graph.node]
+
+    @property
+    def constants(self):
+        return {each.name: numpy_helper.to_array(each) for each in self.model.graph.initializer}
+
+    def nodes(self, op_type):
+        return [node for node in self.model.graph.node if node.op_type == op_type]
+
+
+def repair(net, folder, **options):
+    """Prepares a model, and checks that the result is valid and that a second run keeps it."""
+    once, twice, options = folder / "once.onnx", folder / "twice.onnx", OnnxOptions(**options)
+    prepared = jobs.prepare_file(net.save(folder), options, once, None)
+    again = jobs.prepare_file(once, OnnxOptions(lossy=options.lossy, strict=True), twice, None)
+    assert again.changes == ()
+    assert once.read_bytes() == twice.read_bytes()
+    onnx.checker.check_model(once, full_check=True)
+    return Repaired(onnx.load(once), prepared.changes, prepared.warnings)
+
+
+def repair_faithfully(net, folder, **options):
+    """As `repair`, and checks that onnxruntime computes the same from both models."""
+    result = repair(net, folder, **options)
+    assert_close(run_onnxruntime(result.model, net.feeds), run_onnxruntime(net.model(), net.feeds))
+    return result
 
 
 def run_onnxruntime(model, feeds):

@@ -13,17 +13,19 @@ from hoistcheck.frontend.onnx.editing import Builder
 
 def rewrite(node: ir.Node, build: Builder) -> str | None:
     """Puts such an operator between two casts."""
-    if not graphs.is_op(node, "MaxPool", "Resize") or len(node.outputs) != 1:
+    if not graphs.is_op(node, "Clip", "MaxPool", "Resize") or len(node.outputs) != 1:
         return None
     source = graphs.operand(node, 0)
-    if node.op_type == "MaxPool" and source.dtype != DataType.UINT8:
+    if node.op_type == "Resize":
+        if source.dtype not in graphs.BYTES or graphs.attribute(node, "mode") != "linear":
+            return None
+    elif source.dtype != DataType.UINT8:
         return None
-    if node.op_type == "Resize" and (
-        source.dtype not in graphs.BYTES or graphs.attribute(node, "mode", "nearest") != "linear"
-    ):
-        return None
-    real = build.cast(source, DataType.FLOAT)
-    result = build.op(node.op_type, real, *node.inputs[1:], **graphs.attributes(node))
+    inputs = [
+        build.cast(value, DataType.FLOAT) if value and value.dtype == source.dtype else value
+        for value in node.inputs
+    ]
+    result = build.op(node.op_type, *inputs, **graphs.attributes(node))
     result.shape = node.outputs[0].shape
     build.replace(build.cast(result, graphs.dtype(source)))
     return f"{node.op_type} of {graphs.type_name(source.dtype)} computed in floats"

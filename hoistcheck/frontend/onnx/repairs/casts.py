@@ -15,7 +15,7 @@ from hoistcheck.frontend.onnx.repairs.quantize import IN_RANGE
 
 def rewrite(node: ir.Node, build: Builder) -> str | None:
     """Replaces such a Cast."""
-    if not graphs.is_op(node, "Cast"):
+    if not graphs.is_op(node, "Cast", "CastLike"):
         return None
     source = graphs.operand(node, 0)
     start, target = graphs.dtype(source), graphs.dtype(node.outputs[0])
@@ -24,6 +24,8 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     elif target == DataType.UINT16 != start:
         result, way = _to_uint16(node, build), "held in 32 bits"
     elif target in (DataType.INT16, *graphs.FLOAT8_LIMITS) and target != start:
+        if _is_repaired(node):
+            return None
         result, way = _cast_like(node, build), "as CastLike"
     elif start in graphs.FLOAT8_LIMITS and target not in (start, DataType.FLOAT):
         result, way = build.cast(build.cast(source, DataType.FLOAT), target), "through float"
@@ -31,6 +33,15 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
         return None
     build.replace(result)
     return f"{graphs.type_name(start)} to {graphs.type_name(target)} {way}"
+
+
+def _is_repaired(node: ir.Node) -> bool:
+    """IREE's CastLike does not saturate, so one to an 8-bit float needs a Clip before it."""
+    if node.op_type != "CastLike":
+        return False
+    is_clipped = graphs.is_op(graphs.operand(node, 0).producer(), "Clip")
+    saturates = graphs.attribute(node, "saturate", 1) and node.outputs[0].dtype != DataType.INT16
+    return is_clipped or not saturates
 
 
 def _cast_like(node: ir.Node, build: Builder) -> ir.Value:

@@ -35,14 +35,16 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
         """Gathers from a table whose rows have `count` elements, packed or not."""
         if not dims(table):
             return table
-        dtype = field if table.dtype == DataType.UINT8 else graphs.dtype(table)
-        if rows != rank - 1 and _has_whole_bytes(table):
-            sizes = [size or 0 for size in dims(table)]
-            table = packing.as_bytes(build, table, [*sizes[:-1], count * dtype.bitwidth // 8])
+        is_packed = table.dtype == DataType.UINT8
+        dtype = field if is_packed else graphs.dtype(table)
+        if not is_packed and dtype.bitwidth < 8:
+            is_packed = rows != rank - 1 and count * dtype.bitwidth % 8 == 0
+            table = (
+                _as_bytes(table, build) if is_packed else packing.unpacked_constant(build, table)
+            )
         if dims(table)[rows] == 1:
             index = build.apply("Mul", index, 0)
         found = build.op("Gather", table, index, axis=rows)
-        is_packed = table.dtype == DataType.UINT8
         return packing.unpacked(build, found, dtype, count) if is_packed else found
 
     blocks = indices
@@ -62,8 +64,6 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     return "GatherBlockQuantized -> Gather and arithmetic"
 
 
-def _has_whole_bytes(table: ir.Value) -> bool:
-    """Whether a table is a sub-byte constant, all of whose rows start on a byte."""
-    bits = graphs.dtype(table).bitwidth
-    is_constant = graphs.constant_tensor(table) is not None
-    return bits < 8 and is_constant and (dims(table)[-1] or 1) * bits % 8 == 0
+def _as_bytes(table: ir.Value, build: Builder) -> ir.Value:
+    *leading, count = (size or 0 for size in dims(table))
+    return packing.as_bytes(build, table, [*leading, count * graphs.dtype(table).bitwidth // 8])

@@ -1,6 +1,7 @@
 """Brings QLinearConv and ConvInteger into the forms that IREE's integer convolution takes.
 
-It has no 1-D form, pads both ends of an axis alike, and takes one zero point for the weight.
+It has no 1-D form and no grouped 3-D form, pads both ends of an axis alike, and takes one zero
+point for the weight.
 """
 
 from typing import Any
@@ -14,6 +15,7 @@ from hoistcheck.frontend.onnx.editing import Builder
 from hoistcheck.frontend.onnx.graphs import attribute, dims, operand, optional
 
 _WEIGHT = {"ConvInteger": 1, "QLinearConv": 3}
+_BIAS = 8
 
 
 def rewrite(node: ir.Node, build: Builder) -> str | None:
@@ -37,6 +39,9 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     if node.op_type == "ConvInteger" and not graphs.is_single(optional(node, 3)):
         build.replace(_subtract_zero_points(node, kernel, build))
         return "the weight's zero points subtracted from the result"
+    if len(kernel) == 5 and attribute(node, "group", 1) > 1:
+        build.replace(_by_group(node, kernel, build))
+        return "grouped 3-D convolution -> one for each group"
     return None
 
 
@@ -82,6 +87,19 @@ def _as_2d(node: ir.Node, build: Builder) -> ir.Value:
     if "pads" in attributes:
         attributes["pads"] = [0, attribute(node, "pads")[0]] * 2
     return build.op("Squeeze", build.op(node.op_type, *inputs, **attributes), row)
+
+
+def _by_group(node: ir.Node, kernel: list[int], build: Builder) -> ir.Value:
+    groups, parts = attribute(node, "group"), []
+    outputs = kernel[0] // groups
+    split = {0: (1, kernel[1]), _WEIGHT[node.op_type]: (0, outputs), _BIAS: (0, outputs)}
+    for group in range(groups):
+        inputs = list(node.inputs)
+        for index, (axis, size) in split.items():
+            if (whole := optional(node, index)) is not None:
+                inputs[index] = build.slice(whole, axis, group * size, (group + 1) * size)
+        parts.append(build.op(node.op_type, *inputs, **graphs.attributes(node, without=("group",))))
+    return build.op("Concat", *parts, axis=1)
 
 
 def _subtract_zero_points(node: ir.Node, kernel: list[int], build: Builder) -> ir.Value:

@@ -31,5 +31,24 @@ def repair(session: Session) -> bool:
         return False
     weights.attach(model, weights.by_location(session.model))
     session.adopt(model)
+    if old <= 10:
+        _keep_rounding(session)
     session.changes.append(Change("opset", str(model.graph.name), f"{old} -> {_TARGET}"))
     return True
+
+
+def _keep_rounding(session: Session) -> None:
+    """The old nearest-neighbour Resize rounds up where it shrinks, which the converter forgets."""
+    for node in session.model.graph.all_nodes():
+        if not graphs.is_op(node, "Resize") or graphs.attribute(node, "mode") == "linear":
+            continue
+        scales = graphs.constant(graphs.operand(node, 2))
+        if scales is None or (scales >= 1).all():
+            continue
+        if (scales <= 1).all():
+            node.attributes["nearest_mode"] = ir.AttrString("nearest_mode", "ceil")
+        else:
+            session.warnings.append(
+                f"node {node.name!r} both shrinks and enlarges, so it may pick other neighbours "
+                f"in opset {_TARGET}. Export the model in opset 11 or later."
+            )

@@ -48,7 +48,7 @@ def _grouped(node: ir.Node, build: Builder, rows: int, columns: int, block: int)
         return packing.unpacked(build, value, _FIELDS[bits], width)
 
     def by_column(value: ir.Value) -> ir.Value:
-        groups = build.op("Slice", operand(node, 4), build.const([0]), build.const([columns]))
+        groups = build.slice(operand(node, 4), 0, 0, columns)
         return build.op("Gather", table(value, count), groups, axis=1)
 
     zero = optional(node, 3)

@@ -50,12 +50,27 @@ def repair(session: Session) -> None:
     declared = {value: _Info.of(value) for value in results}
     names = set(dimension_names(model))
     _name_dynamic_dimensions(model.graph)
+    stale_weights = _describe_initializers(model)
     stale = _settle(model, declared)
     for value in (*graphs.runtime_inputs(model.graph), *results):
         labels = declared.get(value) if value.is_graph_output() and value not in stale else None
         _forget_generated_names(value, names, labels)
+    for value, before in stale_weights.items():
+        _report_stale(session, value, before, "its data is")
     for value, before in declared.items():
         _report(session, value, before, is_stale=value in stale)
+
+
+def _describe_initializers(model: ir.Model) -> dict[ir.Value, _Info]:
+    """Gives each initializer the shape of its data. Returns the declarations that were stale."""
+    stale = {}
+    for value in (v for graph in model.graphs() for v in graph.initializers.values()):
+        if (tensor := value.const_value) is not None:
+            before = _Info.of(value)
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+            if _contradicts(before, _Info.of(value), set()):
+                stale[value] = before
+    return stale
 
 
 def _settle(model: ir.Model, declared: dict[ir.Value, _Info]) -> set[ir.Value]:
@@ -182,16 +197,22 @@ def _report(session: Session, value: ir.Value, before: _Info, *, is_stale: bool)
     node, after = value.producer(), _Info.of(value)
     assert node is not None
     if is_stale:
-        message = f"tensor {value.name!r} is declared {before}, but {node.op_type} gives {after}"
-        if session.options.strict:
-            raise StaleShapeError(message)
-        session.warnings.append(f"{message}. Using {after}.")
-    if is_stale or (_follows_input(node) and before.sizes not in (None, after.sizes)):
+        _report_stale(session, value, before, f"{node.op_type} gives")
+    elif _follows_input(node) and before.sizes not in (None, after.sizes):
         session.changes.append(Change("stale-shapes", str(value.name), f"{before} -> {after}"))
     elif (
         before.sizes is None and after.sizes is not None and _needs_declaring(session, node, value)
     ):
         session.changes.append(Change("types", str(value.name), f"declared as {after}"))
+
+
+def _report_stale(session: Session, value: ir.Value, before: _Info, truth: str) -> None:
+    after = _Info.of(value)
+    message = f"tensor {value.name!r} is declared {before}, but {truth} {after}"
+    if session.options.strict:
+        raise StaleShapeError(message)
+    session.warnings.append(f"{message}. Using {after}.")
+    session.changes.append(Change("stale-shapes", str(value.name), f"{before} -> {after}"))
 
 
 def _needs_declaring(session: Session, node: ir.Node, value: ir.Value) -> bool:

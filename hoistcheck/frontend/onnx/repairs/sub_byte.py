@@ -102,6 +102,10 @@ def _narrowed(build: Builder, source: ir.Value, dtype: DataType) -> ir.Value:
     if dtype == DataType.FLOAT4E2M1:
         return _nearest_float4(build, build.cast(source, DataType.FLOAT))
     if not source.meta.get(IN_RANGE):
+        if graphs.dtype(source).is_floating_point():
+            # To these types, unlike wider ones, onnxruntime rounds: halves go away from zero.
+            real = build.cast(source, DataType.FLOAT)
+            source = build.op("Add", real, build.apply("Mul", build.op("Sign", real), 0.5))
         offset = build.apply("Sub", build.cast(source, DataType.INT32), dtype.min)
         source = build.apply("Add", build.apply("Mod", offset, 1 << dtype.bitwidth), dtype.min)
     return build.cast(source, CARRIERS[dtype])

@@ -5,6 +5,8 @@ inverse permutation. The stored payload is permuted in its own element type, beh
 QuantizeLinear or DequantizeLinear it had. Transposes that meet then merge or cancel.
 """
 
+from dataclasses import dataclass, field
+
 import numpy as np
 import onnx_ir as ir
 
@@ -32,7 +34,9 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     source, order = graphs.operand(transpose, 0), _order(transpose)
     if order is None or _is_payload(source) or not _leads_to_transposes(node.outputs[0]):
         return None
-    payload = _permuted(graphs.operand(node, 1 - side), np.argsort(order).tolist(), build)
+    payload = graphs.operand(node, 1 - side)
+    if not graphs.is_single(payload):
+        payload = _Permuter(build, np.argsort(order).tolist()).permute(payload)
     inputs = (source, payload) if side == 0 else (payload, source)
     build.replace(
         build.transpose(build.op(node.op_type, *inputs, **graphs.attributes(node)), order)
@@ -97,35 +101,37 @@ def _is_payload(value: ir.Value) -> bool:
     )
 
 
-def _permuted(value: ir.Value, order: list[int], build: Builder, shared: bool = False) -> ir.Value:
-    """Returns a payload, raised to the rank of `order`, with its axes in that order."""
-    if graphs.is_single(value):
-        return value
-    shared = shared or not graphs.is_private(value)
-    added = len(order) - len(graphs.dims(value))
-    shape = [*[1] * added, *(size or 0 for size in graphs.dims(value))]
-    node, tensor = value.producer(), graphs.constant_tensor(value)
-    if tensor is not None:
-        if shared and tensor.nbytes > _COPY_BYTES:
-            return build.transpose(build.reshape(value, shape), order)
-        elements = tensor.numpy().reshape(shape).transpose(order)
-        return build.tensor(weights.from_array(elements), source=value)
-    assert node is not None
-    attributes = graphs.attributes(node)
-    if node.op_type == "ConstantOfShape":
-        return build.op(node.op_type, build.const([shape[axis] for axis in order]), **attributes)
-    rest = list(node.inputs[1:])
-    if graphs.attribute(node, "block_size"):
-        rest = [each and _permuted_blocks(each, order, build, shared) for each in rest]
-    if rest and (graphs.attribute(node, "block_size") or not graphs.is_single(rest[0])):
-        axis = graphs.axis_of(graphs.attribute(node, "axis", 1), len(order) - added)
-        attributes["axis"] = order.index(axis + added)
-    source = _permuted(graphs.operand(node, 0), order, build, shared)
-    return build.op(node.op_type, source, *rest, **attributes)
+@dataclass(frozen=True)
+class _Permuter:
+    """Makes payloads that are raised to the rank of `order` and have their axes in that order."""
 
+    build: Builder
+    order: list[int]
+    made: dict[ir.Value, ir.Value] = field(default_factory=dict)
 
-def _permuted_blocks(value: ir.Value, order: list[int], build: Builder, shared: bool) -> ir.Value:
-    """Blocked scales and zero points have their tensor's rank, even when there is one block."""
-    if graphs.is_single(value):
-        return build.reshape(value, [1] * len(order))
-    return _permuted(value, order, build, shared)
+    def permute(self, value: ir.Value, shared: bool = False) -> ir.Value:
+        if value not in self.made:
+            self.made[value] = self._make(value, shared or not graphs.is_private(value))
+        return self.made[value]
+
+    def _make(self, value: ir.Value, shared: bool) -> ir.Value:
+        build, order, rank = self.build, self.order, len(graphs.dims(value))
+        shape = [*[1] * (len(order) - rank), *(size or 0 for size in graphs.dims(value))]
+        node, tensor = value.producer(), graphs.constant_tensor(value)
+        if tensor is not None:
+            if shared and tensor.nbytes > _COPY_BYTES:
+                return build.transpose(build.reshape(value, shape), order)
+            elements = tensor.numpy().reshape(shape).transpose(order)
+            return build.tensor(weights.from_array(elements), source=value)
+        assert node is not None
+        attributes, rest = graphs.attributes(node), list(node.inputs[1:])
+        if node.op_type == "ConstantOfShape":
+            return build.op(node.op_type, build.const([shape[i] for i in order]), **attributes)
+        is_blocked = graphs.attribute(node, "block_size")
+        if is_blocked:
+            rest = [each and self.permute(each, shared) for each in rest]
+        if is_blocked or not all(map(graphs.is_single, rest)):
+            axis = graphs.axis_of(graphs.attribute(node, "axis", 1), rank)
+            attributes["axis"] = order.index(axis + len(order) - rank)
+        source = self.permute(graphs.operand(node, 0), shared)
+        return build.op(node.op_type, source, *rest, **attributes)
