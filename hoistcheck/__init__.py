@@ -11,7 +11,7 @@ from hoistcheck.version import __version__
 
 if TYPE_CHECKING:
     from hoistcheck.analysis.records import Candidate, Placement
-    from hoistcheck.api import analyze, compile, measure
+    from hoistcheck.api import analyze, compile, measure, report
     from hoistcheck.errors import CheckError, HoistcheckError, InputError, ToolError
     from hoistcheck.footprint.options import Input, ParameterFile, RunOptions
     from hoistcheck.frontend.options import OnnxOptions
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hoistcheck.policy.model import Override, Policy
     from hoistcheck.policy.plan import Plan
     from hoistcheck.policy.rules import Rule, Verdict
+    from hoistcheck.reporting.records import Report
 
 __all__ = [
     "Candidate",
@@ -32,6 +33,7 @@ __all__ = [
     "Placement",
     "Plan",
     "Policy",
+    "Report",
     "Rule",
     "RunOptions",
     "ToolError",
@@ -41,11 +43,12 @@ __all__ = [
     "compile",
     "load_policy",
     "measure",
+    "report",
 ]
 
 _HOMES = {
     "analysis.records": ("Candidate", "Placement"),
-    "api": ("analyze", "compile", "measure"),
+    "api": ("analyze", "compile", "measure", "report"),
     "errors": ("CheckError", "HoistcheckError", "InputError", "ToolError"),
     "footprint.options": ("Input", "ParameterFile", "RunOptions"),
     "frontend.options": ("OnnxOptions",),
@@ -53,6 +56,7 @@ _HOMES = {
     "policy.model": ("Override", "Policy"),
     "policy.plan": ("Plan",),
     "policy.rules": ("Rule", "Verdict"),
+    "reporting.records": ("Report",),
 }
 
 if not TYPE_CHECKING:

@@ -13,6 +13,8 @@ from hoistcheck.pipeline.workspace import open_workspace
 from hoistcheck.policy.loading import load_policy
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
+from hoistcheck.reporting.records import Report
+from hoistcheck.reporting.settings import DEFAULT_POLICIES, DEFAULT_TOLERANCE
 
 PathLike = str | os.PathLike[str]
 
@@ -56,3 +58,35 @@ def measure(module: PathLike, options: RunOptions | None = None) -> Measurement:
     from hoistcheck.footprint.measuring import measure_module
 
     return measure_module(Path(module), options)
+
+
+def report(
+    model: PathLike,
+    policies: Sequence[PathLike | Policy] = DEFAULT_POLICIES,
+    *,
+    flags: Sequence[str] = (),
+    onnx: OnnxOptions | None = None,
+    options: RunOptions | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    onnxruntime: bool = False,
+    run: bool = True,
+) -> Report:
+    """Compiles, verifies and measures policies side by side, and accounts for every byte.
+
+    Outputs are compared with the first policy's, and on request with onnxruntime's; `passed` says
+    whether they agree. Without `run`, or for another target, memory is estimated from the IR.
+    """
+    from hoistcheck.reporting.making import make_report
+
+    several = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
+    loaded = [load_policy(policy) for policy in several]
+    with open_workspace(model, flags, onnx) as workspace:
+        return make_report(
+            workspace,
+            loaded,
+            options or RunOptions(),
+            arguments=onnx.as_arguments() if onnx else (),
+            tolerance=tolerance,
+            onnxruntime=onnxruntime,
+            run=run,
+        )

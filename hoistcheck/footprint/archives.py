@@ -44,6 +44,12 @@ class Archive:
             reached = max(reached, end)
         return self.file_bytes - data
 
+    @property
+    def padding_bytes(self) -> int:
+        """The overhead from the first entry's data on."""
+        offsets = [e.offset for e in self.entries if e.offset is not None and e.length]
+        return self.overhead_bytes - min(offsets, default=self.overhead_bytes)
+
 
 def read_archive(path: Path) -> Archive:
     """Lists an archive's entries, without reading their data."""

@@ -55,7 +55,7 @@ def choose_driver(module: CompiledModule, driver: str | None = None) -> str:
         raise InputError(f"{name!r} is not a driver. Choose from {', '.join(_DRIVERS)}.")
     if name not in suitable:
         raise InputError(
-            f"{module.path} was compiled for {' or '.join(suitable or patterns)}, not {name}. "
+            f"{module.name} was compiled for {' or '.join(suitable or patterns)}, not {name}. "
             "Leave out --driver."
         )
     return driver

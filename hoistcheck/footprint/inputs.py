@@ -45,34 +45,57 @@ class Invocation:
 def prepare_call(module: CompiledModule, options: RunOptions) -> Invocation:
     """Chooses the function and makes its inputs. The same options give the same values."""
     function = choose_function(module, options.function)
-    ports = function.inputs
-    names = list(options.input_names) or [port.name for port in ports]
-    subject = f"{function.name} in {module.path}"
-    if len(names) != len(ports):
-        raise InputError(f"{subject} has {len(ports)} inputs, but {len(names)} names were given.")
     notes: list[str] = []
-    found = [item for one in options.inputs for item in _arrays(one, names, notes)]
-    given = _assign(found, names, subject)
-    shapes = {_position(key, names, subject): tuple(s) for key, s in options.shapes.items()}
     arrays = []
-    for index, (name, port) in enumerate(zip(names, ports, strict=True)):
-        label = f"input {name!r} of {subject}"
-        if port.kind == "other" or (port.element and elements.to_dtype(port.element) is None):
+    for index, (port, label, shape, given) in enumerate(_slots(module, function, options, notes)):
+        if not _can_be_passed(port):
             raise InputError(
                 f"{label} is not a scalar or a tensor of whole bytes, so it cannot be passed. "
                 "Choose another --function, or use `hoistcheck measure --no-run`."
             )
-        if index in given:
+        random = np.random.default_rng([options.seed, index])
+        arrays.append(_generate(port, shape, random, label) if given is None else given)
+    return Invocation(function, tuple(arrays), tuple(dict.fromkeys(notes)))
+
+
+def input_shapes(
+    module: CompiledModule, function: Function, options: RunOptions
+) -> tuple[list[tuple[int, ...]], tuple[str, ...]]:
+    """Returns the shapes that `prepare_call` would pass, and its notes."""
+    notes: list[str] = []
+    shapes = [shape for _, _, shape, _ in _slots(module, function, options, notes)]
+    return shapes, tuple(dict.fromkeys(notes))
+
+
+def _slots(
+    module: CompiledModule, function: Function, options: RunOptions, notes: list[str]
+) -> Iterator[tuple[Port, str, tuple[int, ...], Array | None]]:
+    """Yields each input's port, label and shape, and its value if the user gave one."""
+    ports = function.inputs
+    names = list(options.input_names) or [port.name for port in ports]
+    subject = f"{function.name} in {module.name}"
+    if len(names) != len(ports):
+        raise InputError(f"{subject} has {len(ports)} inputs, but {len(names)} names were given.")
+    found = [item for one in options.inputs for item in _arrays(one, names, notes)]
+    given = _assign(found, names, subject)
+    shapes = {_position(key, names, subject): tuple(s) for key, s in options.shapes.items()}
+    for index, (name, port) in enumerate(zip(names, ports, strict=True)):
+        label = f"input {name!r} of {subject}"
+        if index in given and _can_be_passed(port):
             source, array = given[index]
-            arrays.append(_fitted(array, port, f"{source} does not fit {label}"))
+            array = _fitted(array, port, f"{source} does not fit {label}")
+            yield port, label, array.shape, array
             continue
         size = 1 if options.dynamic_size is None else options.dynamic_size
         shape = shapes.get(index, tuple(size if s is None else s for s in port.shape))
         _check_shape(shape, port, f"the shape does not fit {label}")
         if None in port.shape and index not in shapes and options.dynamic_size is None:
             notes.append("Dynamic sizes were taken as 1. Set them with --shape or --dynamic-size.")
-        arrays.append(_generate(port, shape, np.random.default_rng([options.seed, index]), label))
-    return Invocation(function, tuple(arrays), tuple(dict.fromkeys(notes)))
+        yield port, label, shape, None
+
+
+def _can_be_passed(port: Port) -> bool:
+    return port.kind != "other" and not (port.element and elements.to_dtype(port.element) is None)
 
 
 def choose_function(module: CompiledModule, name: str | None) -> Function:
@@ -80,12 +103,12 @@ def choose_function(module: CompiledModule, name: str | None) -> Function:
     functions = {function.name: function for function in module.functions}
     plain = [n for n in functions if not (n.endswith("$async") and n[:-6] in functions)]
     if not functions:
-        raise InputError(f"{module.path} exports no function. Use `hoistcheck measure --no-run`.")
+        raise InputError(f"{module.name} exports no function. Use `hoistcheck measure --no-run`.")
     chosen = name or (plain[0] if len(plain) == 1 else "main")
     if chosen not in functions:
         problem = f"no function {name!r}" if name else "several functions"
         raise InputError(
-            f"{module.path} has {problem}. Choose one with --function: {_listed(plain)}."
+            f"{module.name} has {problem}. Choose one with --function: {_listed(plain)}."
         )
     return functions[chosen]
 

@@ -63,15 +63,17 @@ def measure_side_by_side(
     outputs: bool = False,
     run: bool = True,
     keep_going: bool = False,
+    needs_parameters: bool = True,
 ) -> list[Outcome]:
     """Measures modules in turns, with the same inputs.
 
     A module that fails, crashes or hangs raises ToolError. With `keep_going` it drops out instead,
-    and its measurement has a `failure`.
+    and its measurement has a `failure`. A module that reads parameters and is given no archive
+    raises InputError, or without `needs_parameters` is not run.
     """
     options = options or RunOptions()
     read = cache(read_archive)
-    trials = [_prepare(subject, options, read, run) for subject in subjects]
+    trials = [_prepare(subject, options, read, run, needs_parameters) for subject in subjects]
     running = [trial for trial in trials if trial.call]
     if running:
         names = running[0].label if len(running) == 1 else f"{len(running)} modules"
@@ -106,11 +108,17 @@ class _Trial:
 
 
 def _prepare(
-    subject: Subject, options: RunOptions, read: Callable[[Path], Archive], run: bool
+    subject: Subject,
+    options: RunOptions,
+    read: Callable[[Path], Archive],
+    run: bool,
+    needs_parameters: bool,
 ) -> _Trial:
-    module = read_module(subject.path)
+    module = replace(read_module(subject.path), label=subject.label)
     obstacle = host.why_not_runnable(module, options.driver) if run else "that was not asked for"
     files = [*subject.parameters, *options.parameters]
+    if not (obstacle or files or needs_parameters) and module.parameters:
+        obstacle = "it reads parameters and no archive was given. Add `--parameters FILE`"
     supply = find_supply(module, files, read, required=not obstacle)
     call = None if obstacle else prepare_call(module, options)
     notes = [*call.notes] if call else [f"It was not run, because {obstacle}."]
@@ -121,7 +129,7 @@ def _prepare(
             "The file does not tell which parameters it reads, so all that are given count."
         )
     driver = host.choose_driver(module, options.driver) if call else ""
-    return _Trial(subject.label or str(subject.path), module, supply, driver, call, notes)
+    return _Trial(module.name, module, supply, driver, call, notes)
 
 
 def _sample(trial: _Trial, options: RunOptions, send_outputs: bool) -> None:

@@ -71,6 +71,12 @@ class CompiledModule:
     """None if it reads parameters, but which cannot be told."""
     undecodable: str | None
     """Why the installed runtime cannot decode its bytecode, if it cannot."""
+    label: str | None = None
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self.label or str(self.path)
 
     @property
     def embedded_bytes(self) -> int:

@@ -78,6 +78,8 @@ class ArchiveUse:
     used_bytes: int
     overhead_bytes: int
     """The archive's headers, index and padding."""
+    padding_bytes: int = 0
+    """The part of that which lies between and after the entries."""
 
 
 @dataclass(frozen=True, kw_only=True)

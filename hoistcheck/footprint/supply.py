@@ -60,6 +60,7 @@ def find_supply(
                 archive.file_bytes,
                 used_bytes(use for use, source, _ in found if source == index),
                 archive.overhead_bytes,
+                archive.padding_bytes,
             )
             for index, (scope, archive) in enumerate(archives)
         ),
@@ -84,9 +85,9 @@ def _check(module: CompiledModule, use: ParameterUse, entry: Entry | None, given
     if entry is None:
         flag = f"--parameters {use.scope}=FILE" if use.scope else "--parameters FILE"
         lack = "none of the archives has it" if given else "no archive was given"
-        raise InputError(f"{module.path} reads the parameter {name!r}, and {lack}. Add `{flag}`.")
+        raise InputError(f"{module.name} reads the parameter {name!r}, and {lack}. Add `{flag}`.")
     if entry.length < use.offset + use.length:
         raise InputError(
-            f"{module.path} reads {use.offset + use.length:,} bytes of the parameter {name!r}, "
+            f"{module.name} reads {use.offset + use.length:,} bytes of the parameter {name!r}, "
             f"which has {entry.length:,}. Give the archive that was made for this module."
         )

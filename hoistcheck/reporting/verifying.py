@@ -1,0 +1,99 @@
+"""Compares each build's outputs with the first's and, for an ONNX model, with onnxruntime's."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+from numpy.typing import NDArray
+
+from hoistcheck.errors import InputError, ToolError
+from hoistcheck.footprint.inputs import prepare_call
+from hoistcheck.footprint.measuring import Outcome
+from hoistcheck.footprint.module import CompiledModule
+from hoistcheck.footprint.options import RunOptions
+from hoistcheck.footprint.outputs import compare_outputs
+from hoistcheck.frontend.onnx.isolation import call_isolated
+from hoistcheck.frontend.source import Source
+from hoistcheck.reporting.records import Agreement, BuildReport
+
+Arrays = Sequence[NDArray[Any]]
+
+_log = logging.getLogger(__name__)
+
+
+def require_onnxruntime(source: Source, *, run: bool) -> None:
+    """Raises InputError unless onnxruntime can serve as a reference."""
+    if not source.onnx:
+        raise InputError(f"{source.label} is not an ONNX model. Remove --onnxruntime.")
+    if source.from_stdin or source.label == "<stdin>":
+        raise InputError("onnxruntime cannot read a model from stdin. Name a file.")
+    if not run:
+        raise InputError("--onnxruntime compares outputs, and --no-run gives none. Remove one.")
+    if not find_spec("onnxruntime"):
+        raise InputError("onnxruntime is not installed. Run `pip install onnxruntime`.")
+
+
+def verify(
+    source: Source,
+    builds: Sequence[BuildReport],
+    outcomes: Sequence[Outcome],
+    modules: Sequence[CompiledModule],
+    options: RunOptions,
+    tolerance: float,
+    onnxruntime: bool,
+) -> list[BuildReport]:
+    """Returns the builds with their comparisons. The first that ran is the others' reference."""
+    ran = {n: outcome.outputs for n, outcome in enumerate(outcomes) if outcome.outputs is not None}
+    if not ran:
+        note = ("No outputs were compared.",) * (onnxruntime or len(builds) > 1)
+        return [replace(build, notes=build.notes + note) for build in builds]
+    first = min(ran)
+    references: list[tuple[int | None, str, Arrays]] = [(first, builds[first].policy, ran[first])]
+    names = source.onnx.output_names if source.onnx else ()
+    if onnxruntime and source.onnx:
+        _log.info("running %s in onnxruntime", source.label)
+        arrays = prepare_call(modules[first], options).arrays
+        feed = dict(zip(source.onnx.input_names, arrays, strict=True))
+        job = f"{__name__}:_run_onnxruntime"
+        references.append((None, "onnxruntime", call_isolated(job, (source.label, feed), job)))
+    return [
+        replace(
+            build,
+            outputs=tuple(
+                _agreement(name, ran[number], expected, tolerance, names)
+                for owner, name, expected in references
+                if number in ran and number != owner
+            ),
+        )
+        for number, build in enumerate(builds)
+    ]
+
+
+def _agreement(
+    reference: str, outputs: Arrays, expected: Arrays, tolerance: float, names: Sequence[str]
+) -> Agreement:
+    found = compare_outputs(outputs, expected, tolerance, names)
+    return Agreement(
+        reference=reference, passed=found.passed, error=found.error, summary=found.summary
+    )
+
+
+def _run_onnxruntime(path: str, feed: dict[str, NDArray[Any]]) -> Arrays:
+    """Runs the graph as written, in a child process."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    try:
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        for port in session.get_inputs():
+            # IREE's integers are signless.
+            if port.type.startswith("tensor(uint"):
+                feed[port.name] = feed[port.name].view(f"u{feed[port.name].itemsize}")
+        return list(session.run(None, feed))
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise ToolError(f"onnxruntime cannot run {path}: {cause}. Remove --onnxruntime.") from None
