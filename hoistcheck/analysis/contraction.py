@@ -2,7 +2,8 @@
 
 IREE's CPU backend gives its matmul tiling only to a body that casts, multiplies and adds; with a
 scale inside, the same op runs about five times slower. But if a weight is `(q - z) * s`, with `z`
-and `s` the same along the reduction, then `sum(x * w) = (sum(x * q) - z * sum(x)) * s`.
+and `s` the same along the reduction, then `sum(x * w) = (sum(x * q) - z * sum(x)) * s`. Failing
+that, a named matmul keeps its tiling when the widening is a separate op in the same dispatch.
 """
 
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from hoistcheck.analysis.formula import (
     Literal,
     Term,
     Whole,
+    atoms,
     axes_of,
     subterms,
     whole_dims,
@@ -34,6 +36,7 @@ _CASTS = _SIGNED | _UNSIGNED | {"arith.extf", "arith.truncf"}
 _ARITHMETIC = {
     f"arith.{verb}{kind}": verb for verb in ("add", "sub", "mul") for kind in ("f", "i")
 } | {"arith.divf": "div"}
+_NAMED_MATMULS = ("linalg.matmul", "linalg.batch_matmul")
 _PAYLOADS = frozenset({"i8", "i16", "f16", "bf16", "f32"})
 
 
@@ -71,6 +74,21 @@ class Contraction:
         sizes = zip(self.loops.output, self.op.results[0].type.shape or (), strict=True)
         loops = [loop for loop, size in sizes if size != 1]
         return bool(loops) and loops[-1] in self.loops.dims[self.weight]
+
+    def stored_order(self, formula: Formula) -> list[int]:
+        """Orders a matmul's weight like its largest leaf, so that widening need not transpose."""
+        dims = list(range(len(formula.dims)))
+        takes_maps = self.op.name in (*_NAMED_MATMULS, "linalg.generic", "linalg.contract")
+        if not takes_maps or self.is_convolution or not formula.leaves:
+            return dims
+        largest = atoms(max(formula.leaves, key=lambda leaf: leaf.node.type.elements).axes)
+
+        def place(dim: int) -> int:
+            return min((largest.index(a) for a in formula.dims[dim] if a in largest), default=-1)
+
+        # A named batch matmul wants its batch first.
+        first = int(self.op.name == "linalg.batch_matmul")
+        return dims[:first] + sorted(dims[first:], key=place)
 
     def panel_dim(self, formula: Formula) -> int | None:
         """Returns the weight's first dimension that the output has and the other input lacks."""
@@ -149,8 +167,28 @@ class Fusion:
         return any(step.verb in ("add", "sub") for step in self.corrections)
 
 
-def plan_fusion(contraction: Contraction, formula: Formula) -> Fusion | None:
-    """Returns how to contract a weight's narrow data, if that changes float rounding at most."""
+def can_widen_tiles(contraction: Contraction, formula: Formula) -> bool:
+    """Can the weight be widened within the matmul's dispatch, a tile at a time?"""
+    named = contraction.op.name in _NAMED_MATMULS
+    if contraction.is_packed or contraction.is_convolution or not (named or contraction.reuse == 1):
+        return False
+    return all(
+        isinstance(part, Apply | Literal)
+        or (isinstance(part, Whole) and not part.node.type.is_tensor)
+        or (
+            isinstance(part, Leaf)
+            and part.node.type.element in _PAYLOADS
+            and whole_dims(part, formula.dims) is not None
+        )
+        for part in subterms(formula.term)
+    )
+
+
+def plan_fusion(contraction: Contraction, formula: Formula, *, exact: bool) -> Fusion | None:
+    """Returns how to contract a weight's narrow data, if that changes float rounding at most.
+
+    With `exact`, it may not change that either.
+    """
     loops, op = contraction.loops, contraction.op
     # An unscaled sum could overflow a narrower accumulator.
     if contraction.is_packed or op.results[0].type.element not in ("f32", "f64", "i32", "i64"):
@@ -163,7 +201,8 @@ def plan_fusion(contraction: Contraction, formula: Formula) -> Fusion | None:
     fusion = _split(term, summed, op.operands[contraction.weight].type.element)
     if not fusion or fusion.payload.node.type.element not in _PAYLOADS:
         return None
-    if not summed <= axes_of(fusion.payload):
+    rounds = fusion.corrections and op.results[0].type.element.startswith("f")
+    if (exact and rounds) or not summed <= axes_of(fusion.payload):
         return None
     if fusion.has_offset and (
         contraction.is_convolution or not loops.reductions <= set(loops.dims[contraction.other])

@@ -18,6 +18,16 @@ from hoistcheck.analysis.hoisting import can_leave, model_hoisting
 from hoistcheck.analysis.names import Names
 from hoistcheck.analysis.roots import describe_roots, find_fold_obstacles
 
+_ROUNDING = frozenset(
+    {
+        "arith.fptosi",
+        "arith.fptoui",
+        "iree_linalg_ext.quantize_affine",
+        "math.round",
+        "math.roundeven",
+    }
+)
+
 
 @dataclass(frozen=True)
 class Read:
@@ -25,6 +35,8 @@ class Read:
 
     op: Op
     node: Node
+    quantized: bool
+    """Whether the op's result is later rounded to integers, where a last bit can flip a step."""
 
 
 class Expressions:
@@ -71,8 +83,9 @@ class Expressions:
 
     def _choose(self) -> list[Node]:
         constants = self.hoisting.constants
+        quantized = _feeds_quantization(self.graph)
         reads = [
-            Read(op, node)
+            Read(op, node, op in quantized)
             for node in (*self.hoisting.roots, *constants)
             for op in self._readers(node)
         ]
@@ -123,6 +136,14 @@ def moves_data(node: Node) -> bool:
     return (
         op.name in oracle.RESHAPES or op.name == "linalg.pack" or bool(op.loops and op.loops.copies)
     )
+
+
+def _feeds_quantization(graph: Graph) -> set[Op]:
+    """Returns the ops on the way to a rounding of floats, and those inside them, as in a loop."""
+    rounding = [op for op in graph.ops if op.name in _ROUNDING]
+    outer = (each for op in rounding for each in (op, *op.ancestors()))
+    found = {node.op for node in _upstream((n for op in outer for n in op.inputs), lambda _: False)}
+    return {op for op in graph.ops if op in found or not found.isdisjoint(op.ancestors())}
 
 
 def _upstream(starts: Iterable[Node], stop: Callable[[Node], bool]) -> dict[Node, None]:

@@ -133,6 +133,8 @@ class Use:
     """Whether the consumer is data-tiled."""
     fusable: bool = False
     """Whether the consumer can be rewritten to read the narrow data."""
+    rescales: bool = False
+    """Whether that rewrite moves the scale past the sum, or else widens tile by tile."""
     panels: int = 1
     """The most slices of the weight that the consumer can take one after another."""
 

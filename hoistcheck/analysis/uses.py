@@ -1,6 +1,6 @@
 """What each call does with a candidate, as far as it bears on how the candidate is widened."""
 
-from hoistcheck.analysis.contraction import as_contraction, plan_fusion
+from hoistcheck.analysis.contraction import as_contraction, can_widen_tiles, plan_fusion
 from hoistcheck.analysis.expressions import Read
 from hoistcheck.analysis.formula import Formulas
 from hoistcheck.analysis.graph import Op
@@ -12,12 +12,14 @@ def describe_use(read: Read, formulas: Formulas) -> Use:
     if contraction := as_contraction(read.op, read.node):
         formula = formulas.of(read.node)
         dim = contraction.panel_dim(formula) if formula else None
+        rescales = bool(formula and plan_fusion(contraction, formula, exact=read.quantized))
         return Use(
             Consumer.CONV if contraction.is_convolution else Consumer.MATMUL,
             reuse=contraction.reuse,
             innermost=contraction.spans_innermost,
             packed=contraction.is_packed,
-            fusable=bool(formula and plan_fusion(contraction, formula)),
+            fusable=rescales or bool(formula and can_widen_tiles(contraction, formula)),
+            rescales=rescales,
             panels=formula.dims[dim][0].size if formula and dim is not None else 1,
         )
     if look_ups(read):

@@ -1,8 +1,8 @@
 """Fusing a weight into its matmul or convolution.
 
-Requires a `Fusion` for the contraction. Ensures that the contraction reads the narrow data, and
-that the zero point and scale are applied to its result. Integer results stay the same. Float
-results differ by rounding, as the scale multiplies the sum rather than each product.
+Both rewrites ensure that the wide weight never exists as a whole. `fuse` requires a `Fusion`, and
+applies the zero point and scale to the result: integers stay the same, and floats differ by
+rounding. `widen_tiles` requires `can_widen_tiles`, and keeps the arithmetic.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,6 +15,7 @@ from hoistcheck.analysis.contraction import Contraction, Fusion
 from hoistcheck.analysis.formula import Formula, Leaf, Term, subterms, whole_dims
 from hoistcheck.analysis.graph import Node
 from hoistcheck.enforce import builder, terms
+from hoistcheck.enforce.contractions import with_weight
 from hoistcheck.enforce.sources import Sources
 
 
@@ -76,6 +77,34 @@ def fuse(contraction: Contraction, formula: Formula, fusion: Fusion, sources: So
         output = (builder.empty(sizes, wide), tuple(range(len(sizes))))
         total = builder.generic(inputs, output, len(sizes), correct)
     op.result.replace_all_uses_with(total)
+
+
+def widen_tiles(contraction: Contraction, formula: Formula, sources: Sources) -> None:
+    """Replaces the contraction's result by that of a dispatch that also holds the widening."""
+    op, loops = contraction.op.handle, contraction.loops
+    order = contraction.stored_order(formula)
+    indexed = [loops.dims[contraction.weight][dim] for dim in order]
+    shape = [contraction.op.operands[contraction.weight].type.sizes[dim] for dim in order]
+    leaves = {leaf: _operand(leaf, contraction, formula, sources, False) for leaf in formula.leaves}
+    known = terms.captures(formula.term, sources)
+
+    def widen(arguments: Sequence[Any]) -> Any:
+        return terms.evaluate(formula.term, known | dict(zip(leaves, arguments, strict=False)))
+
+    init = op.operands[2]
+    sizes = builder.sizes_of(init)
+    dynamic = [size for size in sizes if not isinstance(size, int)]
+    segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(dynamic), 0])}
+    region = ir.Operation.create("flow.dispatch.region", [init.type], dynamic, segments, regions=2)
+    with ir.InsertionPoint(region.regions[0].blocks.append()):
+        inputs = [(value, [indexed.index(n) for n in along]) for value, along in leaves.values()]
+        wide = builder.empty(shape, op.operands[contraction.weight].type.element_type)
+        weight = builder.generic(inputs, (wide, range(len(shape))), len(shape), widen)
+        if _is_zero_fill(contraction.op.operands[2]):
+            init = builder.zeros(sizes, init.type.element_type)
+        result = with_weight(contraction, weight, order, init)
+        ir.Operation.create("flow.return", operands=[result])
+    op.result.replace_all_uses_with(region.result)
 
 
 def _operand(

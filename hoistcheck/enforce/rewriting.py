@@ -1,21 +1,21 @@
 """Carries out a plan on the IR that was analysed."""
 
-import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
 
 from hoistcheck.analysis import oracle
-from hoistcheck.analysis.contraction import as_contraction, plan_fusion
+from hoistcheck.analysis.contraction import as_contraction, can_widen_tiles, plan_fusion
 from hoistcheck.analysis.expressions import Expressions, Read
 from hoistcheck.analysis.graph import Node, Op
 from hoistcheck.analysis.records import Consumer, Placement
 from hoistcheck.analysis.uses import look_ups
 from hoistcheck.enforce import builder
 from hoistcheck.enforce.barriers import barrier
-from hoistcheck.enforce.fusing import fuse
+from hoistcheck.enforce.fusing import fuse, widen_tiles
 from hoistcheck.enforce.gathering import widen_after_gather
 from hoistcheck.enforce.scratch import widen_for
 from hoistcheck.enforce.sources import Sources
@@ -24,9 +24,7 @@ from hoistcheck.errors import ToolError
 from hoistcheck.policy.plan import Entry
 from hoistcheck.policy.widening import Widen, Widening
 from hoistcheck.toolchain.diagnostics import shorten
-from hoistcheck.toolchain.flags import PARTITIONING
 
-_log = logging.getLogger(__name__)
 _WORTH_ORDERING = 1 << 16
 
 
@@ -44,7 +42,7 @@ class _Site:
         return contracts and self.widening.method is not Widen.COMPILER
 
 
-def carry_out(expressions: Expressions, entries: dict[Node, Entry], *, may_order: bool) -> None:
+def carry_out(expressions: Expressions, entries: dict[Node, Entry]) -> None:
     """Rewrites the module, so that stock IREE places each candidate as decided."""
     enforced = {n: e for n, e in entries.items() if e.decision.enforced and not e.decision.absorbed}
     inline = {n: e for n, e in enforced.items() if e.decision.placement is Placement.INLINE}
@@ -59,7 +57,6 @@ def carry_out(expressions: Expressions, entries: dict[Node, Entry], *, may_order
     _Inliner(expressions, stored).rewrite(sites)
     for node, load in stored.items():
         node.value.replace_all_uses_with(load)
-    _keep_in_order(sites, may_order)
     try:
         expressions.graph.module.verify()
     except ir.MLIRError as error:
@@ -98,8 +95,11 @@ class _Inliner:
         contraction = as_contraction(read.op, read.node) if site.replaces_consumer else None
         if not contraction or not (formula := self._formulas.of(read.node)):
             return False
-        if method is Widen.FUSED and (fusion := plan_fusion(contraction, formula)):
+        fused = method is Widen.FUSED
+        if fused and (fusion := plan_fusion(contraction, formula, exact=read.quantized)):
             fuse(contraction, formula, fusion, sources)
+        elif fused and can_widen_tiles(contraction, formula):
+            widen_tiles(contraction, formula, sources)
         else:
             candidate = site.entry.candidate
             repack = contraction.is_packed and candidate.sources_die and len(candidate.uses) == 1
@@ -129,27 +129,17 @@ def _anchor(site: _Site) -> Op:
     return next((loop for loop in reversed(loops) if scope in [*loop.ancestors()]), op)
 
 
-def _keep_in_order(sites: list[_Site], may_order: bool) -> None:
-    """Turns off concurrency in each function that widens much into scratch.
+def needs_order(entries: Sequence[Entry]) -> bool:
+    """Is enough widened into scratch that dispatches should run in program order?
 
     No widening depends on the call's input, so IREE would run all at the start, each into a buffer
-    of its own. Its `debug` partitioning keeps program order within one submission.
+    of its own. Its `debug` partitioning keeps program order, within one submission.
     """
-    sizes: dict[Op, list[int]] = defaultdict(list)
-    for site in sites:
-        if site.widening.method is Widen.JUST_IN_TIME:
-            panels = site.widening.panels
-            sizes[site.read.op.function] += [site.read.node.type.bytes // panels] * panels
-    for function, each in sizes.items():
-        if sum(each) - max(each) < _WORTH_ORDERING:
-            continue
-        holders = (function.handle, function.handle.parent)
-        if may_order and not any("stream.partitioning" in op.attributes for op in holders):
-            config = ir.Attribute.parse('#stream.partitioning_config<"debug">')
-            function.handle.attributes["stream.partitioning"] = config
-        else:
-            _log.warning(
-                "--%s or the module sets the partitioning, so weights that are widened just in "
-                "time may not share their scratch.",
-                PARTITIONING,
-            )
+    sizes = [
+        entry.candidate.result_bytes // widening.panels
+        for entry in entries
+        for widening in entry.decision.widening
+        if widening.method is Widen.JUST_IN_TIME
+        for _ in range(widening.panels)
+    ]
+    return sum(sizes) - max(sizes, default=0) >= _WORTH_ORDERING

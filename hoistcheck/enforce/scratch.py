@@ -15,6 +15,7 @@ from hoistcheck.analysis.contraction import Contraction
 from hoistcheck.analysis.formula import Axes, Axis, Formula, Leaf, Term, atoms
 from hoistcheck.enforce import builder, terms
 from hoistcheck.enforce.barriers import barrier
+from hoistcheck.enforce.contractions import with_weight
 from hoistcheck.enforce.sources import Sources
 
 # Panels start on a multiple of this, so that IREE's vector tiles fit them.
@@ -36,7 +37,7 @@ def widen_for(
     With `repack`, the narrow data is stored in the consumer's layout, which const-eval makes.
     """
     op = contraction.op.handle
-    order = _stored_order(contraction, formula)
+    order = contraction.stored_order(formula)
     dims = [formula.dims[dim] for dim in order]
     loops = [axis for dim in dims for axis in dim]
     tensors = {leaf: _tensor(leaf, loops if repack else None, sources) for leaf in formula.leaves}
@@ -45,7 +46,7 @@ def widen_for(
 
     def contract(panel: _Panel | None, init: Any) -> Any:
         weight = _widen(formula.term, dims, tensors, captured, element, panel)
-        return _copy_of(contraction, order, barrier(weight), init)
+        return with_weight(contraction, barrier(weight), order, init)
 
     init, dim = op.operands[2], contraction.panel_dim(formula)
     if panels == 1 or dim is None:
@@ -63,19 +64,6 @@ def widen_for(
         part = builder.extract_slice(init, output_dim, start * stride, panel.size * stride)
         result = builder.insert_slice(contract(panel, part), result, output_dim, start * stride)
     op.result.replace_all_uses_with(result)
-
-
-def _stored_order(contraction: Contraction, formula: Formula) -> list[int]:
-    """Orders a matmul's weight like its largest leaf, so that widening need not transpose."""
-    dims = list(range(len(formula.dims)))
-    if contraction.is_packed or contraction.is_convolution or not formula.leaves:
-        return dims
-    largest = atoms(max(formula.leaves, key=lambda leaf: leaf.node.type.elements).axes)
-
-    def place(dim: int) -> int:
-        return min((largest.index(a) for a in formula.dims[dim] if a in largest), default=-1)
-
-    return sorted(dims, key=place)
 
 
 def _tensor(leaf: Leaf, layout: list[Axis] | None, sources: Sources) -> tuple[Any, Axes]:
@@ -124,25 +112,3 @@ def _widen(
     output = (builder.empty(list(sizes.values()), element), range(len(loops)))
     wide = builder.generic(inputs, output, len(loops), body)
     return builder.reshape(wide, [prod(sizes[axis] for axis in dim) for dim in dims])
-
-
-def _copy_of(contraction: Contraction, order: list[int], weight: Any, init: Any) -> Any:
-    """Returns the result of the contraction on another weight, whose dimensions are in `order`."""
-    op, loops = contraction.op.handle, contraction.loops
-    if contraction.is_packed or contraction.is_convolution:
-        copy = builder.clone(op, {})
-        copy.operands[contraction.weight], copy.operands[2] = weight, init
-        copy.result.set_type(init.type)
-        return copy.result
-
-    def body(arguments: Sequence[Any]) -> Any:
-        values = dict(zip(loops.body.arguments, arguments, strict=True))
-        *steps, last = loops.body.operations
-        for step in steps:
-            values |= dict(zip(step.results, builder.clone(step, values).results, strict=True))
-        return values[last.operands[0]]
-
-    inputs = [(op.operands[contraction.other], loops.maps[contraction.other])]
-    indexed = loops.dims[contraction.weight]
-    inputs.insert(contraction.weight, (weight, [indexed[dim] for dim in order]))
-    return builder.generic(inputs, (init, loops.output), loops.count, body, loops.reductions)

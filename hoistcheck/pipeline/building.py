@@ -11,10 +11,11 @@ from pathlib import Path
 from hoistcheck.analysis.records import Stored
 from hoistcheck.errors import InputError
 from hoistcheck.files import atomic_output
-from hoistcheck.pipeline.configuration import Configuration, configure
+from hoistcheck.pipeline.configuration import Configuration, configure, in_order
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
+from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.flags import ARCHIVE_OUTPUTS, PHASES, Flags, Stage, scoped_path
 
 STDOUT = Path("-")
@@ -56,8 +57,8 @@ def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool =
             result = _build_pieces(workspace, policy, drafted, draft)
         else:
             result = _build(workspace, policy, drafted, draft, observe)
-    flags = configuration.stock if policy.is_stock else configuration.ours
-    return replace(result, output=output, flags=flags.words)
+    archives = (word for word in configuration.stock if name_of(word) in ARCHIVE_OUTPUTS)
+    return replace(result, output=output, flags=Flags(result.flags).plus(*archives).words)
 
 
 def _build(
@@ -73,6 +74,7 @@ def _build(
         _log.warning("hoisting comes after this output, so resume it with hoistcheck-compile.")
         return _build_unchanged(workspace, policy, configuration, output, False)
 
+    from hoistcheck.enforce.rewriting import needs_order
     from hoistcheck.pipeline import enforcing
 
     workspace.compiler.warn_if_untested()
@@ -81,14 +83,15 @@ def _build(
         enforced = enforcing.enforce(workspace, policy, configuration, observe=observe)
         result = replace(result, plan=enforced.plan, stored=enforced.stored, ir=enforced.audited)
         ir, done = enforced.audited, _LAST_HOISTING
+        ordered: bool | None = needs_order(enforced.plan.entries)
         if end == _FIRST_HOISTING:
             _log.warning("this output holds barriers. Resume it with hoistcheck-compile.")
             phases = "preprocessing", "global-optimization"
             ir, done = workspace.stage(Stage.HOIST, enforced.rewritten, flags, *phases), end
         workspace.discard(enforced.rewritten)
         if end < PHASES.index("end"):
-            ir = enforcing.marked(workspace, ir, policy)
-    elif not enforcing.is_marked(workspace):
+            ir = enforcing.marked(workspace, ir, ordered=bool(ordered))
+    elif (ordered := enforcing.read_mark(workspace)) is None:
         raise InputError(
             f"policy {policy.name} cannot be enforced on {source.label}: after "
             f"--compile-from={PHASES[start]}, IREE has already hoisted. Start from preprocessing "
@@ -99,8 +102,9 @@ def _build(
     else:
         ir, done = source.path, start
     _log.info("compiling %s under %s", source.label, policy.name)
+    flags = in_order(flags) if ordered else flags
     _finish(workspace, ir, flags, done, end, output)
-    return result
+    return replace(result, flags=flags.words)
 
 
 def _finish(

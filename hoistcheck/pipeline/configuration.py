@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
-from hoistcheck.toolchain.flags import EARLY_DATA_TILING, LATE_DATA_TILING, Flags
+from hoistcheck.toolchain.flags import EARLY_DATA_TILING, LATE_DATA_TILING, PARTITIONING, Flags
 
 _log = logging.getLogger(__name__)
 
@@ -40,3 +40,14 @@ def configure(workspace: Workspace, policy: Policy) -> Configuration:
             *(late, EARLY_DATA_TILING),
         )
     return Configuration(flags, flags.plus(f"--{EARLY_DATA_TILING}"))
+
+
+def in_order(flags: Flags) -> Flags:
+    """Returns flags under which dispatches run in program order, unless the user says no."""
+    if flags.value(PARTITIONING, "debug") == "debug":
+        return flags.plus(f"--{PARTITIONING}=debug")
+    _log.warning(
+        "with your --%s, weights that are widened just in time may not share their scratch.",
+        PARTITIONING,
+    )
+    return flags

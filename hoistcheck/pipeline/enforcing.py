@@ -19,7 +19,7 @@ from hoistcheck.policy.plan import Plan
 from hoistcheck.toolchain import library
 from hoistcheck.toolchain.flags import Flags, Stage
 
-MARK = "hoistcheck.policy"
+_MARK = "hoistcheck.ordered"
 """The module attribute on IR that was written part of the way, under a policy."""
 
 
@@ -60,16 +60,16 @@ def resume(workspace: Workspace, flags: Flags) -> Path:
     return output
 
 
-def marked(workspace: Workspace, path: Path, policy: Policy) -> Path:
-    """Returns a copy of some IR that says which policy it is under."""
+def marked(workspace: Workspace, path: Path, *, ordered: bool) -> Path:
+    """Returns a copy of some IR that says it is ours, and whether it must run in order."""
     output = workspace.path_for("marked", path.name)
     with library.opened(path, workspace.source.label) as module:
-        module.attributes[MARK] = ir.StringAttr.get(ascii(Path(policy.name).name)[1:-1])
+        module.attributes[_MARK] = ir.BoolAttr.get(ordered)
         library.save(module, output)
     return output
 
 
-def is_marked(workspace: Workspace) -> bool:
-    """Did we write the input, part of the way through a compilation?"""
+def read_mark(workspace: Workspace) -> bool | None:
+    """Returns whether the input must run in order, or None if we did not write it."""
     with library.opened(workspace.source.path, workspace.source.label) as module:
-        return MARK in module.attributes
+        return bool(module.attributes[_MARK].value) if _MARK in module.attributes else None

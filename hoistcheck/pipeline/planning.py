@@ -19,7 +19,7 @@ from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
 from hoistcheck.policy.planning import decide
 from hoistcheck.toolchain import library, targets
-from hoistcheck.toolchain.flags import EARLY_DATA_TILING, PARTITIONING, PHASES
+from hoistcheck.toolchain.flags import EARLY_DATA_TILING, PHASES
 
 _log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def make_plan(
         entries = decide(analysis, policy)
         if rewritten:
             decided = dict(zip(records, entries, strict=True))
-            carry_out(expressions, decided, may_order=PARTITIONING not in flags)
+            carry_out(expressions, decided)
             library.save(module, rewritten)
     return Plan(
         model=label, policy=policy.name, flags=flags.words, analysis=analysis, entries=entries

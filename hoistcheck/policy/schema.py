@@ -64,6 +64,7 @@ class CostsTable(Table):
     scratch_ns: _Rate | None = None
     dispatch_ns: _Rate | None = None
     fused_ns: _Rate | None = None
+    fused_tile_ns: _Rate | None = None
     fused_scalar_ns: _Rate | None = None
     fused_conv_ns: _Rate | None = None
     dynamic_reuse: Annotated[int, Field(ge=1)] | None = None

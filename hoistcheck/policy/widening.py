@@ -15,7 +15,7 @@ class Widen(StrEnum):
     AUTO = "auto"
     """Whichever of the others the cost model picks."""
     FUSED = "fused"
-    """The consumer reads the narrow data, and the scale is applied to its result."""
+    """The consumer reads the narrow data itself."""
     JUST_IN_TIME = "just-in-time"
     """Into scratch, right before the consumer. The next layer reuses the space."""
     AFTER_GATHER = "after-gather"
@@ -34,9 +34,11 @@ class Costs:
     """For each further dispatch."""
     fused_ns: float = 0.0005
     """For each product of a matmul whose weight is converted a vector at a time."""
+    fused_tile_ns: float = 0.004
+    """For each product of a matmul whose weight is also scaled, a tile at a time."""
     fused_scalar_ns: float = 0.02
     """For each product of a matmul whose weight is converted an element at a time."""
-    fused_conv_ns: float = 0.02
+    fused_conv_ns: float = 0.3
     """For each product of a convolution."""
     dynamic_reuse: int = 32
     """The rows that a matmul is taken to have when their number is dynamic."""
@@ -45,10 +47,11 @@ class Costs:
         return candidate.elements * self.scratch_ns + self.dispatch_ns
 
     def fused(self, candidate: Candidate, use: Use) -> float:
-        if not candidate.widened:
+        if use.rescales and not candidate.widened:
             return 0
         # With one row there is nothing to vectorize but the weight.
-        matmul = self.fused_ns if use.innermost or use.reuse == 1 else self.fused_scalar_ns
+        vectorized = self.fused_ns if use.rescales else self.fused_tile_ns
+        matmul = vectorized if use.innermost or use.reuse == 1 else self.fused_scalar_ns
         rate = self.fused_conv_ns if use.consumer is Consumer.CONV else matmul
         return candidate.elements * (use.reuse or self.dynamic_reuse) * rate
 
@@ -116,7 +119,7 @@ class Chooser:
         if use.packed:
             return Widen.JUST_IN_TIME, "a data-tiled kernel needs the wide type"
         if not is_possible(Widen.FUSED, use):
-            why = "its chain cannot be moved past the sum" if use.consumer in _CONTRACTIONS else ""
+            why = "its chain cannot be fused" if use.consumer in _CONTRACTIONS else ""
             return Widen.JUST_IN_TIME, why or "its consumer needs the wide tensor"
         if self.target is Target.VMVX:
             return Widen.JUST_IN_TIME, "VMVX would interpret a conversion for each product"
