@@ -126,7 +126,7 @@ def _spread(
         return parameter
     size = graphs.dims(source)[axis]
     if size is not None:
-        blocks = build.const(np.arange(size) // block)
+        blocks = build.const(np.arange(size) // block, DataType.INT32)
     else:
         end = build.op("Gather", build.op("Shape", source), build.const(axis))
         blocks = build.apply("Div", build.op("Range", build.const(0), end, build.const(1)), block)

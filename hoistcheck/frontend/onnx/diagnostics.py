@@ -24,7 +24,7 @@ def explain_failure(diagnostics: str) -> str | None:
         node, operator = _unescape(error[1]), _OPERATOR.match(error[2])
         if operator is None:
             cause = error[2].partition(" that was explicitly marked illegal")[0]
-            return printable(f"IREE cannot compile node {node!r}: {cause[:200].rstrip('. ')}.")
+            return printable(f"IREE cannot compile node {node!r}: {cause[:200].rstrip('.: ')}.")
         inputs = _TENSOR.findall(operator[2].partition(") ->")[0])
         given = ", ".join(element + shape for shape, element in inputs[:6])
         return printable(

@@ -14,6 +14,7 @@ import tempfile
 import threading
 import traceback
 import warnings
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,12 @@ _BOOTSTRAP = (
     "import pickle, sys; sys.path[:], call = pickle.load(sys.stdin.buffer); "
     f"from {__name__} import _answer; _answer(*pickle.loads(call))"
 )
+
+
+@dataclass(frozen=True)
+class _Unexpected:
+    summary: str
+    traceback: str
 
 
 def call_isolated(function: str, arguments: tuple[object, ...], subject: str) -> Any:
@@ -37,6 +44,13 @@ def call_isolated(function: str, arguments: tuple[object, ...], subject: str) ->
         if status != 0:
             raise ToolError(_describe_death(status, subject))
         result = pickle.loads(reply.read_bytes())
+    if isinstance(result, _Unexpected):
+        error = ToolError(
+            f"{subject}: reading it failed unexpectedly ({result.summary.splitlines()[0][:200]}). "
+            "If `onnx.checker` accepts the model, this is a fault of hoistcheck."
+        )
+        error.add_note(result.traceback)
+        raise error
     if isinstance(result, BaseException):
         raise result
     return result
@@ -79,8 +93,8 @@ def _answer(function: str, arguments: tuple[object, ...], reply: Path) -> None:
         result = error
     except MemoryError:
         result = ToolError("ran out of memory while reading the model.")
-    except Exception:
-        result = RuntimeError(f"{function} failed:\n{traceback.format_exc()}")
+    except Exception as error:
+        result = _Unexpected(f"{type(error).__name__}: {error}", traceback.format_exc())
     reply.write_bytes(pickle.dumps(result))
     os._exit(0)
 

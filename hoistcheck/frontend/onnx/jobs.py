@@ -68,7 +68,7 @@ def _reported(path: Path) -> Iterator[None]:
     try:
         yield
     except graphs.MalformedError as error:
-        raise InputError(f"{path}: {error}. Export the model again without that.") from None
+        raise InputError(f"{path}: {error}. Correct the model, or export it again.") from None
     except StaleShapeError as error:
         raise InputError(
             f"{path}: {error}. Correct the stale shape, or leave out --strict to have it replaced."

@@ -1,8 +1,11 @@
 """Saving a model as ONNX, with its weights in the file or streamed to a file beside it."""
 
+import mmap
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, BinaryIO
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -11,6 +14,7 @@ from hoistcheck.frontend.onnx.reading import all_tensors
 from hoistcheck.frontend.onnx.records import DataFile
 
 _ALIGNMENT = 64
+_CHUNK = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -54,5 +58,16 @@ def save(model: Skeleton, path: Path, data: DataFile | None) -> None:
                 entries = {"location": data.name, "offset": file.tell(), "length": weight.nbytes}
                 for key, value in entries.items():
                     tensor.external_data.add(key=key, value=str(value))
-                file.write(weight.data.data)
+                _stream(weight.data, file)
     path.write_bytes(model.proto.SerializeToString(deterministic=True))
+
+
+def _stream(data: weights.Array, file: BinaryIO) -> None:
+    """Writes a weight, and lets go of the pages of a mapped one as it goes."""
+    owner: Any = data
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    for start in range(0, data.size, _CHUNK):
+        file.write(data[start : start + _CHUNK].data)
+        if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            owner.madvise(mmap.MADV_DONTNEED)

@@ -28,7 +28,9 @@ def test_the_call_runs_in_a_child(call):
 def test_errors_come_back(call, tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         call("hoistcheck.files:read_head", Path(tmp_path, "absent"), "model")
-    with pytest.raises(RuntimeError, match=r"math domain error|expected a nonnegative"):
+    with pytest.raises(
+        ToolError, match=r"model\.onnx: reading it failed unexpectedly \(ValueError"
+    ):
         call("math:sqrt", -1)
 
 
