@@ -64,6 +64,14 @@ class Contraction:
         return self.op.name.endswith("mmt4d")
 
     @property
+    def starts_at_zero(self) -> bool:
+        init = self.op.operands[2].op
+        scalar = init.operands[0].op if init and init.name == "linalg.fill" else None
+        if not scalar or scalar.name != "arith.constant":
+            return False
+        return bool(getattr(scalar.handle.attributes["value"], "value", None) == 0)
+
+    @property
     def reuse(self) -> int | None:
         sizes = zip(self.loops.output, self.op.results[0].type.shape or (), strict=True)
         others = [size for loop, size in sizes if loop not in self.loops.dims[self.weight]]

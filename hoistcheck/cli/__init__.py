@@ -85,6 +85,7 @@ def _guarded(action: Callable[[], int], level: int = logging.INFO) -> int:
     handler.addFilter(_Once())
     logger.addHandler(handler)
     logger.setLevel(level)
+    logger.propagate = False
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         status = action()
@@ -102,3 +103,4 @@ def _guarded(action: Callable[[], int], level: int = logging.INFO) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
         logger.removeHandler(handler)
+        logger.propagate = True

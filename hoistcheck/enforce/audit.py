@@ -65,8 +65,10 @@ def _problem(
         return "it is made at load"
     if Placement.FOLD in found - wanted:
         return "it is stored in the module"
-    # A folded value can also vanish into a splat or an equal constant. Its source goes even so.
-    source_stays = candidate.sources_die and any(r.key in present for r in candidate.roots[:1])
+    # A folded value can vanish into a splat or an equal constant, even into its own source.
+    others = (root for root in candidate.roots[:1] if root.bytes != candidate.result_bytes)
+    frees_root = candidate.sources_die and not candidate.sources
+    source_stays = frees_root and any(root.key in present for root in others)
     if placement is Placement.LOAD or (placement is Placement.FOLD and source_stays):
         return "no global holds it"
     return None

@@ -119,6 +119,13 @@ def reshape(value: Any, shape: Sequence[int]) -> Any:
     )
 
 
+def bitcast(value: Any, shape: Sequence[int], element: Any) -> Any:
+    """Returns a static tensor's bytes as another type."""
+    type_ = ir.RankedTensorType.get(list(shape), element)
+    segments = ir.DenseI32ArrayAttr.get([1, 0, 0])
+    return create("flow.tensor.bitcast", type_, value, operandSegmentSizes=segments)
+
+
 def _groups(rank: int, count: int) -> Any:
     return ir.Attribute.parse(str([list(range(rank))] * count))
 

@@ -13,7 +13,6 @@ from iree.compiler import ir
 from hoistcheck.analysis import oracle
 from hoistcheck.analysis.contraction import Contraction, Fusion
 from hoistcheck.analysis.formula import Formula, Leaf, Term, subterms, whole_dims
-from hoistcheck.analysis.graph import Node
 from hoistcheck.enforce import builder, terms
 from hoistcheck.enforce.contractions import with_weight
 from hoistcheck.enforce.sources import Sources
@@ -57,7 +56,7 @@ def fuse(contraction: Contraction, formula: Formula, fusion: Fusion, sources: So
                 operands[leaf] = _operand(leaf, contraction, formula, sources, False)
     if fusion.has_offset:
         operands["rows"] = _row_sums(contraction, other, element, cast_other)
-    if not _is_zero_fill(contraction.op.operands[2]):
+    if not contraction.starts_at_zero:
         operands["init"] = (init, loops.output)
 
     def correct(arguments: Sequence[Any]) -> Any:
@@ -100,7 +99,7 @@ def widen_tiles(contraction: Contraction, formula: Formula, sources: Sources) ->
         inputs = [(value, [indexed.index(n) for n in along]) for value, along in leaves.values()]
         wide = builder.empty(shape, op.operands[contraction.weight].type.element_type)
         weight = builder.generic(inputs, (wide, range(len(shape))), len(shape), widen)
-        if _is_zero_fill(contraction.op.operands[2]):
+        if contraction.starts_at_zero:
             init = builder.zeros(sizes, init.type.element_type)
         result = with_weight(contraction, weight, order, init)
         ir.Operation.create("flow.return", operands=[result])
@@ -134,13 +133,6 @@ def _row_sums(
         summed,
     )
     return sums, [indexed[dim] for dim in kept]
-
-
-def _is_zero_fill(node: Node) -> bool:
-    scalar = node.op.operands[0].op if node.op and node.op.name == "linalg.fill" else None
-    if not scalar or scalar.name != "arith.constant":
-        return False
-    return bool(getattr(scalar.handle.attributes["value"], "value", None) == 0)
 
 
 def _only_low_half_is_used(contraction: Contraction) -> bool:

@@ -17,8 +17,6 @@ from hoistcheck.enforce import builder
 from hoistcheck.enforce.barriers import barrier
 from hoistcheck.policy.plan import Entry
 
-_BITCAST = "iree_tensor_ext.bitcast"
-
 
 def store(expressions: Expressions, entries: dict[Node, Entry]) -> dict[Node, Any]:
     """Makes a global for each of `entries`, one for all twins. Returns a load of each, unused."""
@@ -72,7 +70,7 @@ def _define(
             if placement is Placement.LOAD and (each in stored or each in expressions.roots):
                 values[each.value] = barrier(values[each.value])
         reference = {"global": ir.FlatSymbolRefAttr.get(symbol)}
-        result = _bitcast(values[node.value], type_)
+        result = _as_type(values[node.value], type_)
         ir.Operation.create("util.global.store", operands=[result], attributes=reference)
         ir.Operation.create("util.return")
 
@@ -89,11 +87,8 @@ def _load(node: Node, symbol: str, *, immutable: bool) -> Any:
     if immutable:
         attributes["is_immutable"] = ir.UnitAttr.get()
     loaded = builder.create("util.global.load", _storage_type(node), **attributes)
-    return _bitcast(loaded, node.value.type)
+    return _as_type(loaded, node.value.type)
 
 
-def _bitcast(value: Any, type_: Any) -> Any:
-    if value.type == type_:
-        return value
-    segments = ir.DenseI32ArrayAttr.get([1, 0, 0])
-    return builder.create(_BITCAST, type_, value, operandSegmentSizes=segments)
+def _as_type(value: Any, type_: Any) -> Any:
+    return value if value.type == type_ else builder.bitcast(value, type_.shape, type_.element_type)

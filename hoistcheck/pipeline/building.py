@@ -15,7 +15,9 @@ from hoistcheck.pipeline.configuration import Configuration, configure, in_order
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
+from hoistcheck.policy.widening import Widen
 from hoistcheck.toolchain.command_line import name_of
+from hoistcheck.toolchain.compiler import CompilerError
 from hoistcheck.toolchain.flags import ARCHIVE_OUTPUTS, PHASES, Flags, Stage, scoped_path
 
 STDOUT = Path("-")
@@ -103,8 +105,26 @@ def _build(
         ir, done = source.path, start
     _log.info("compiling %s under %s", source.label, policy.name)
     flags = in_order(flags) if ordered else flags
-    _finish(workspace, ir, flags, done, end, output)
+    try:
+        _finish(workspace, ir, flags, done, end, output)
+    except CompilerError as error:
+        if not result.plan or not _widened_by_choice(policy, result.plan) or not error.rejected:
+            raise
+        _log.warning(
+            "IREE could not compile %s as it was rewritten for speed. Trying again with the same "
+            'placements and `widen = "compiler"`, which may be slower and need more scratch.',
+            source.label,
+        )
+        plain = replace(policy, widen=Widen.COMPILER)
+        return _build(workspace, plain, configuration, output, observe)
     return replace(result, flags=flags.words)
+
+
+def _widened_by_choice(policy: Policy, plan: Plan) -> bool:
+    """Did the cost model, rather than the user, have any consumer rewritten?"""
+    demanded = policy.widen is not Widen.AUTO or any(each.widen for each in policy.overrides)
+    methods = {each.method for entry in plan.entries for each in entry.decision.widening}
+    return not demanded and bool(methods - {Widen.COMPILER})
 
 
 def _finish(
