@@ -8,9 +8,11 @@ floats must match exactly, and other floats within the test's own tolerance.
 """
 
 import argparse
+import contextlib
+import io
+import logging
 import re
 import subprocess
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
@@ -23,8 +25,11 @@ import iree.runtime as rt
 import numpy as np
 import onnx
 from iree.compiler.tools.binaries import find_tool
+from iree.compiler.tools.import_onnx import __main__ as import_onnx
 from numpy.typing import NDArray
 from onnx.backend.test.case.node import collect_testcases
+
+from hoistcheck import cli
 
 Array = NDArray[Any]
 
@@ -82,23 +87,30 @@ def collect() -> list[Case]:
         for test in tests
         if test.model and [node.op_type in OPERATORS for node in test.model.graph.node] == [True]
     }
-    return [
-        Case(test.name, test.model, *map(_arrays, test.data_sets[0]), test.rtol, test.atol)  # type: ignore[call-arg, arg-type]
-        for test in tests
-        if test.model and test.data_sets and test.name.partition("_expanded")[0] in names
-    ]
+    cases = []
+    for test in tests:
+        if test.model and test.data_sets and test.name.partition("_expanded")[0] in names:
+            inputs, outputs = map(_arrays, test.data_sets[0])
+            cases.append(Case(test.name, test.model, inputs, outputs, test.rtol, test.atol))
+    return cases
 
 
 def compile_stock(model: Path, module: Path) -> None:
     """Compiles with iree-import-onnx and iree-compile."""
     imported = model.with_suffix(".mlir")
-    _call("import", sys.executable, "-m", "iree.compiler.tools.import_onnx", model, "-o", imported)
-    _call("compile", find_tool("iree-compile"), imported, *_HOST, "-o", module)
+    try:
+        import_onnx.main(import_onnx.parse_arguments([str(model), "-o", str(imported)]))
+    except Exception:
+        raise MissError("does not import") from None
+    command = [find_tool("iree-compile"), imported, *_HOST, "-o", module]
+    if subprocess.run(command, capture_output=True).returncode != 0:
+        raise MissError("does not compile")
 
 
 def compile_hoistcheck(model: Path, module: Path) -> None:
     """Compiles with `hoistcheck compile` and its default policy."""
-    _call("compile", sys.executable, "-m", "hoistcheck", "compile", model, *_HOST, "-o", module)
+    if cli.main(["compile", str(model), *_HOST, "-o", str(module)]) != 0:
+        raise MissError("does not compile")
 
 
 def judge(case: Case, compile_model: Callable[[Path, Path], None]) -> str:
@@ -107,7 +119,8 @@ def judge(case: Case, compile_model: Callable[[Path, Path], None]) -> str:
         model, module = Path(folder, "model.onnx"), Path(folder, "model.vmfb")
         onnx.save(case.model, model)
         try:
-            compile_model(model, module)
+            with contextlib.redirect_stderr(io.StringIO()):
+                compile_model(model, module)
             for actual, expected in zip(_run(module, case), case.outputs, strict=True):
                 _compare(actual, _carried(expected), case)
         except MissError as miss:
@@ -120,6 +133,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="ONNX's node tests, beside stock IREE.")
     parser.add_argument("pattern", nargs="?", default="", help="run only the tests that match")
     pattern = parser.parse_args().pattern
+    logging.getLogger("hoistcheck").propagate = False
     cases = [case for case in collect() if re.search(pattern, case.name)]
     print(f"onnx {version('onnx')}, IREE {version('iree-base-compiler')}\n")
     print("| test | hoistcheck | stock | hoistcheck, as weights | stock, as weights |")
@@ -142,11 +156,6 @@ def _arrays(values: Sequence[Any]) -> list[Array]:
 
 def _carried(array: Array) -> Array:
     return array.astype(_SUB_BYTE.get(array.dtype.name, array.dtype))
-
-
-def _call(step: str, *command: str | Path) -> None:
-    if subprocess.run(command, capture_output=True).returncode != 0:
-        raise MissError(f"does not {step}")
 
 
 def _run(module: Path, case: Case) -> list[tuple[list[int], bytes]]:

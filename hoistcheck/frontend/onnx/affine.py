@@ -6,7 +6,6 @@ and are never stored at the tensor's size.
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
@@ -65,19 +64,9 @@ def apply(
         _check_blocks(each, shape, axis, block)
     if size is not None and size <= block:
         return formula(source, *parameters)
-    if size is None or None in shape[axis:] or (size % block and _is_float8(source)):
+    if size is None or None in shape[axis:] or size % block:
         return formula(source, *(_spread(build, each, source, axis, block) for each in parameters))
     return _by_blocks(build, formula, inputs, axis, block)
-
-
-def _is_float8(widened: ir.Value) -> bool:
-    """IREE's constant evaluation fails on a float8 weight that is padded after it is widened."""
-    node = widened.producer()
-    return (
-        graphs.is_op(node, "Cast")
-        and node is not None
-        and graphs.operand(node, 0).dtype in graphs.FLOAT8_LIMITS
-    )
 
 
 def _along(build: Builder, vector: ir.Value, axis: int, shape: list[int | None]) -> ir.Value:
@@ -106,28 +95,28 @@ def _by_blocks(
     shape = graphs.dims(source)
     before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
     assert size is not None
-    count = -(-size // block)
-    if missing := count * block - size:
-        pads = [0] * (len(shape) + axis) + [missing] + [0] * len(after)
-        source = build.op("Pad", source, build.const(pads))
     own_axis = build.const([axis + 1])
     result = formula(
-        build.reshape(source, [*before, count, block, *after]),
+        build.reshape(source, [*before, size // block, block, *after]),
         *(build.op("Unsqueeze", p, own_axis) if graphs.dims(p) else p for p in parameters),
     )
-    return build.slice(build.reshape(result, [*before, count * block, *after]), axis, 0, size)
+    return build.reshape(result, shape)
 
 
 def _spread(
     build: Builder, parameter: ir.Value, source: ir.Value, axis: int, block: int
 ) -> ir.Value:
-    """For a tensor that cannot be reshaped into blocks: looks up the block of each index."""
+    """For a short last block, or dynamic sizes: looks up the block of each index.
+
+    The look-up fuses with the arithmetic. Padding to whole blocks would not: it leaves the whole
+    widened tensor in scratch memory.
+    """
     if not graphs.dims(parameter):
         return parameter
     size = graphs.dims(source)[axis]
-    if size is not None:
-        blocks = build.const(np.arange(size) // block, DataType.INT32)
-    else:
+    if size is None:
         end = build.op("Gather", build.op("Shape", source), build.const(axis))
-        blocks = build.apply("Div", build.op("Range", build.const(0), end, build.const(1)), block)
+    else:
+        end = build.const(size)
+    blocks = build.apply("Div", build.op("Range", build.const(0), end, build.const(1)), block)
     return build.op("Gather", parameter, blocks, axis=axis)

@@ -32,22 +32,44 @@ def unpacked_constant(build: Builder, source: ir.Value) -> ir.Value:
     if shape[-1] % per_byte == 0:
         packed = as_bytes(build, source, [*shape[:-1], shape[-1] // per_byte])
         return unpacked(build, packed, dtype, shape[-1])
-    packed = as_bytes(build, source, [weights.byte_count(dtype, shape)])
-    return build.reshape(unpacked(build, packed, dtype, math.prod(shape)), shape)
+    axis = next((axis for axis, size in enumerate(shape) if size % per_byte == 0), None)
+    if axis is None:
+        packed = as_bytes(build, source, [weights.byte_count(dtype, shape)])
+        return build.reshape(unpacked(build, packed, dtype, math.prod(shape)), shape)
+    return unpacked(build, _repacked(build, source, axis), dtype, shape[axis], axis=axis)
+
+
+def _repacked(build: Builder, source: ir.Value, axis: int) -> ir.Value:
+    """Packs along another axis a constant whose rows end within a byte. Unpacking then fuses."""
+    elements, bits = graphs.constant(source), graphs.dtype(source).bitwidth
+    assert elements is not None
+    fields, per_byte = np.moveaxis(elements.view(np.uint8), axis, 0), 8 // bits
+    packed = np.zeros_like(fields[::per_byte])
+    for index in range(per_byte):
+        packed |= (fields[index::per_byte] & (1 << bits) - 1) << index * bits
+    return build.tensor(weights.from_array(np.moveaxis(packed, 0, axis)), source=source)
 
 
 def unpacked(
-    build: Builder, packed: ir.Value, dtype: DataType, count: int, *, high_first: bool = False
+    build: Builder,
+    packed: ir.Value,
+    dtype: DataType,
+    count: int,
+    *,
+    axis: int = -1,
+    high_first: bool = False,
 ) -> ir.Value:
-    """Returns the first `count` elements along the last axis: as bytes, or floats for float4."""
+    """Returns the first `count` elements along an axis: as bytes, or floats for float4."""
     bits = dtype.bitwidth
     if bits == 8:
         return packed
-    *leading, size = graphs.dims(packed)
+    shape = graphs.dims(packed)
+    axis = graphs.axis_of(axis, len(shape))
+    before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
     if size is None or size * 8 // bits < count:
         raise graphs.MalformedError(f"{packed.name!r} is too small for {count} elements a row")
-    shifts = np.arange(0, 8, bits)[:: 1 if high_first else -1]
-    fields = build.op("Unsqueeze", packed, build.const([len(leading) + 1]))
+    shifts = np.arange(0, 8, bits)[:: 1 if high_first else -1].reshape(-1, *[1] * len(after))
+    fields = build.op("Unsqueeze", packed, build.const([axis + 1]))
     fields = build.op("BitShift", fields, build.const(shifts, DataType.UINT8), direction="LEFT")
     is_signed = dtype.is_integer() and dtype.is_signed()
     if is_signed:
@@ -58,7 +80,7 @@ def unpacked(
         fields = build.apply("Add", build.cast(fields, DataType.INT8), dtype.min)
     elif dtype == DataType.FLOAT4E2M1:
         fields = _float4(build, build.cast(fields, DataType.FLOAT))
-    return build.slice(build.reshape(fields, [*leading, size * 8 // bits]), len(leading), 0, count)
+    return build.slice(build.reshape(fields, [*before, size * 8 // bits, *after]), axis, 0, count)
 
 
 def _float4(build: Builder, code: ir.Value) -> ir.Value:

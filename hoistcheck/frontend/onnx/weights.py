@@ -44,8 +44,10 @@ def from_bytes(
 
 def from_array(array: Array) -> ir.TensorProtocol:
     """Returns a tensor of the array's own element type."""
-    tensor = ir.Tensor(np.asarray(array, order="C"))
-    return from_bytes(raw_bytes(tensor), tensor.dtype, array.shape)
+    array = np.asarray(array, order="C")
+    tensor = ir.Tensor(array)
+    data = raw_bytes(tensor) if tensor.dtype.bitwidth < 8 else array.reshape(-1).view(np.uint8)
+    return from_bytes(data, tensor.dtype, array.shape)
 
 
 def raw_bytes(tensor: ir.TensorProtocol) -> Array:

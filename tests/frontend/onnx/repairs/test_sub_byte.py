@@ -22,16 +22,17 @@ from tests.frontend.onnx.support import (
 
 @pytest.mark.parametrize("kind", ["s4", "u4", "s2", "u2", "fp4"])
 @pytest.mark.parametrize("shape", [(64, 32), (64, 33), (63, 33)])
-def test_a_weight_keeps_its_bytes_and_its_name_and_scales_are_not_spread(kind, shape, tmp_path):
+def test_a_weight_keeps_its_size_and_its_name_and_scales_are_not_spread(kind, shape, tmp_path):
     net = Net(25)
     weight, scale = net.weight(kind, shape, "w"), net.scale((4, shape[1]))
     net.output(net.dq(weight, scale, axis=0, block_size=16))
     result = repair(net, tmp_path)
-    assert result.constants["w"].tobytes() == net.initializers[0].raw_data
+    assert result.constants["w"].nbytes == len(net.initializers[0].raw_data)
+    assert "Pad" not in result.ops
     others = sum(
         array.nbytes for name, array in result.constants.items() if name not in ("w", scale)
     )
-    assert others < 400
+    assert others < 500
     assert_close(run_onnxruntime(result.model, {}), run_reference(net.model(), {}))
 
 
