@@ -11,7 +11,7 @@ from hoistcheck.version import __version__
 
 if TYPE_CHECKING:
     from hoistcheck.analysis.records import Candidate, Placement
-    from hoistcheck.api import analyze, compile, measure, report
+    from hoistcheck.api import analyze, compile, measure, report, tune
     from hoistcheck.errors import CheckError, HoistcheckError, InputError, ToolError
     from hoistcheck.footprint.options import Input, ParameterFile, RunOptions
     from hoistcheck.frontend.options import OnnxOptions
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from hoistcheck.policy.plan import Plan
     from hoistcheck.policy.rules import Rule, Verdict
     from hoistcheck.reporting.records import Report
+    from hoistcheck.tuning.options import Limits, TuneOptions
+    from hoistcheck.tuning.records import Tuning
 
 __all__ = [
     "Candidate",
@@ -27,6 +29,7 @@ __all__ = [
     "HoistcheckError",
     "Input",
     "InputError",
+    "Limits",
     "OnnxOptions",
     "Override",
     "ParameterFile",
@@ -37,6 +40,8 @@ __all__ = [
     "Rule",
     "RunOptions",
     "ToolError",
+    "TuneOptions",
+    "Tuning",
     "Verdict",
     "__version__",
     "analyze",
@@ -44,11 +49,12 @@ __all__ = [
     "load_policy",
     "measure",
     "report",
+    "tune",
 ]
 
 _HOMES = {
     "analysis.records": ("Candidate", "Placement"),
-    "api": ("analyze", "compile", "measure", "report"),
+    "api": ("analyze", "compile", "measure", "report", "tune"),
     "errors": ("CheckError", "HoistcheckError", "InputError", "ToolError"),
     "footprint.options": ("Input", "ParameterFile", "RunOptions"),
     "frontend.options": ("OnnxOptions",),
@@ -57,6 +63,8 @@ _HOMES = {
     "policy.plan": ("Plan",),
     "policy.rules": ("Rule", "Verdict"),
     "reporting.records": ("Report",),
+    "tuning.options": ("Limits", "TuneOptions"),
+    "tuning.records": ("Tuning",),
 }
 
 if not TYPE_CHECKING:

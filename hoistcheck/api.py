@@ -14,7 +14,9 @@ from hoistcheck.policy.loading import load_policy
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
 from hoistcheck.reporting.records import Report
-from hoistcheck.reporting.settings import DEFAULT_POLICIES, DEFAULT_TOLERANCE
+from hoistcheck.reporting.settings import DEFAULT_POLICIES
+from hoistcheck.tuning.options import Limits, TuneOptions
+from hoistcheck.tuning.records import Tuning
 
 PathLike = str | os.PathLike[str]
 
@@ -67,7 +69,7 @@ def report(
     flags: Sequence[str] = (),
     onnx: OnnxOptions | None = None,
     options: RunOptions | None = None,
-    tolerance: float = DEFAULT_TOLERANCE,
+    tolerance: float | None = None,
     onnxruntime: bool = False,
     run: bool = True,
 ) -> Report:
@@ -90,3 +92,34 @@ def report(
             onnxruntime=onnxruntime,
             run=run,
         )
+
+
+def tune(
+    model: PathLike,
+    output: PathLike | None = None,
+    limits: Limits | None = None,
+    *,
+    flags: Sequence[str] = (),
+    onnx: OnnxOptions | None = None,
+    options: RunOptions | None = None,
+    search: TuneOptions | None = None,
+) -> Tuning:
+    """Finds the fastest policy within some limits by measuring, and writes it to `output`.
+
+    If nothing fits, nothing is written, `winner` is None and `nearest` comes closest. With no
+    limit, `front` is the Pareto front. A run resumes only if `search` names a log.
+    """
+    from hoistcheck.tuning.outputs import check_outputs
+    from hoistcheck.tuning.policy_file import write_policy
+    from hoistcheck.tuning.running import tune_model
+
+    search, path = search or TuneOptions(), None if output is None else Path(output)
+    check_outputs([path, search.log and Path(search.log)], [Path(model)])
+    arguments = onnx.as_arguments() if onnx else ()
+    with open_workspace(model, flags, onnx) as workspace:
+        tuning = tune_model(
+            workspace, limits or Limits(), search, options or RunOptions(), arguments
+        )
+    if path and tuning.winner:
+        write_policy(tuning, path)
+    return tuning

@@ -16,7 +16,7 @@ from hoistcheck.analysis.types import value_type
 from hoistcheck.toolchain.library import compiler_library
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
-# The bindings have no class for these two attributes. Their printed form is a name and a type.
+# The bindings have no accessors for these two attributes. Their printed form is a name and a type.
 _PARAMETER = re.compile(rf"#(?:flow|stream)\.parameter\.named<(?:({_STRING})::)?({_STRING})")
 _RESOURCE = re.compile(rf"dense_resource<({_STRING}|[^>]*)>")
 
@@ -25,7 +25,7 @@ def holds_data(attribute: Any) -> bool:
     """Is this a tensor that takes space? A splat takes none."""
     if isinstance(attribute, ir.DenseElementsAttr):
         return not attribute.is_splat
-    return isinstance(attribute, ir.DenseResourceElementsAttr)
+    return resource_name(attribute) is not None
 
 
 def parameter_name(attribute: Any) -> tuple[str, str] | None:
@@ -37,7 +37,7 @@ def parameter_name(attribute: Any) -> tuple[str, str] | None:
 
 def resource_name(attribute: Any) -> str | None:
     """Returns the name of a resource attribute's blob."""
-    if not isinstance(attribute, ir.DenseResourceElementsAttr):
+    if type(attribute) not in (ir.Attribute, ir.DenseResourceElementsAttr):
         return None
     match = _RESOURCE.match(str(attribute))
     return _unquoted(match[1]) if match else None

@@ -6,6 +6,7 @@ from typing import Any
 
 from hoistcheck.analysis import constants, oracle
 from hoistcheck.analysis.names import describe_location, symbol_name
+from hoistcheck.analysis.prediction import FOLDED_SCOPE
 from hoistcheck.analysis.records import Storage
 from hoistcheck.analysis.types import ValueType, value_type
 from hoistcheck.toolchain.library import nested_ops
@@ -49,7 +50,9 @@ def take_inventory(module: Any, exported: Mapping[str, str]) -> list[Item]:
         if not (key := keys[attribute]):
             return frozenset()
         key = exported.get(key, key)
-        storage = Storage.PARAMETER if constants.parameter_name(attribute) else Storage.EMBEDDED
+        parameter = constants.parameter_name(attribute)
+        external = parameter and parameter[0] != FOLDED_SCOPE
+        storage = Storage.PARAMETER if external else Storage.EMBEDDED
         items.setdefault(key, Item(key, storage, value_type(type_), label))
         return frozenset([key])
 
@@ -61,7 +64,9 @@ def take_inventory(module: Any, exported: Mapping[str, str]) -> list[Item]:
     for op in top:
         if op.name == "util.global" and "initial_value" in op.attributes:
             name, type_ = symbol_name(op), op.attributes["type"].value
-            behind[name] = note(op.attributes["initial_value"], type_, name)
+            behind[name] = note(
+                op.attributes["initial_value"], type_, describe_location(op.location)
+            )
             if not behind[name] or "is_mutable" in op.attributes:
                 note_load(name, type_, behind[name])
     for function in top:

@@ -7,6 +7,7 @@ from hoistcheck.analysis.graph import Graph, Node
 from hoistcheck.analysis.hoisting import Hoisting
 from hoistcheck.analysis.names import Names, describe_location
 from hoistcheck.analysis.records import Reason, Root
+from hoistcheck.toolchain.outlining import SYMBOL_PREFIX
 
 
 def describe_roots(graph: Graph, hoisting: Hoisting, names: Names) -> dict[Node, Root]:
@@ -29,7 +30,8 @@ def describe_roots(graph: Graph, hoisting: Hoisting, names: Names) -> dict[Node,
             continue
         if key not in by_key:
             parameter = constants.parameter_name(value)
-            known = [*names.get(key, ()), symbol]
+            ours = symbol and symbol.startswith(SYMBOL_PREFIX)
+            known = [*names.get(key, ()), None if ours else symbol]
             if parameter:
                 known = [parameter[1], *known, "::".join(parameter) if parameter[0] else None]
             name, *aliases = dict.fromkeys(filter(None, known)) or [_where(node)]

@@ -24,6 +24,11 @@ COMMANDS = {
     "compile": "compile a model under a policy",
     "measure": "measure the file, memory and latency of a compiled module",
     "report": "compile, verify and measure policies side by side",
+    "diff": "show what changed between two reports or modules",
+    "check": "hold a model, a report or a module to size budgets",
+    "tune": "find the fastest policy that fits a budget, by measuring",
+    "experiment": "measure a grid of models, policies, options and flags",
+    "cache": "show or clear the cache that tune and experiment keep",
     "prepare": "repair an ONNX model for IREE, without compiling it",
 }
 

@@ -76,10 +76,13 @@ def _build(
         _log.warning("hoisting comes after this output, so resume it with hoistcheck-compile.")
         return _build_unchanged(workspace, policy, configuration, output, False)
 
+    workspace.compiler.warn_if_untested()
+    if start < _FIRST_HOISTING:
+        _log.info("analysing %s", source.label)
+        workspace.converted(flags)
     from hoistcheck.enforce.rewriting import needs_order
     from hoistcheck.pipeline import enforcing
 
-    workspace.compiler.warn_if_untested()
     result = Build(output, flags.words)
     if start < _FIRST_HOISTING:
         enforced = enforcing.enforce(workspace, policy, configuration, observe=observe)
@@ -145,8 +148,9 @@ def _build_unchanged(
 
     from hoistcheck.pipeline.planning import make_plan
 
-    plan = make_plan(workspace, policy, configuration, observe=True)
-    return Build(output, flags.words, plan, plan.analysis.stock, workspace.observed(flags))
+    stock = workspace.observed(flags)
+    plan = make_plan(workspace, policy, configuration, stock=stock)
+    return Build(output, flags.words, plan, plan.analysis.stock, stock)
 
 
 def _build_pieces(

@@ -39,12 +39,16 @@ def enforce(
     """Plans, rewrites, lets IREE hoist, and audits."""
     flags, token = configuration.ours, secrets.token_hex(8)
     rewritten, audited = (workspace.path_for(name, token) for name in ("rewritten", "audited"))
-    plan = make_plan(workspace, policy, configuration, observe=observe, rewritten=rewritten)
+    stock = workspace.observed(configuration.stock) if observe else None
+    plan = make_plan(workspace, policy, configuration, stock=stock, rewritten=rewritten)
+    library.release_memory()
     hoisted = workspace.stage(Stage.HOIST, rewritten, flags, "preprocessing", "dispatch-creation")
     with library.opened(hoisted, workspace.source.label) as module:
         remove_barriers(module)
         stored = audit(plan, take_inventory(module, exported_keys(flags)))
         library.save(module, audited)
+    del module
+    library.release_memory()
     workspace.discard(hoisted)
     return Enforced(plan, stored, rewritten, audited)
 

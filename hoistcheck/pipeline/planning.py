@@ -9,9 +9,11 @@ from hoistcheck.analysis.candidates import describe_candidates
 from hoistcheck.analysis.expressions import Expressions
 from hoistcheck.analysis.inventory import take_inventory
 from hoistcheck.analysis.names import Names, find_names
+from hoistcheck.analysis.prediction import hoist_without_evaluating
 from hoistcheck.analysis.records import Analysis, Candidate, Consumer
 from hoistcheck.enforce.rewriting import carry_out
 from hoistcheck.errors import InputError
+from hoistcheck.files import atomic_output
 from hoistcheck.pipeline.archives import imported_names
 from hoistcheck.pipeline.configuration import Configuration, configure
 from hoistcheck.pipeline.workspace import Workspace
@@ -19,7 +21,7 @@ from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
 from hoistcheck.policy.planning import decide
 from hoistcheck.toolchain import library, targets
-from hoistcheck.toolchain.flags import EARLY_DATA_TILING, PHASES
+from hoistcheck.toolchain.flags import EARLY_DATA_TILING, PHASES, Flags, Stage
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +29,28 @@ _log = logging.getLogger(__name__)
 def plan_model(workspace: Workspace, policy: Policy, *, as_is: bool = False) -> Plan:
     """Returns the plan, with what stock does in all its hoisting runs, or in one run `as_is`."""
     configuration = configure(workspace, policy)
-    return make_plan(workspace, policy, configuration, observe=not as_is, as_is=as_is)
+    if as_is:
+        return make_plan(workspace, policy, configuration, as_is=True)
+    flags = configuration.stock
+    if flags.phase("compile-from", "start") > PHASES.index("preprocessing"):
+        raise InputError(
+            f"{workspace.source.label} is past IREE's first hoisting run, as --compile-from says. "
+            "Give an earlier stage, or use `analyze --as-is`."
+        )
+    _log.info("analysing %s", workspace.source.label)
+    return make_plan(workspace, policy, configuration, stock=_predicted(workspace, flags))
+
+
+def _predicted(workspace: Workspace, flags: Flags) -> Path:
+    """Returns what `workspace.observed` would, but with stand-ins for the folded values."""
+    lowered = workspace.lowered(flags)
+    hoisted = workspace.path_for("predicted", lowered.name, flags.hoisting)
+    if not hoisted.exists():
+        with atomic_output(hoisted) as draft, library.opened(lowered) as module:
+            hoist_without_evaluating(module, flags.hoisting)
+            library.save(module, draft)
+    phases = "global-optimization", "dispatch-creation"
+    return workspace.stage(Stage.OBSERVE, hoisted, flags, *phases)
 
 
 def make_plan(
@@ -35,23 +58,21 @@ def make_plan(
     policy: Policy,
     configuration: Configuration,
     *,
-    observe: bool,
+    stock: Path | None = None,
     as_is: bool = False,
     rewritten: Path | None = None,
 ) -> Plan:
-    """Analyses the model and decides. Saves the IR that carries the plan out to `rewritten`."""
+    """Analyses the model and decides.
+
+    `stock` is stock's IR after its last hoisting run. The IR that carries the plan out is saved to
+    `rewritten`.
+    """
     flags, label = configuration.ours, workspace.source.label
-    if not as_is and flags.phase("compile-from", "start") > PHASES.index("preprocessing"):
-        raise InputError(
-            f"{label} is past IREE's first hoisting run, as --compile-from says. "
-            "Give an earlier stage, or use `analyze --as-is`."
-        )
-    _log.info("analysing %s", label)
     path = workspace.source.path if as_is else workspace.lowered(flags)
     names = _names(workspace, configuration)
     observed = None
-    if observe:
-        with library.opened(workspace.observed(configuration.stock), label) as module:
+    if stock:
+        with library.opened(stock, label) as module:
             observed = take_inventory(module, {})
     with library.opened(path, label) as module:
         hoisting = flags.hoisting

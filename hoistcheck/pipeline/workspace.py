@@ -6,9 +6,11 @@ import os
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
 from hoistcheck.errors import InputError
@@ -38,7 +40,17 @@ class Workspace:
     def converted(self, flags: Flags) -> Path:
         """Returns the model at the end of preprocessing."""
         start = flags.value("compile-from", "start")
-        return self.stage(Stage.CONVERT, self.source.path, flags, start, "preprocessing")
+        output = self.path_for("converted", start, *flags.for_stage(Stage.CONVERT))
+        if output.exists():
+            return output
+        with _importing("hoistcheck.pipeline.enforcing"):
+            plain = self.stage(Stage.CONVERT, self.source.path, flags, start, "preprocessing")
+        from hoistcheck.toolchain import library, outlining
+
+        with atomic_output(output) as draft, library.opened(plain, self.source.label) as module:
+            outlining.outline_weights(module)
+            library.save(module, draft)
+        return output
 
     def lowered(self, flags: Flags) -> Path:
         """Returns the IR that IREE's first hoisting run would see."""
@@ -54,6 +66,8 @@ class Workspace:
     def stage(self, stage: Stage, ir: Path, flags: Flags, start: str, end: str) -> Path:
         """Runs the phases after `start` up to `end`, and returns the result as bytecode."""
         words = [*flags.for_stage(stage), f"--compile-from={start}", f"--compile-to={end}"]
+        if stage in (Stage.LOWER, Stage.OBSERVE) and "verify" not in flags:
+            words.append("--verify=false")  # What they write is verified when it is read.
         output = self.path_for(str(stage.name).lower(), ir.name, *words)
         if not output.exists():
             shown = stage in (Stage.CONVERT, Stage.HOIST)
@@ -106,6 +120,14 @@ class Workspace:
     def _names_target(self) -> bool:
         source = self.source
         return not source.onnx and targets.module_names_target(source.path, source.label)
+
+
+@contextmanager
+def _importing(module: str) -> Iterator[None]:
+    """Imports MLIR's bindings, which takes half a second, while the block waits for a process."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, module)
+        yield
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import ctypes
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ def compiler_library() -> ctypes.CDLL:
 @contextmanager
 def opened(path: Path, label: str | None = None) -> Iterator[Any]:
     """Yields the module in an MLIR file, within a context of its own."""
+    release_memory()
     context = ir.Context()
     context.enable_multithreading(False)
     collecting = gc.isenabled()
@@ -39,6 +40,13 @@ def opened(path: Path, label: str | None = None) -> Iterator[Any]:
     finally:
         if collecting:
             gc.enable()
+
+
+def release_memory() -> None:
+    """Gives back the memory of the modules that were opened, before the compiler needs its own."""
+    gc.collect()
+    with suppress(AttributeError):  # Only glibc has it, and needs it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def save(module: Any, path: Path) -> None:
