@@ -2,8 +2,10 @@
 
 import argparse
 import json
+from pathlib import Path
 
 from hoistcheck.cli.arguments import add_model_arguments, add_policy_argument, workspace_for
+from hoistcheck.cli.report_arguments import STDOUT, require_writable, write_outputs
 
 TAKES_COMPILER_FLAGS = True
 
@@ -14,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, with every candidate")
     parser.add_argument("--all", action="store_true", help="list every candidate in the table")
     parser.add_argument(
+        "--dot", type=Path, metavar="FILE", help="write the graph for Graphviz; - for stdout"
+    )
+    parser.add_argument(
         "--as-is",
         action="store_true",
         help="judge the IR as given, against one run of IREE's hoisting pass",
@@ -23,13 +28,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from hoistcheck.pipeline.planning import plan_model
     from hoistcheck.policy.loading import load_policy
+    from hoistcheck.reporting.dot import render_dot
 
+    require_writable((STDOUT if args.json else None, args.dot), (args.model, Path(args.policy)))
     policy = load_policy(args.policy)
     with workspace_for(args) as workspace:
         plan = plan_model(workspace, policy, as_is=args.as_is)
+    write_outputs([(args.dot, lambda: render_dot(plan))])
     if args.json:
         print(json.dumps(plan.to_json(), indent=2))
-    else:
+    elif args.dot != STDOUT:
         from hoistcheck.reporting.plans import print_plan
 
         print_plan(plan, everything=args.all)

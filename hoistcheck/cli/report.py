@@ -1,44 +1,104 @@
-"""Compiles, verifies and measures policies side by side, and accounts for every byte."""
+"""Compiles, verifies and measures policies side by side, and accounts for every byte.
+
+MODEL may also be a saved report, which is shown again without compiling.
+"""
 
 import argparse
-import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hoistcheck.cli.arguments import add_model_arguments, onnx_options, workspace_for
+from hoistcheck.cli import report_arguments as shared
+from hoistcheck.cli.arguments import add_model_arguments
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
-from hoistcheck.reporting.settings import DEFAULT_POLICIES, DEFAULT_TOLERANCE, View
+from hoistcheck.footprint.options import RunOptions
+from hoistcheck.reporting.settings import DEFAULT_POLICIES, QUANTIZED_TOLERANCE, TOLERANCE, View
+
+if TYPE_CHECKING:
+    from hoistcheck.reporting.records import Report
 
 TAKES_COMPILER_FLAGS = True
+
+_log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("--policy", action="append", default=[], metavar="POLICY")
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--no-run", action="store_true")
-    parser.add_argument("--onnxruntime", action="store_true")
-    parser.add_argument("--tolerance", type=float, default=DEFAULT_TOLERANCE)
+    parser.add_argument(
+        "--policy",
+        action="append",
+        default=[],
+        help="a built-in policy or a TOML file. Repeatable; the first is the reference "
+        f"(default: {' and '.join(DEFAULT_POLICIES)})",
+    )
+    parser.add_argument("--no-run", action="store_true", help="estimate memory from the IR")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        metavar="T",
+        help=f"for outputs, as a share of their largest value (default: {TOLERANCE}, "
+        f"or {QUANTIZED_TOLERANCE} if the model quantizes its activations)",
+    )
+    parser.add_argument(
+        "--onnxruntime", action="store_true", help="also compare outputs with onnxruntime's"
+    )
+    add = parser.add_argument_group("outputs, where FILE may be - for stdout").add_argument
+    add("--json", action="store_true", help="print the report as JSON")
+    add("-o", "--output", type=Path, metavar="FILE", help="save the report as JSON")
+    add("--html", type=Path, metavar="FILE", help="write one page that works offline")
+    add("--markdown", type=Path, metavar="FILE", help="write a comment for a pull request")
+    add("--csv", type=Path, metavar="FILE", help="write the rows")
+    shared.add_view_arguments(parser)
     add_run_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from hoistcheck.policy.loading import load_policy
+    from hoistcheck.reporting import documents, markdown, spreadsheet
     from hoistcheck.reporting.console import print_report
-    from hoistcheck.reporting.making import make_report
 
-    policies = [load_policy(policy) for policy in args.policy or DEFAULT_POLICIES]
-    options = run_options(args)
-    with workspace_for(args) as workspace:
-        report = make_report(
-            workspace,
-            policies,
-            options,
-            arguments=onnx_options(args).as_arguments(),
-            tolerance=args.tolerance,
-            onnxruntime=args.onnxruntime,
-            run=not args.no_run,
-        )
-    if args.json:
-        print(json.dumps(report.to_json(), indent=2))
+    view = shared.view_of(args)
+    printed = shared.STDOUT if args.json else None
+    outputs = (printed, args.output, args.html, args.markdown, args.csv)
+    shared.require_writable(outputs, [args.model, *map(Path, args.policy)])
+    if documents.is_report(args.model):
+        report = _saved(args)
     else:
-        print_report(report, View())
+        choices = {"tolerance": args.tolerance, "onnxruntime": args.onnxruntime}
+        report = shared.report_on_model(args, args.policy or DEFAULT_POLICIES, **choices)
+    shared.write_outputs(
+        [
+            (printed, lambda: documents.to_text(report.to_json())),
+            (args.output, lambda: documents.to_text(report.to_json())),
+            (args.html, lambda: _html(report, view)),
+            (args.markdown, lambda: markdown.render_report(report, view)),
+            (args.csv, lambda: spreadsheet.render_csv(report, view)),
+        ]
+    )
+    if shared.STDOUT not in outputs:
+        print_report(report, view)
+    for build in report.builds:
+        for each in (each for each in build.outputs if not each.passed):
+            _log.warning("%s does not match %s: %s.", build.policy, each.reference, each.summary)
     return 0 if report.passed else 1
+
+
+def _saved(args: argparse.Namespace) -> "Report":
+    from hoistcheck.reporting.differences import choose_build
+    from hoistcheck.reporting.documents import read_report
+
+    idle = shared.compiling_options(args) | {
+        "--tolerance": args.tolerance is not None,
+        "--onnxruntime": args.onnxruntime,
+        "an option for running": run_options(args) != RunOptions(),
+    }
+    shared.refuse_options(args.model, "saved report", idle)
+    report = read_report(args.model)
+    chosen = tuple(choose_build(str(args.model), report, policy).build for policy in args.policy)
+    return replace(report, builds=chosen or report.builds)
+
+
+def _html(report: "Report", view: View) -> str:
+    from hoistcheck.reporting.page import render_html
+
+    return render_html(report, view)

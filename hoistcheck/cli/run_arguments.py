@@ -7,9 +7,9 @@ from pathlib import Path
 from hoistcheck.footprint.options import Input, ParameterFile, RunOptions
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+def add_run_arguments(parser: argparse.ArgumentParser, defaults: RunOptions | None = None) -> None:
     """Adds the options that `run_options` reads."""
-    defaults = RunOptions()
+    defaults = defaults or RunOptions()
     add = parser.add_argument_group("running a module").add_argument
     add("--function", metavar="NAME", help="the function to call (default: the only one, or main)")
     add(

@@ -64,6 +64,15 @@ def latency_ratio(measurement: Measurement, baseline: Measurement) -> Ratio | No
     )
 
 
+def separate_verdict(times: Interval, baseline: Interval) -> Verdict:
+    """Judges modules that were timed apart. Only intervals that do not meet are a difference."""
+    if min(times.confidence, baseline.confidence) < CONFIDENCE:
+        return Verdict.UNKNOWN
+    if times.high < baseline.low:
+        return Verdict.FASTER
+    return Verdict.SLOWER if times.low > baseline.high else Verdict.SAME
+
+
 def _trimmed(ordered: Sequence[float], chances: Sequence[float]) -> Interval:
     """Trims both ends while it can. `chances[k]` is that of k values lying below the true one."""
     trim, tail = 0, chances[0]

@@ -7,12 +7,12 @@ IR does not explain is padding as far as alignment accounts for it, and else una
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hoistcheck.analysis.records import Placement, Root, Storage, Stored
-from hoistcheck.footprint.records import Measurement
+from hoistcheck.footprint.records import Measurement, Row
 from hoistcheck.policy.plan import Entry, Plan
-from hoistcheck.reporting.records import METADATA, PADDING, UNATTRIBUTED, WeightRow
+from hoistcheck.reporting.records import CODE, METADATA, PADDING, UNATTRIBUTED, WeightRow
 
 _ALIGNMENT = 64
 _LINE_AND_COLUMN = re.compile(r":\d+:\d+$")
@@ -52,7 +52,11 @@ def bare_rows(measurement: Measurement) -> tuple[WeightRow, ...]:
         parameter=parameters,
         load=measurement.load_bytes or 0,
     )
-    return _made_up_rows(measurement, _Account(), rest)
+    # Rows that already name weights hold the padding between tensors, which is embedded too.
+    outside = {row.name: row.file_bytes for row in measurement.rows if row.name in (CODE, METADATA)}
+    outside[PADDING] = measurement.file_bytes - rest.file - sum(outside.values())
+    rows = tuple(Row(name, size, 0) for name, size in (outside | {UNATTRIBUTED: 0}).items())
+    return _made_up_rows(replace(measurement, rows=rows), _Account(), rest)
 
 
 def weight_rows(
@@ -151,7 +155,9 @@ def _credit_sources(accounts: dict[str | None, _Account], plan: Plan) -> None:
 
 
 def _weight_row(name: str, account: _Account, entries: Sequence[Entry]) -> WeightRow:
-    own = next((root for root in account.roots if root.name == name), None)
+    namesakes = [root for root in account.roots if root.name == name]
+    own = max(namesakes, key=lambda root: root.bytes, default=None)
+    lesser = {root.key for root in namesakes if root is not own}
     source_bytes = sum(root.bytes for root in account.roots)
     entry = _deciding(account.forms, entries)
     decision = entry.decision if entry else None
@@ -170,7 +176,7 @@ def _weight_row(name: str, account: _Account, entries: Sequence[Entry]) -> Weigh
         load_bytes=account.load,
         source_type=own.type if own else "",
         source_bytes=source_bytes,
-        stored_type=" + ".join(form.type for form in account.forms),
+        stored_type=" + ".join(form.type for form in account.forms if form.key not in lesser),
         growth_bytes=account.memory - source_bytes,
         placement=placement,
         rule=rule,

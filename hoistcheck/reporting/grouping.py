@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from hoistcheck.reporting.records import WeightRow
 from hoistcheck.reporting.settings import By, View
@@ -42,8 +43,7 @@ def largest(
     weights = sorted((row for row in rows if not row.made_up), key=key, reverse=True)
     if top and len(weights) > top + 1:
         rest = weights[top:]
-        others = replace(merged(f"[{len(rest):,} others]", rest), made_up=True)
-        weights[top:] = [replace(others, source_type="", stored_type="", placement=None, rule=None)]
+        weights[top:] = [replace(merged(f"[{len(rest):,} others]", rest), made_up=True)]
     return weights + [row for row in rows if row.made_up and any(getattr(row, s) for s in SIZES)]
 
 
@@ -55,20 +55,20 @@ def by_growth(row: WeightRow) -> tuple[int, ...]:
 def merged(name: str, rows: Sequence[WeightRow]) -> WeightRow:
     """Adds rows up. A type, placement or rule is kept if they all share it."""
 
-    def shared(values: Iterable[object]) -> object:
+    def shared(values: Iterable[Any]) -> Any:
         distinct = set(values)
         return distinct.pop() if len(distinct) == 1 else None
 
-    fields = {size: sum(getattr(row, size) or 0 for row in rows) for size in SIZES}
+    fields: dict[str, Any] = {size: sum(getattr(row, size) or 0 for row in rows) for size in SIZES}
     words = {
         key: shared(getattr(row, key) for row in rows) for key in ("placement", "rule", "reason")
     }
-    types = {
+    types: dict[str, Any] = {
         key: shared(elements(getattr(row, key)) for row in rows) or ""
         for key in ("source_type", "stored_type")
     }
-    empty = WeightRow(name=name, id=f"group:{name}", file_bytes=0, memory_bytes=0)
-    return replace(empty, **{**fields, **words, **types})  # type: ignore[arg-type]
+    types = types if all(types.values()) else {}
+    return WeightRow(name=name, id=f"group:{name}", **(fields | words | types))
 
 
 def elements(types: str) -> str:
@@ -77,8 +77,10 @@ def elements(types: str) -> str:
 
 
 def conversion(row: WeightRow) -> str:
-    """Returns a row's element types: `i8` if they are unchanged, or else `i8>f32`."""
+    """Returns a row's element type and any that it was converted to, as in `i8` or `i8>f32`."""
     source, stored = elements(row.source_type), elements(row.stored_type)
+    if "+" in stored:
+        stored = "+".join(each for each in stored.split("+") if each != source)
     return f"{source}>{stored}" if source and stored and source != stored else source or stored
 
 

@@ -22,7 +22,7 @@ from hoistcheck.reporting import verifying
 from hoistcheck.reporting.accounting import weight_rows
 from hoistcheck.reporting.parameters import list_parameters, own_archives, with_own_archives
 from hoistcheck.reporting.records import BuildReport, Chain, Choice, Report
-from hoistcheck.reporting.settings import DEFAULT_TOLERANCE
+from hoistcheck.reporting.settings import QUANTIZED_TOLERANCE, TOLERANCE
 from hoistcheck.toolchain import library
 from hoistcheck.toolchain.flags import Flags, Stage
 from hoistcheck.version import tool_versions
@@ -52,12 +52,12 @@ def make_report(
     options: RunOptions,
     *,
     arguments: Sequence[str] = (),
-    tolerance: float = DEFAULT_TOLERANCE,
+    tolerance: float | None = None,
     onnxruntime: bool = False,
     run: bool = True,
 ) -> Report:
     """Returns the report. `arguments` are hoistcheck's own options that the model needs."""
-    if not (math.isfinite(tolerance) and tolerance >= 0):
+    if tolerance is not None and not (math.isfinite(tolerance) and tolerance >= 0):
         raise InputError(f"the tolerance is {tolerance}. Give 0 or more, such as 0.01.")
     if onnxruntime:
         verifying.require_onnxruntime(workspace.source, run=run)
@@ -96,7 +96,7 @@ def measure_all(
     compiled: Sequence[Compiled],
     options: RunOptions,
     *,
-    tolerance: float = DEFAULT_TOLERANCE,
+    tolerance: float | None = None,
     onnxruntime: bool = False,
     run: bool = True,
 ) -> Report:
@@ -113,6 +113,10 @@ def measure_all(
     )
     builds = [_describe(workspace, *pair, options) for pair in zip(compiled, outcomes, strict=True)]
     modules = [each.module for each in compiled]
+    if tolerance is None:
+        compared = (onnxruntime or len(builds) > 1) and any(each.samples for each in builds)
+        steps = compared and verifying.quantizes_activations(compiled[0].build)
+        tolerance = QUANTIZED_TOLERANCE if steps else TOLERANCE
     builds = verifying.verify(source, builds, outcomes, modules, options, tolerance, onnxruntime)
     chains: dict[str, Chain] = {}
     for each in compiled:

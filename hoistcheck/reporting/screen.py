@@ -1,5 +1,6 @@
 """Text and tables for a terminal. Lines fit its width, or 80 columns in a pipe."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -10,8 +11,10 @@ from hoistcheck.reporting.summary import Grid
 from hoistcheck.terminal import console
 from hoistcheck.text import printable
 
+_BREAK = re.compile(r" (?!(?:[kMG]?B|bytes)\b)")
+"""A space, unless it is between a number and its unit."""
 _GAP = "  "
-_LEAST_NAME = 16
+_LEAST_NAME = 11
 _WIDEST_CELL = 18
 
 
@@ -20,18 +23,24 @@ class Screen:
 
     def __init__(self) -> None:
         self._console = console()
-        if self._console.no_color:
-            self._console._color_system = None  # Rich would keep bold and dim.
         self._width = max(self._console.width, 40)
 
     def line(self, text: str = "", style: str = "") -> None:
+        # Under NO_COLOR, rich would keep bold and dim.
+        style = "" if self._console.no_color else style
         self._console.print(Text(text.rstrip(), style), soft_wrap=True)
 
     def paragraph(self, text: str, style: str = "", *, indent: str = "", hang: str = "") -> None:
-        margin = max(len(indent), len(hang))
-        lines = Text(printable(text)).wrap(self._console, self._width - margin, overflow="fold")
+        if not text:
+            return
+        room, lines = self._width - max(len(indent), len(hang)), list[str]()
+        for word in _BREAK.split(printable(text)):
+            if lines and cell_len(f"{lines[-1]} {word}") <= room:
+                lines[-1] += f" {word}"
+            else:
+                lines += chop_cells(word, room)
         for number, line in enumerate(lines):
-            self.line((hang or indent if number else indent) + line.plain, style)
+            self.line((hang or indent if number else indent) + line, style)
 
     def command(self, words: Sequence[str]) -> None:
         """Prints a shell command that can be pasted, however many lines it takes."""
@@ -46,7 +55,7 @@ class Screen:
         columns = [n for n in range(1, len(widths)) if any(line[n] for line in lines[1:])]
         while True:
             room, shown = self._width, list[int]()
-            while columns and room - widths[columns[0]] - 2 >= min(widths[0], _LEAST_NAME // 2):
+            while columns and room - widths[columns[0]] - 2 >= min(widths[0], _LEAST_NAME):
                 room -= widths[columns[0]] + len(_GAP)
                 shown.append(columns.pop(0))
             # A name is never cut, as it is needed whole for `explain` and for overrides.

@@ -4,7 +4,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 DEFAULT_POLICIES = ("stock", "compact")
-DEFAULT_TOLERANCE = 0.05
+TOP = 10
+
+TOLERANCE = 0.02
+"""Room for sums in another order, in types as coarse as bf16."""
+QUANTIZED_TOLERANCE = 0.1
+"""Where activations are rounded to integers, a last-bit difference can flip a whole step."""
 
 
 class By(StrEnum):
@@ -26,3 +31,8 @@ class View:
     """The rows before the "others" row. 0 shows all, and None leaves it to the format."""
     depth: int | None = None
     """The parts of a name that make its layer. By default, those up to its first number."""
+
+    @property
+    def rows(self) -> int:
+        """`top`, for a format that people read."""
+        return TOP if self.top is None else self.top

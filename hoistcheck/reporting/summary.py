@@ -13,7 +13,6 @@ from hoistcheck.units import format_size
 
 ESTIMATE = "~"
 _WORST = 3
-_TOP = 10
 _PLACES = {"fold": "in the file", "load": "at load"}
 
 
@@ -32,6 +31,7 @@ class Answer:
     """What hoisting costs, which weights cost the most, and what to do about it."""
 
     cost: str
+    detail: str
     worst: tuple[tuple[str, str], ...]
     """Each weight's name, and what happened to it."""
     remedy: str
@@ -58,11 +58,9 @@ def answer(report: Report) -> Answer:
     elif grown and all(build.policy != "compact" for build in report.builds):
         policy, remedy = "compact", "compact, not measured here, keeps weights narrow. To use it:"
     elif grown and len(report.builds) > 1:
-        remedy = "No other policy here has fewer constants" + " and the same outputs." * (
-            not report.passed
-        )
-        remedy = remedy.removesuffix(".") + "."
-    return Answer(_cost(first, len(grown)), worst, remedy, _command(report, policy))
+        matching = " and matching outputs" * (not report.passed)
+        remedy = f"No other policy here has fewer constants{matching}."
+    return Answer(*_cost(first, grown), worst, remedy, _command(report, policy))
 
 
 def figures(builds: Sequence[BuildReport]) -> Grid:
@@ -76,6 +74,7 @@ def figures(builds: Sequence[BuildReport]) -> Grid:
 
     archives = [sum(each.file_bytes for each in build.archives) or None for build in builds]
     latencies = [build.latency_seconds for build in builds]
+    spans = [each if each and each.confidence else None for each in latencies]
     ratios = [None, *(latency_ratio(build, builds[0]) for build in builds[1:])]
     loads = [build.load_seconds for build in builds]
     lines = [
@@ -92,8 +91,8 @@ def figures(builds: Sequence[BuildReport]) -> Grid:
         resident("  mapped", "mapped_bytes"),
         resident("  anonymous", "anonymous_bytes"),
         ("latency", *(format_seconds(each.median) if each else "-" for each in latencies)),
-        ("  at least", *(format_seconds(i.low) if i and i.confidence else "-" for i in latencies)),
-        ("  at most", *(format_seconds(i.high) if i and i.confidence else "-" for i in latencies)),
+        ("  interval from", *(format_seconds(each.low) if each else "-" for each in spans)),
+        ("  interval to", *(format_seconds(each.high) if each else "-" for each in spans)),
         ("  ratio", *(f"{ratio.interval.median:.2f}x" if ratio else "-" for ratio in ratios)),
         ("load time", *(format_seconds(each.median) if each else "-" for each in loads)),
     ]
@@ -103,11 +102,13 @@ def figures(builds: Sequence[BuildReport]) -> Grid:
 
 def weights(build: BuildReport, view: View) -> Grid:
     """Returns a build's rows, those that grew the most first, and their total."""
-    rows = largest(grouped(build.rows, view), _TOP if view.top is None else view.top, by_growth)
+    rows = largest(grouped(build.rows, view), view.rows, by_growth)
     return row_grid(rows, view, estimated=build.estimated)
 
 
-def row_grid(rows: Sequence[WeightRow], view: View, *, estimated: bool = False) -> Grid:
+def row_grid(
+    rows: Sequence[WeightRow], view: View, *, estimated: bool = False, signed: bool = False
+) -> Grid:
     """Returns rows as a table, with a total."""
     shown = {"source": "source_bytes", "file": "file_bytes"}
     shown |= {"archive": "archive_bytes"} if any(row.archive_bytes for row in rows) else {}
@@ -115,7 +116,7 @@ def row_grid(rows: Sequence[WeightRow], view: View, *, estimated: bool = False) 
     shown |= {"growth": "growth_bytes"}
 
     def cell(key: str, size: int) -> str:
-        text = format_size(size, signed=key == "growth_bytes")
+        text = format_size(size, signed=signed or key == "growth_bytes")
         return ESTIMATE * (estimated and key == "load_bytes") + text if size else ""
 
     lines = [
@@ -192,25 +193,24 @@ def _about(build: BuildReport) -> str:
     return "an estimated " * build.estimated
 
 
-def _cost(build: BuildReport, grown: int) -> str:
-    growth = build.growth_bytes
-    if growth is None or build.constants_bytes is None or build.weight_bytes is None:
-        return f"What hoisting costs under {build.policy} is unknown without the model."
-    sizes = (
-        f"{format_size(build.constants_bytes)} of constants for "
-        f"{format_size(build.weight_bytes)} of weights"
-    )
-    if growth > 0:
-        verdict = f"costs {_about(build)}{format_size(growth)}"
-    else:
-        verdict = f"saves {_about(build)}{format_size(-growth)}" if growth else "costs nothing"
-    text = f"Under {build.policy}, hoisting {verdict}: {sizes}."
+def _cost(build: BuildReport, grown: Sequence[WeightRow]) -> tuple[str, str]:
+    """The cost is what the weights that grew have gained. What others lost is told apart."""
+    if build.constants_bytes is None or build.weight_bytes is None:
+        return f"What hoisting costs under {build.policy} is unknown without the model.", ""
+    cost = sum(row.growth_bytes for row in grown)
+    saved = -sum(min(row.growth_bytes, 0) for row in build.rows)
+    verdict = _about(build) + format_size(cost) if cost else "nothing"
+    constants, weights = format_size(build.constants_bytes), format_size(build.weight_bytes)
+    details = [f"There are {constants} of constants for {weights} of weights."]
+    if saved and 100 * saved >= cost:
+        details.append(f"Folding saves {format_size(saved)}{' elsewhere' * bool(cost)}.")
     if build.load_bytes:
-        text += f" {format_size(build.load_bytes)} is made at load, which the file does not show."
-    if grown:
-        count = f"{grown:,} weight{'s' * (grown > 1)} grew"
-        text += f" {count}{', most of all' * (grown > _WORST)}:"
-    return text
+        details.append(f"The file does not show the {format_size(build.load_bytes)} made at load.")
+    if count := len(grown):
+        details.append(
+            f"{count:,} weight{'s' * (count > 1)} grew{', most of all' * (count > _WORST)}:"
+        )
+    return f"Under {build.policy}, hoisting costs {verdict}.", " ".join(details)
 
 
 def _fate(row: WeightRow) -> str:

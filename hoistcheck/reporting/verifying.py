@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from hoistcheck.analysis.types import value_type
 from hoistcheck.errors import InputError, ToolError
 from hoistcheck.footprint.inputs import prepare_call
 from hoistcheck.footprint.measuring import Outcome
@@ -16,11 +17,14 @@ from hoistcheck.footprint.options import RunOptions
 from hoistcheck.footprint.outputs import compare_outputs
 from hoistcheck.frontend.onnx.isolation import call_isolated
 from hoistcheck.frontend.source import Source
+from hoistcheck.pipeline.building import Build
 from hoistcheck.reporting.records import Agreement, BuildReport
+from hoistcheck.toolchain import library
 
 Arrays = Sequence[NDArray[Any]]
 
 _log = logging.getLogger(__name__)
+_QUANTIZERS = ("arith.fptosi", "arith.fptoui", "iree_linalg_ext.quantize_affine")
 
 
 def require_onnxruntime(source: Source, *, run: bool) -> None:
@@ -33,6 +37,21 @@ def require_onnxruntime(source: Source, *, run: bool) -> None:
         raise InputError("--onnxruntime compares outputs, and --no-run gives none. Remove one.")
     if not find_spec("onnxruntime"):
         raise InputError("onnxruntime is not installed. Run `pip install onnxruntime`.")
+
+
+def quantizes_activations(build: Build) -> bool:
+    """Does a call round floats to integers or to 8-bit floats?"""
+    assert build.ir
+    with library.opened(build.ir) as module:
+        top = (view.operation for view in module.regions[0].blocks[0].operations)
+        calls = (op for op in top if op.name != "util.initializer")
+        return any(_quantizes(op) for each in calls for op in library.nested_ops(each))
+
+
+def _quantizes(op: Any) -> bool:
+    if op.name == "arith.truncf":
+        return value_type(op.result.type).bits <= 8
+    return op.name in _QUANTIZERS
 
 
 def verify(
@@ -57,7 +76,9 @@ def verify(
         arrays = prepare_call(modules[first], options).arrays
         feed = dict(zip(source.onnx.input_names, arrays, strict=True))
         job = f"{__name__}:_run_onnxruntime"
-        references.append((None, "onnxruntime", call_isolated(job, (source.label, feed), job)))
+        references.append(
+            (None, "onnxruntime", call_isolated(job, (source.label, feed), source.label))
+        )
     return [
         replace(
             build,
