@@ -1,0 +1,81 @@
+"""The options that `tune` and `experiment` share."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from hoistcheck.files import write_text
+from hoistcheck.reporting.settings import QUANTIZED_TOLERANCE, TOLERANCE
+from hoistcheck.tuning.options import TuneOptions, parse_duration
+
+if TYPE_CHECKING:
+    from hoistcheck.tuning.records import Tuning
+
+_Value = TypeVar("_Value")
+
+
+def checked(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    """Has argparse show a parser's own complaint."""
+
+    def convert(text: str) -> _Value:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def add_trial_arguments(parser: argparse.ArgumentParser, log: str) -> None:
+    """Adds the options that `tune_options` and `write_views` read. `log` tells the default log."""
+    defaults, seconds = TuneOptions(), checked(lambda text: parse_duration(text, "s"))
+    add = parser.add_argument_group("trials").add_argument
+    add("--time-limit", type=seconds, metavar="TIME", help="start no trial after this, as in 10min")
+    add(
+        "--tolerance",
+        type=float,
+        metavar="X",
+        help="how far outputs may differ, as a part of the largest value "
+        f"(default: {TOLERANCE}, or {QUANTIZED_TOLERANCE} where activations are quantized)",
+    )
+    add("--log", type=Path, metavar="FILE", help=f"the log to resume from (default: {log})")
+    add("--jobs", type=int, metavar="N", help="compilations at a time (default: cores, up to 4)")
+    add("--scheduler", metavar="ADDRESS", help="compile on this dask.distributed cluster")
+    add(
+        "--compile-timeout",
+        type=seconds,
+        default=defaults.compile_timeout,
+        metavar="TIME",
+        help=f"after which a compilation counts as hung (default: {defaults.compile_timeout} s)",
+    )
+    add = parser.add_argument_group("results").add_argument
+    add("--json", action="store_true", help="print JSON instead of the table")
+    add("--csv", type=Path, metavar="FILE", help="write a row for each trial")
+    add("--html", type=Path, metavar="FILE", help="write a plot of memory against latency")
+
+
+def tune_options(args: argparse.Namespace, log: Path | None) -> TuneOptions:
+    """Returns the options that `add_trial_arguments` added. `log` is the default log."""
+    return TuneOptions(
+        trials=getattr(args, "trials", TuneOptions.trials),
+        time_limit=args.time_limit,
+        tolerance=args.tolerance,
+        log=args.log or log,
+        jobs=args.jobs,
+        scheduler=args.scheduler,
+        compile_timeout=args.compile_timeout,
+    )
+
+
+def write_views(
+    args: argparse.Namespace, tunings: "Sequence[Tuning]", title: str, *, verdicts: bool
+) -> None:
+    """Writes the files that `--csv` and `--html` name."""
+    from hoistcheck.tuning.plot import to_html
+    from hoistcheck.tuning.views import to_csv
+
+    if args.csv:
+        write_text(args.csv, to_csv(tunings))
+    if args.html:
+        write_text(args.html, to_html(tunings, title, verdicts=verdicts))

@@ -1,0 +1,1 @@
+"""Choosing a policy by measurement: the search, experiments, and where their trials run."""

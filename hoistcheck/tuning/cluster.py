@@ -1,0 +1,179 @@
+"""Compiling on a dask.distributed cluster.
+
+No file system is shared: a job's files travel through the scheduler, once each, and its results
+come back as bytes. The scheduler keeps them, so it can hand the job of a lost worker to another.
+Nothing is timed on a worker.
+"""
+
+import re
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hoistcheck import processes
+from hoistcheck.cache import file_digest
+from hoistcheck.errors import InputError, ToolError
+from hoistcheck.toolchain.compiler import Compiler
+from hoistcheck.toolchain.flags import Flags
+from hoistcheck.tuning import machine
+from hoistcheck.tuning.jobs import ARCHIVE, MODULE, Answer, Job, perform
+from hoistcheck.tuning.pool import leash
+
+_PATIENCE = 60
+"""The seconds to wait for a cluster that has no worker."""
+_CONNECT_SECONDS = 10
+_CPU_FLAGS = {"iree-llvmcpu-target-cpu": "cpu", "iree-llvmcpu-target-cpu-features": "cpu_features"}
+
+
+@contextmanager
+def connect(address: str, jobs: int | None) -> Iterator["Cluster"]:
+    """Connects to a scheduler."""
+    try:
+        import distributed
+    except ImportError:
+        raise InputError(
+            "--scheduler needs dask.distributed. Run `pip install 'hoistcheck[dask]'`."
+        ) from None
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"no scheduler answers at {address}: {str(error)[:200]}. "
+            "Start one with `dask scheduler`, and give its address, such as tcp://HOST:8786."
+        ) from None
+    with client:
+        yield Cluster(client, address, jobs)
+
+
+class Cluster:
+    def __init__(self, client: Any, address: str, jobs: int | None) -> None:
+        self._client, self._address, self._jobs = client, address, jobs
+        self._sent: dict[Path, Any] = {}
+
+    @property
+    def width(self) -> int:
+        return self._jobs or max(self._threads(), 1)
+
+    def run(self, jobs: Sequence[tuple[Job, Path]], timeout: float) -> Iterator[tuple[int, Answer]]:
+        pending = {self._submit(job, timeout): index for index, (job, _) in enumerate(jobs)}
+        try:
+            while pending:
+                future = self._first_done(list(pending))
+                index = pending.pop(future)
+                yield index, self._receive(future, jobs[index][1])
+        finally:
+            for future in pending:
+                future.release()
+
+    def _submit(self, job: Job, timeout: float) -> Any:
+        paths: list[Path] = []
+
+        def note(path: Path) -> Path:
+            paths.append(path)
+            return path
+
+        job = replace(job.moved(note), flags=_with_this_cpu(job))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            for path in paths:
+                if path not in self._sent:
+                    key = f"hoistcheck-file-{file_digest(path)}"
+                    self._sent[path] = self._client.submit(bytes, path.read_bytes(), key=key)
+        # The paths mean nothing on a worker, so each is replaced by a position among the files.
+        job = job.moved(lambda path: Path(f"{paths.index(path)}", path.name))
+        files = [self._sent[path] for path in paths]
+        names = [path.name for path in paths]
+        tools = machine.tools(job.compiler)
+        return self._client.submit(work, job, names, tools, timeout, *files, pure=False)
+
+    def _first_done(self, futures: list[Any]) -> Any:
+        import distributed
+
+        last_worker = time.monotonic()
+        while not (done := [future for future in futures if future.done()]):
+            with suppress(TimeoutError, CancelledError):
+                distributed.wait(futures, timeout=1, return_when="FIRST_COMPLETED")
+            if self._threads():
+                last_worker = time.monotonic()
+            elif time.monotonic() - last_worker > _PATIENCE:
+                raise ToolError(
+                    f"the cluster at {self._address} has had no worker for {_PATIENCE} s. "
+                    "Start one with `dask worker`, and run this again to resume."
+                )
+        return done[0]
+
+    def _receive(self, future: Any, folder: Path) -> Answer:
+        import distributed
+
+        try:
+            result: tuple[Answer, dict[str, bytes]] = future.result()
+        except distributed.KilledWorker:
+            lost = "each worker that took its compilation died. Memory may have run out."
+            return Answer(error=ToolError(lost))
+        except ToolError:
+            raise
+        except Exception as error:
+            raise self._broken(error) from None
+        answer, files = result
+        for name in (MODULE, ARCHIVE):
+            if name in files:
+                (folder / name).write_bytes(files[name])
+        return answer
+
+    def _threads(self) -> int:
+        try:
+            return sum(self._client.nthreads().values())
+        except Exception as error:
+            raise self._broken(error) from None
+
+    def _broken(self, error: Exception) -> ToolError:
+        return ToolError(
+            f"the cluster at {self._address} failed: {type(error).__name__}: {str(error)[:200]}. "
+            "Check that it is up and that its workers have hoistcheck, then resume."
+        )
+
+
+def work(
+    job: Job, names: list[str], tools: dict[str, str], timeout: float, *files: bytes
+) -> tuple[Answer, dict[str, bytes]]:
+    """Does a job on a worker."""
+    compiler = Compiler.find()
+    own = machine.tools(compiler)
+    if other := [name for name in tools if own.get(name) != tools[name]]:
+        raise ToolError(
+            f"a worker differs from this machine in {', '.join(other)}. Install the same "
+            "releases there, and set HOISTCHECK_IREE_COMPILE if you use your own iree-compile."
+        )
+    with tempfile.TemporaryDirectory(prefix="hoistcheck-") as temporary, leash() as end:
+        root = Path(temporary)
+        for index, (name, data) in enumerate(zip(names, files, strict=True)):
+            (root / str(index)).mkdir()
+            (root / str(index) / name).write_bytes(data)
+        answer = perform(replace(job, compiler=compiler), root / "job", timeout, end, cwd=root)
+        outputs = (root / "job" / name for name in (MODULE, ARCHIVE))
+        return answer, {path.name: path.read_bytes() for path in outputs if path.exists()}
+
+
+def _with_this_cpu(job: Job) -> Flags:
+    """On a worker, `host` would be the worker's CPU. The compiler tells what it is here."""
+    flags = job.flags
+    if all(flags.value(name) != "host" for name in _CPU_FLAGS):
+        return flags
+    words = [f"--{name}={flags.value(name)}" for name in _CPU_FLAGS if name in flags]
+    words += ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+    command = [str(job.compiler.path), "-", *words, "--compile-to=preprocessing"]
+    text = processes.run(command, 60, stdin=b"module {}").stdout.decode(errors="replace")
+    found = dict(re.findall(r'\b(cpu|cpu_features) = "([^"]*)"', text))
+    if "cpu_features" not in found:
+        raise ToolError(
+            "iree-compile does not tell what this host's CPU is, and a worker's may differ. "
+            "Name it with --iree-llvmcpu-target-cpu."
+        )
+    named = (f"--{flag}={found[key]}" for flag, key in _CPU_FLAGS.items() if found.get(key))
+    return flags.without(*_CPU_FLAGS).plus(*named)

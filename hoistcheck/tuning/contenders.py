@@ -1,0 +1,84 @@
+"""The builds that a search opens with: built-in policies and plain sets of flags."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from hoistcheck.analysis.records import Analysis, Consumer, Target
+from hoistcheck.policy.schema import VERSION
+from hoistcheck.toolchain.command_line import name_of
+from hoistcheck.toolchain.flags import EARLY_DATA_TILING, LATE_DATA_TILING, THRESHOLD, Flags
+from hoistcheck.tuning.records import Recipe
+
+FLAGS = {
+    "zero": (f"--{THRESHOLD}=0",),
+    "fuse": ("--iree-dispatch-creation-block-matmul-producer-fusion=false",),
+    "tiling": (f"--{LATE_DATA_TILING[0]}", f"--{EARLY_DATA_TILING}"),
+    "late-tiling": (f"--{LATE_DATA_TILING[0]}",),
+    "im2col": ("--iree-global-opt-use-im2col-for-convs",),
+}
+
+# The likeliest winners come first. A switch with `?` is left out where it does not apply.
+_OPENING = (
+    "stock",
+    "compact",
+    "compact tiling im2col?",
+    "stock zero fuse",
+    "unpacked",
+    "unpacked tiling im2col?",
+    "stock zero tiling im2col?",
+    "stock late-tiling im2col?",
+    "small-file",
+    "size-only",
+    "stock zero",
+    "stock zero late-tiling im2col?",
+    "compact tiling",
+    "compact fuse",
+    "stock tiling im2col?",
+    "stock zero fuse tiling im2col?",
+    "stock fuse",
+    "compact im2col",
+)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What lowering under some flags shows of a model."""
+
+    analysis: Analysis
+    convolves: bool = False
+    """Whether it has a named convolution, whether or not a candidate feeds it."""
+    quantizes: bool = False
+    """Whether it rounds floats to narrow types, where a last bit can flip a whole step."""
+
+
+def contenders(survey: Survey, given: Flags, known: Collection[str]) -> list[Recipe]:
+    """Returns those that suit the model, keep the flags `given`, and use only `known` flags."""
+    uses = (use for candidate in survey.analysis.candidates for use in candidate.uses)
+    convolves = survey.convolves or any(use.consumer is Consumer.CONV for use in uses)
+
+    def applies(switch: str) -> bool:
+        words = FLAGS[switch]
+        return (
+            all(name_of(word) in known for word in words)
+            and not given.merge(words)[1]
+            and (switch == "zero" or survey.analysis.target is Target.CPU)
+            and (switch != "im2col" or convolves)
+        )
+
+    recipes = filter(None, (_recipe(line, applies) for line in _OPENING))
+    return list({recipe.name: recipe for recipe in recipes}.values())
+
+
+def _recipe(line: str, applies: Callable[[str], bool]) -> Recipe | None:
+    policy, *wanted = line.split()
+    if not all(applies(switch) for switch in wanted if not switch.endswith("?")):
+        return None
+    switches = [switch.rstrip("?") for switch in wanted if applies(switch.rstrip("?"))]
+    table: dict[str, Any] = {"version": VERSION, "extends": policy}
+    if switches:
+        table["flags"] = [word for switch in switches for word in FLAGS[switch]]
+    if policy != "stock" and "fuse" in switches:
+        # IREE's own fusion only takes the weights that are left to it.
+        table["widen"] = "compiler"
+    return Recipe("+".join([policy, *switches]), table)

@@ -1,0 +1,131 @@
+"""Reads what an export's script measured on a device, and chooses the winner."""
+
+import json
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from hoistcheck.errors import InputError
+from hoistcheck.files import read_text
+from hoistcheck.footprint import elements
+from hoistcheck.footprint.runtime import complaint
+from hoistcheck.tuning import ranking
+from hoistcheck.tuning.exporting import MANIFEST, SCHEMA, Manifest, Module, output_name
+from hoistcheck.tuning.lab import Reading
+from hoistcheck.tuning.options import Limits
+from hoistcheck.tuning.records import Status, Trial, Tuning
+from hoistcheck.tuning.running import check_something_ran
+from hoistcheck.tuning.study import verified
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1}
+_PEAK = re.compile(r"_LOCAL: +(\d+)B peak")
+_AGAIN = "Run run.sh on the device again, and copy all of its results folder back."
+
+
+def read_results(folder: Path, limits: Limits | None, tolerance: float | None) -> Tuning:
+    """Returns an export's result, by default under its own limits and tolerance."""
+    manifest = _read_manifest(folder / MANIFEST)
+    tuning, results = manifest.tuning, folder / "results"
+    tuning = replace(tuning, limits=limits or tuning.limits)
+    tuning = tuning if tolerance is None else replace(tuning, tolerance=tolerance)
+    if not (results / "done").is_file():
+        raise InputError(f"{results} is missing or unfinished. {_AGAIN}")
+    if read_text(results / "done", "result").strip() != manifest.stamp:
+        raise InputError(f"{results} comes from another export. {_AGAIN}")
+    modules = {module.fingerprint: module for module in manifest.modules}
+    machines: set[str] = set()
+    readings = [
+        _read_trial(trial, modules[trial.fingerprint], manifest, results, machines)
+        if trial.fingerprint in modules
+        else Reading(trial)
+        for trial in tuning.trials
+    ]
+    if len(machines) > 1:
+        raise InputError(f"{results} mixes timings of {' and '.join(sorted(machines))}. {_AGAIN}")
+    reference = next((reading for reading in readings if reading.trial.ok), readings[0])
+    trials = tuple(verified(reading, reference, tuning.tolerance) for reading in readings)
+    tuning = replace(tuning, trials=trials, reference=reference.trial.name)
+    check_something_ran(tuning)
+    if tuning.limits.footprint_bytes is not None and reference.trial.footprint_bytes is None:
+        raise InputError(
+            f"{results} has no memory statistics, which take the local-sync driver and a runtime "
+            "that was built with them. Use --max-constants instead of --max-footprint."
+        )
+    finals = [trial for trial in trials if trial.ok]
+    return ranking.conclude(replace(tuning, machine=machines.pop()), finals)
+
+
+def _read_manifest(path: Path) -> Manifest:
+    text = read_text(path, "export's manifest")
+    try:
+        document = json.loads(text)
+        if document["schema"] > SCHEMA:
+            raise InputError(
+                f"{path} has format version {document['schema']}, and this release reads up to "
+                f"{SCHEMA}. Upgrade hoistcheck."
+            )
+        return TypeAdapter(Manifest).validate_python(document)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged. Make it again with `tune --export`.") from None
+
+
+def _read_trial(
+    trial: Trial, module: Module, manifest: Manifest, results: Path, machines: set[str]
+) -> Reading:
+    stem = module.stem
+    if (results / f"{stem}.failed").exists():
+        last, _, status = _text(results / f"{stem}.failed").strip().partition(" ")
+        said = complaint(_text(results / f"{stem}.{Path(last).name}.txt"))
+        cause = "was killed, by its time limit or for lack of memory" if status == "137" else ""
+        failure = f"iree-benchmark-module {cause or f'exited with status {status}: {said}'}"
+        return Reading(replace(trial, status=Status.FAILED, failure=failure))
+    samples = []
+    for number in range(1, manifest.rounds + 1):
+        seconds, machine = _read_timing(results / f"{stem}.{number}.json")
+        samples.append(seconds)
+        machines.add(machine)
+    outputs = tuple(
+        _read_output(results / output_name(stem, index, element), element)
+        for index, element in enumerate(manifest.outputs)
+    )
+    trial = replace(trial, samples=tuple(samples), latency_seconds=median(samples))
+    # The last round is one that did not keep its outputs, unless it is the only one.
+    peaks = _PEAK.findall(_text(results / f"{stem}.{manifest.rounds}.txt"))
+    if peaks and manifest.counts_memory:
+        footprint = module.stored_bytes + sum(map(int, peaks)) - manifest.input_bytes
+        trial = replace(trial, footprint_bytes=max(footprint, trial.constants_bytes or 0))
+    return Reading(trial, outputs)
+
+
+def _read_timing(path: Path) -> tuple[float, str]:
+    """Returns the time of a call, and the machine's name."""
+    try:
+        document = json.loads(path.read_bytes())
+        runs = [run for run in document["benchmarks"] if run["run_type"] == "iteration"]
+        seconds = median(run["real_time"] * _UNITS[run["time_unit"]] for run in runs)
+        context = document["context"]
+        if not 0 < seconds < math.inf:
+            raise ValueError
+        return seconds, f"{context.get('host_name') or 'the device'} ({context['num_cpus']} CPUs)"
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is missing, or holds no timing. {_AGAIN}") from None
+
+
+def _read_output(path: Path, element: str | None) -> NDArray[Any]:
+    try:
+        if element:
+            return np.frombuffer(path.read_bytes(), elements.to_dtype(element))
+        return np.asarray(np.load(path, allow_pickle=False))
+    except (OSError, ValueError, EOFError):
+        raise InputError(f"{path} is missing, or holds no output. {_AGAIN}") from None
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace") if path.is_file() else ""

@@ -1,0 +1,192 @@
+"""The work of a trial that can crash, hang or exhaust memory, and the fresh process that does it.
+
+A job names every file that it reads and writes only into its own folder, so it can be done on
+another machine.
+"""
+
+import os
+import pickle
+import resource
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+from hoistcheck import processes
+from hoistcheck.analysis.records import Storage
+from hoistcheck.errors import HoistcheckError, ToolError
+from hoistcheck.frontend.source import Source
+from hoistcheck.pipeline.building import Build, build
+from hoistcheck.pipeline.configuration import Configuration
+from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.policy.model import Policy
+from hoistcheck.toolchain.command_line import name_of
+from hoistcheck.toolchain.compiler import Compiler
+from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, ARCHIVE_OUTPUTS, Flags, scoped_path
+
+MODULE = "module.vmfb"
+ARCHIVE = "parameters.irpa"
+STAGE = "stage.mlirbc"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    source: Source
+    flags: Flags
+    """All of them, with the target and the policy's own."""
+    compiler: Compiler
+    converted: Path | None = None
+    lowered: Path | None = None
+
+    def do(self, folder: Path) -> Any:
+        raise NotImplementedError
+
+    def moved(self, place: Callable[[Path], Path]) -> "Job":
+        """Returns the job with each file that it reads in a new `place`."""
+        files = named_files(self.flags)
+        words = (
+            word.removesuffix(text) + str(place(Path(text))) if (text := files.get(word)) else word
+            for word in self.flags
+        )
+        return replace(
+            self,
+            source=replace(self.source, path=place(self.source.path)),
+            flags=Flags(tuple(words)),
+            converted=self.converted and place(self.converted),
+            lowered=self.lowered and place(self.lowered),
+        )
+
+    def _workspace(self, folder: Path, flags: Flags) -> Workspace:
+        return _Staged(self.source, flags, self.compiler, folder, adds_target=False, job=self)
+
+
+@dataclass(frozen=True)
+class _Staged(Workspace):
+    """A workspace whose first stages were made elsewhere."""
+
+    job: Job | None = None
+
+    def converted(self, flags: Flags) -> Path:
+        return (self.job and self.job.converted) or super().converted(flags)
+
+    def lowered(self, flags: Flags) -> Path:
+        return (self.job and self.job.lowered) or super().lowered(flags)
+
+
+class Lower(Job):
+    """Makes the first stage that the job does not have."""
+
+    def do(self, folder: Path) -> None:
+        workspace = self._workspace(folder, self.flags)
+        stage = workspace.lowered if self.converted else workspace.converted
+        stage(self.flags).rename(folder / STAGE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analyse(Job):
+    """Answers a Survey of the lowered IR."""
+
+    policy: Policy
+
+    def do(self, folder: Path) -> Any:
+        from hoistcheck.pipeline.planning import make_plan
+        from hoistcheck.reporting.verifying import quantizes_activations
+        from hoistcheck.toolchain import library
+        from hoistcheck.tuning.contenders import Survey
+
+        workspace = self._workspace(folder, self.flags)
+        configuration = Configuration(self.flags, self.flags)
+        plan = make_plan(workspace, self.policy, configuration)
+        with library.opened(workspace.converted(self.flags), self.source.label) as module:
+            names = {op.name for op in library.nested_ops(module)}
+        convolves = any(name.startswith("linalg.") and "conv" in name for name in names)
+        quantizes = quantizes_activations(Build(folder, (), ir=workspace.lowered(self.flags)))
+        return Survey(plan.analysis, convolves, quantizes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compile(Job):
+    """Writes MODULE, and ARCHIVE if parameters are exported. Answers the bytes made at load."""
+
+    policy: Policy
+    count_load: bool = False
+    """Whether to find those for stock too, which takes another run of the compiler."""
+
+    def do(self, folder: Path) -> int | None:
+        flags = self.flags.without(*ARCHIVE_OUTPUTS)
+        for name in ARCHIVE_EXPORTS:
+            if name in self.flags:
+                scope = scoped_path(self.flags.value(name))[0]
+                flags = flags.plus(f"--{name}={scope}{'=' * bool(scope)}{folder / ARCHIVE}")
+        policy, observe = replace(self.policy, flags=()), self.count_load and self.policy.is_stock
+        with tempfile.TemporaryDirectory(dir=folder) as stages:
+            workspace = self._workspace(Path(stages), flags)
+            stored = build(workspace, policy, folder / MODULE, observe=observe).stored
+        if stored is None:
+            return None
+        return sum(tensor.bytes for tensor in stored if tensor.storage is Storage.LOAD)
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any = None
+    error: HoistcheckError | None = None
+    timed_out: bool = False
+
+
+def named_files(flags: Flags) -> dict[str, str]:
+    """Returns the flags that name a file to read, each with the path as it stands at its end."""
+    files = {}
+    for word in flags:
+        value = word.partition("=")[2]
+        for text in (value, value.partition("=")[2]):
+            is_output = name_of(word) in ARCHIVE_OUTPUTS or "output" in name_of(word)
+            if not is_output and os.path.isfile(text):  # noqa: PTH113 (any text is safe here)
+                files[word] = text
+    return files
+
+
+def perform(job: Job, folder: Path, timeout: float, leash: IO[bytes], cwd: Path = Path()) -> Answer:
+    """Has a fresh process do a job. It ends as soon as the other end of `leash` is closed."""
+    from hoistcheck.tuning import machine
+
+    folder.mkdir(exist_ok=True)
+    (folder / "job").write_bytes(pickle.dumps(job))
+    command = [sys.executable, "-P", "-c", f"import {__name__} as jobs; jobs.main()"]
+    environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "TMPDIR": str(folder)}
+    with machine.turn(alone=False):
+        ended = processes.run(
+            [*command, str(folder), str(cwd)], timeout, stdin=leash, env=environment
+        )
+    if ended.status == 0:
+        answer: Answer = pickle.loads((folder / "answer").read_bytes())
+        return answer
+    if ended.timed_out:
+        cause = f"was still running after {timeout:g} s. If it is slow, raise --compile-timeout."
+    elif ended.status == -signal.SIGKILL:
+        cause = f"{ended.ending}. The system may have run out of memory."
+    else:
+        last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = f"{ended.ending}: {last_words[:200]}"
+    error = ToolError(f"the compilation of {job.source.label} {cause}")
+    return Answer(error=error, timed_out=ended.timed_out)
+
+
+def main() -> None:
+    """Does the job in the folder that the first argument names, from within the second."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    threading.Thread(target=lambda: os._exit(1 + len(os.read(0, 1))), daemon=True).start()
+    folder = Path(sys.argv[1]).absolute()
+    os.chdir(sys.argv[2])
+    try:
+        answer = Answer(pickle.loads((folder / "job").read_bytes()).do(folder))
+    except HoistcheckError as error:
+        # The command that would reproduce it names files that are about to go.
+        error.args = (str(error).partition("\nTo reproduce:")[0],)
+        answer = Answer(error=error)
+    (folder / "answer").write_bytes(pickle.dumps(answer))
+    os._exit(0)

@@ -1,0 +1,84 @@
+"""What a search must meet, and how much it may spend. Quick to import."""
+
+import re
+from dataclasses import dataclass
+from math import isfinite
+from pathlib import Path
+
+from hoistcheck.errors import InputError
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6}
+_SECONDS |= {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_DURATION = re.compile(r"([0-9]{1,12}\.?[0-9]{0,12}|\.[0-9]{1,12})\s*(\D*)")
+_MOST_SECONDS = 1_000_000
+
+
+def parse_duration(text: str, default_unit: str = "") -> float:
+    """Returns the seconds in `20ms` or `1.5 min`, or raises ValueError."""
+    match = _DURATION.fullmatch(text.strip().lower())
+    if not match or (unit := match[2] or default_unit) not in _SECONDS:
+        raise ValueError(
+            f"{text[:40]!r} is not a time. Write a number with a unit, such as 20ms, 1.5s or 10min"
+        )
+    return float(match[1]) * _SECONDS[unit]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The most that a build may take. Each is named after the figure that it limits."""
+
+    constants_bytes: int | None = None
+    file_bytes: int | None = None
+    footprint_bytes: int | None = None
+    latency_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, limit in self.given.items():
+            if not isinstance(limit, int | float) or not isfinite(limit) or limit < 0:
+                raise InputError(f"the limit {name} is {limit!r}. Give a number, 0 or more.")
+
+    @property
+    def given(self) -> dict[str, float]:
+        return {name: limit for name, limit in vars(self).items() if limit is not None}
+
+    @property
+    def sizes(self) -> dict[str, float]:
+        return {name: limit for name, limit in self.given.items() if name.endswith("_bytes")}
+
+    @property
+    def wants_smallest(self) -> bool:
+        """With a limit on latency alone, memory is what there is to gain."""
+        return self.latency_seconds is not None and not self.sizes
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneOptions:
+    """How trials are run."""
+
+    trials: int = 16
+    """The most builds to try."""
+    time_limit: float | None = None
+    """The seconds after which the search stops and its best trials are measured again."""
+    tolerance: float | None = None
+    """How far an output may be from stock's, as a part of its largest value. By default as for a
+    report: 0.02, or 0.1 where activations are quantized."""
+    log: Path | None = None
+    """The trial log, from which a run resumes."""
+    jobs: int | None = None
+    """Compilations at a time. By default one a core up to four, or a cluster's threads."""
+    scheduler: str | None = None
+    """The address of a dask.distributed scheduler to compile on."""
+    compile_timeout: float = 1800
+    """The seconds after which a compilation counts as hung."""
+
+    def __post_init__(self) -> None:
+        for name, count in (("trials", self.trials), ("jobs", self.jobs)):
+            if count is not None and count < 1:
+                raise InputError(f"the number of {name} is {count}. Give at least 1.")
+        for name, value in (
+            ("time limit", self.time_limit or 0),
+            ("compile timeout", self.compile_timeout),
+            ("tolerance", self.tolerance or 0),
+        ):
+            if not 0 <= value <= _MOST_SECONDS:
+                raise InputError(f"the {name} is {value}. Give 0 to {_MOST_SECONDS:,}.")

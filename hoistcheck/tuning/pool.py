@@ -1,0 +1,50 @@
+"""Compiling on this machine: a pool with a fresh process for each job, so none can break it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+from hoistcheck.footprint.host import describe_machine
+from hoistcheck.tuning.jobs import Answer, Job, perform
+
+_MOST_BY_DEFAULT = 4
+"""iree-compile has threads of its own, and each run holds several copies of the weights."""
+
+
+class Executor(Protocol):
+    """A place to compile."""
+
+    @property
+    def width(self) -> int:
+        """How many jobs it does at a time."""
+
+    def run(self, jobs: Sequence[tuple[Job, Path]], timeout: float) -> Iterator[tuple[int, Answer]]:
+        """Yields each job's position and answer, once its files are in its folder."""
+
+
+@dataclass(frozen=True)
+class Pool:
+    jobs: int | None = None
+
+    @property
+    def width(self) -> int:
+        return self.jobs or min(describe_machine().cores, _MOST_BY_DEFAULT)
+
+    def run(self, jobs: Sequence[tuple[Job, Path]], timeout: float) -> Iterator[tuple[int, Answer]]:
+        # The leash is dropped first, so that an interruption does not wait for the compiler.
+        with ThreadPoolExecutor(self.width) as threads, leash() as end:
+            futures = [threads.submit(perform, job, folder, timeout, end) for job, folder in jobs]
+            for future in as_completed(futures):
+                yield futures.index(future), future.result()
+
+
+@contextmanager
+def leash() -> Iterator[IO[bytes]]:
+    """Yields a pipe that closes when the block ends, or when this process dies."""
+    near, far = os.pipe()
+    with os.fdopen(near, "rb") as end, os.fdopen(far, "wb"):
+        yield end

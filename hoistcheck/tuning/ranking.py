@@ -1,0 +1,143 @@
+"""Which trials fit, which lie on the Pareto front, and which wins."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+
+from hoistcheck.footprint.statistics import median_interval, paired_ratio
+from hoistcheck.tuning.options import Limits
+from hoistcheck.tuning.records import Trial, Tuning
+
+_RIVALS = 4
+_NOISE = 1.15
+"""A search's timings are few, so a trial that misses by this factor gets a second chance."""
+_HOPELESS = 1.5
+
+
+def latency(trial: Trial) -> float:
+    return math.inf if trial.latency_seconds is None else trial.latency_seconds
+
+
+def memory(trial: Trial) -> float:
+    return math.inf if trial.memory_bytes is None else trial.memory_bytes
+
+
+def excess(trial: Trial, limits: dict[str, float]) -> dict[str, float]:
+    """Returns each limit that a trial breaks, with the figure as a multiple of it."""
+    figures = {name: getattr(trial, name) for name in limits}
+    return {
+        name: math.inf if figure is None else figure / max(limits[name], 1e-12)
+        for name, figure in figures.items()
+        if figure is None or figure > limits[name]
+    }
+
+
+def fitting(trials: Sequence[Trial], limits: dict[str, float]) -> list[Trial]:
+    return [trial for trial in trials if trial.ok and not excess(trial, limits)]
+
+
+def best(trials: Sequence[Trial], limits: Limits) -> Trial | None:
+    """Returns the trial that leads, going by each one's latency as it stands."""
+    order = (memory, latency) if limits.wants_smallest else (latency, memory)
+    return min(fitting(trials, limits.given), key=lambda t: [f(t) for f in order], default=None)
+
+
+def nearest(trials: Sequence[Trial], limits: Limits) -> Trial | None:
+    """Returns the trial whose worst excess is the least."""
+
+    def distance(trial: Trial) -> tuple[float, float]:
+        return max(excess(trial, limits.given).values(), default=0), latency(trial)
+
+    return min((trial for trial in trials if trial.ok), key=distance, default=None)
+
+
+def front(trials: Sequence[Trial], slack: float = 1) -> list[Trial]:
+    """Returns, smallest first, the trials that no smaller one beats by `slack` in latency."""
+    found, fastest = [], math.inf
+    for trial in sorted((t for t in trials if t.ok), key=lambda t: (memory(t), latency(t))):
+        if latency(trial) < fastest * slack:
+            found.append(trial)
+        fastest = min(fastest, latency(trial))
+    return found
+
+
+def finalists(trials: Sequence[Trial], limits: Limits) -> list[Trial]:
+    """Returns the trials to measure again: the leader, its rivals, and the first as a baseline."""
+    sized = sorted(fitting(trials, limits.sizes), key=latency)
+    if not sized:
+        return []
+    if not limits.given:
+        rivals = front(trials, _NOISE)
+    elif limits.wants_smallest:
+        near = [t for t in sized if latency(t) <= limits.given["latency_seconds"] * _NOISE]
+        safe = [t for t in near if latency(t) * _NOISE <= limits.given["latency_seconds"]]
+        rivals = [*sorted(near, key=memory)[:_RIVALS], *sorted(safe, key=memory)[:1], sized[0]]
+    else:
+        close = [t for t in sized[:_RIVALS] if latency(t) <= latency(sized[0]) * _HOPELESS]
+        simple = [trial for trial in sized if "override" not in trial.recipe.table]
+        rivals = [*close, *sized[:2], *simple[:2]]
+    chosen = {trial.fingerprint for trial in (next(t for t in trials if t.ok), *rivals)}
+    return [trial for trial in trials if trial.fingerprint in chosen]
+
+
+def conclude(tuning: Tuning, finals: Sequence[Trial], *, choose: bool = True) -> Tuning:
+    """Completes a result, given the trials whose samples were taken side by side."""
+    limits, trials = tuning.limits, _with_finals(tuning.trials, finals)
+    confirmed = [trial for trial in trials if trial.interval]
+    winner = _winner(confirmed, limits) if choose else None
+    baseline = winner or next(iter(confirmed), None)
+    if baseline:
+        trials = [
+            replace(trial, ratio=paired_ratio(trial.samples, baseline.samples))
+            if trial.interval and trial.fingerprint != baseline.fingerprint
+            else trial
+            for trial in trials
+        ]
+    # A trial that only the search has timed may seem to fit, but it is never named.
+    rest = [trial for trial in trials if excess(trial, limits.given)]
+    return replace(
+        tuning,
+        trials=tuple(trials),
+        baseline=baseline.name if baseline else None,
+        winner=winner,
+        nearest=nearest(rest, limits) if choose and not winner else None,
+        front=tuple(trial.name for trial in front(trials if limits.given else confirmed)),
+    )
+
+
+def _with_finals(trials: Sequence[Trial], finals: Sequence[Trial]) -> list[Trial]:
+    """Puts in the final timings, and brings the others to their scale."""
+    again = {trial.fingerprint: trial for trial in finals}
+    drifts = [
+        median(again[trial.fingerprint].samples) / trial.latency_seconds
+        for trial in trials
+        if trial.fingerprint in again and again[trial.fingerprint].ok and trial.latency_seconds
+    ]
+    result = []
+    for trial in trials:
+        final = again.get(trial.fingerprint)
+        if final and final.ok:
+            interval = median_interval(final.samples)
+            timing = replace(trial, samples=final.samples, interval=interval)
+            result.append(replace(timing, latency_seconds=interval.median))
+        elif final:
+            result.append(replace(trial, status=final.status, failure=final.failure))
+        elif trial.latency_seconds and drifts:
+            result.append(replace(trial, latency_seconds=trial.latency_seconds * median(drifts)))
+        else:
+            result.append(trial)
+    return result
+
+
+def _winner(confirmed: Sequence[Trial], limits: Limits) -> Trial | None:
+    """The fastest is the one that fares best, round by round, against its hardest rival."""
+    fit = fitting(confirmed, limits.given)
+    if limits.wants_smallest or not fit:
+        return best(fit, limits)
+
+    def worst_ratio(trial: Trial) -> tuple[float, float]:
+        ratios = (paired_ratio(trial.samples, rival.samples).interval.median for rival in fit)
+        return max(ratios), memory(trial)
+
+    return min(fit, key=worst_ratio)

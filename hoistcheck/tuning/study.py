@@ -1,0 +1,167 @@
+"""Runs the trials on one model: builds, measures, verifies and logs each."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from statistics import median
+
+from hoistcheck.footprint.outputs import compare_outputs
+from hoistcheck.footprint.view import format_seconds
+from hoistcheck.reporting.settings import QUANTIZED_TOLERANCE, TOLERANCE
+from hoistcheck.tuning import ranking
+from hoistcheck.tuning.lab import Lab, OutOfTimeError, Reading
+from hoistcheck.tuning.log import TrialLog
+from hoistcheck.tuning.options import Limits, TuneOptions
+from hoistcheck.tuning.records import Recipe, Skipped, Status, Trial
+from hoistcheck.tuning.search import Search
+from hoistcheck.units import format_size
+
+_log = logging.getLogger(__name__)
+_ALWAYS_RUN = 2
+"""The trials that no time limit stops: stock, and one to compare with it."""
+
+
+def verified(reading: Reading, reference: Reading, tolerance: float) -> Trial:
+    """Returns a reading's trial, marked as wrong if its outputs are not the reference's."""
+    if reading.outputs is None or reference.outputs is None:
+        return reading.trial
+    comparison = compare_outputs(reading.outputs, reference.outputs, tolerance)
+    trial = replace(reading.trial, output_error=comparison.error)
+    if comparison.passed:
+        return trial
+    failure = f"against {reference.trial.name}, {comparison.summary}"
+    return replace(trial, status=Status.WRONG, failure=failure)
+
+
+def tolerance_for(lab: Lab, options: TuneOptions) -> float:
+    """Returns the user's tolerance, or else the one that suits the model."""
+    if options.tolerance is not None:
+        return options.tolerance
+    return QUANTIZED_TOLERANCE if lab.survey(()).quantizes else TOLERANCE
+
+
+class Study:
+    """The trials so far, those in the log included."""
+
+    def __init__(
+        self, lab: Lab, limits: Limits, options: TuneOptions, log: TrialLog, started: float
+    ) -> None:
+        self._lab, self._limits, self._options, self._log = lab, limits, options, log
+        self.trials, self._made = log.read()
+        self._end = None if options.time_limit is None else started + options.time_limit
+        self._reference: Reading | None = None
+
+    @property
+    def reference(self) -> Trial | None:
+        """The first trial that ran, which is stock unless that failed."""
+        return next((trial for trial in self.trials if trial.ok), None)
+
+    def search(self) -> tuple[Skipped, ...]:
+        """Makes the trials that a search chooses. Returns the contenders that it left out."""
+        budget = self._options.trials
+        search = Search(self._lab, self._limits, budget)
+        with self._until_time_is_up():
+            while (left := budget - self._made) > 0:
+                self._check_time()
+                if not (recipes := search.propose(self.trials, self._made, left)):
+                    _log.info("nothing else promises a gain")
+                    break
+                self._run(recipes, budget)
+        return tuple(search.skipped(self.trials))
+
+    def run_all(self, recipes: Sequence[Recipe]) -> list[Trial | None]:
+        """Returns a trial for each recipe, or None if time ran out. Like builds share one."""
+        builds: list[str | None] = [None] * len(recipes)
+        batch: dict[str, Recipe] = {}
+        self._made = 0
+        with self._until_time_is_up():
+            for index, recipe in enumerate(recipes):
+                builds[index] = build = self._lab.fingerprint(recipe)
+                if build in batch or any(trial.fingerprint == build for trial in self.trials):
+                    self._made += 1
+                else:
+                    batch[build] = recipe
+                if batch and (len(batch) == self._lab.width or index == len(recipes) - 1):
+                    self._check_time()
+                    self._run(list(batch.values()), len(recipes))
+                    batch.clear()
+        made: dict[str | None, Trial] = {trial.fingerprint: trial for trial in self.trials}
+        return [
+            replace(made[build], recipe=recipe) if build in made else None
+            for recipe, build in zip(recipes, builds, strict=True)
+        ]
+
+    def confirm(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Measures trials again, side by side."""
+        recipes = list({trial.fingerprint: trial.recipe for trial in trials}.values())
+        if not recipes:
+            return []
+        self._lab.build(recipes)
+        _log.info("measuring again, in turns: %s", ", ".join(recipe.name for recipe in recipes))
+        return [reading.trial for reading in self._lab.measure(recipes, final=True)]
+
+    @contextmanager
+    def _until_time_is_up(self) -> Iterator[None]:
+        try:
+            yield
+        except OutOfTimeError:
+            _log.warning("the time limit is reached, after %d trials.", len(self.trials))
+        finally:
+            self._lab.deadline = None
+
+    def _check_time(self) -> None:
+        if self._end is not None and len(self.trials) >= _ALWAYS_RUN:
+            self._lab.deadline = self._end
+            if time.monotonic() >= self._end:
+                raise OutOfTimeError
+
+    def _run(self, recipes: Sequence[Recipe], total: int) -> None:
+        self._lab.build(recipes)
+        for recipe in recipes:
+            self._check_time()
+            trial = self._measure(recipe)
+            self._log.append(trial)
+            self.trials.append(trial)
+            self._made += 1
+            _log.info("trial %d/%d: %s%s", self._made, total, _describe(trial), self._leader())
+
+    def _measure(self, recipe: Recipe) -> Trial:
+        """A trial takes turns with the leader, so that the machine's drift cancels."""
+        sized = ranking.fitting(self.trials, self._limits.sizes)
+        pace = min(sized, key=ranking.latency, default=self.reference)
+        # After a resumption, the reference runs once more for its outputs.
+        others = [pace, None if self._reference else self.reference]
+        recipes = list({t.fingerprint: t.recipe for t in others if t and t.samples}.values())
+        self._lab.build(recipes)
+        reading, *rest = self._lab.measure([recipe, *recipes], final=False)
+        if not self._reference and (first := rest[-1] if rest else reading).trial.ok:
+            self._reference = first
+        if not reading.trial.ok or not reading.trial.samples:
+            return reading.trial
+        if not self._reference:
+            failure = f"its outputs cannot be verified: {rest[-1].trial.failure}"
+            return replace(reading.trial, status=Status.FAILED, failure=failure)
+        trial = verified(reading, self._reference, tolerance_for(self._lab, self._options))
+        seconds = median(trial.samples)
+        if pace and rest and rest[0].trial.ok:
+            pairs = zip(trial.samples, rest[0].trial.samples, strict=True)
+            seconds = ranking.latency(pace) * median(own / other for own, other in pairs)
+        return replace(trial, latency_seconds=seconds)
+
+    def _leader(self) -> str:
+        leader = ranking.best(self.trials, self._limits)
+        if not leader:
+            return "; nothing fits yet" * bool(self._limits.given and self.trials[-1].samples)
+        if not leader.latency_seconds:
+            return ""
+        return f"; best so far: {leader.name}, {format_seconds(leader.latency_seconds)}"
+
+
+def _describe(trial: Trial) -> str:
+    if trial.failure:
+        return f"{trial.name} {trial.status}: {trial.failure.splitlines()[0].rstrip('.:')}"
+    figures = [format_seconds(trial.latency_seconds)] if trial.latency_seconds else []
+    figures.append(f"{format_size(trial.constants_bytes or 0)} of constants")
+    return f"{trial.name}, {', '.join(figures)}"

@@ -1,0 +1,53 @@
+"""Fixtures for tests that run the real compiler. None of them touches the user's cache."""
+
+import json
+import shlex
+import tempfile
+
+import pytest
+
+from hoistcheck.cli import main
+from hoistcheck.toolchain.compiler import Compiler
+from tests.tuning.support import layer
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, tmp_path_factory, monkeypatch):
+    """Works in a folder with model.mlir. The tests share a cache, to compile each module once."""
+    for name in ("NO_CACHE", "CACHE_SIZE", "IREE_COMPILE", "POLICY"):
+        monkeypatch.delenv(f"HOISTCHECK_{name}", raising=False)
+    monkeypatch.setenv("HOISTCHECK_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
+    temporary = tmp_path_factory.mktemp("temporary")
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.mlir").write_text(layer())
+    return temporary
+
+
+def spy_on_compiler(folder, monkeypatch, cases=""):
+    """Has iree-compile note its arguments, and act on some first. Returns the reader of them."""
+    script, calls = folder / "iree-compile", folder / "calls"
+    calls.touch()
+    script.write_text(
+        f'#!/bin/sh\necho "$*" >> {shlex.quote(str(calls))}\n'
+        f'case "$*" in {cases} esac\n'
+        f'exec {shlex.quote(str(Compiler.find().path))} "$@"\n'
+    )
+    script.chmod(0o755)
+    monkeypatch.setenv("HOISTCHECK_IREE_COMPILE", str(script))
+
+    def take():
+        lines = calls.read_text().splitlines()
+        calls.write_text("")
+        return [line for line in lines if " -o " in line]
+
+    return take
+
+
+def run_json(capsys, *words, status=0):
+    capsys.readouterr()
+    found = main([*words, "--json"])
+    printed = capsys.readouterr()
+    assert found == status, printed.err
+    return json.loads(printed.out)

@@ -1,0 +1,202 @@
+"""Tiny models for the real compiler, and a lab whose figures come from a formula."""
+
+import math
+import random
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hoistcheck.analysis.records import (
+    Analysis,
+    Candidate,
+    Consumer,
+    Placement,
+    Reason,
+    Root,
+    Stock,
+    Target,
+    Use,
+)
+from hoistcheck.cache import digest
+from hoistcheck.policy.planning import decide
+from hoistcheck.toolchain.command_line import name_of
+from hoistcheck.toolchain.flags import Flags
+from hoistcheck.tuning import ranking
+from hoistcheck.tuning.contenders import FLAGS, Survey
+from hoistcheck.tuning.lab import Reading
+from hoistcheck.tuning.log import TrialLog
+from hoistcheck.tuning.options import TuneOptions
+from hoistcheck.tuning.records import Status, Trial, Tuning
+from hoistcheck.tuning.study import Study, tolerance_for
+
+QUICK = ("--rounds=1", "--sample-time=0")
+WEIGHT_BYTES = 64 * 64 + 64 * 4
+
+
+def dense(array):
+    return f'dense<"0x{array.tobytes().hex()}">'
+
+
+def layer(seed=0, weight=None):
+    """x times a 64x64 weight, stored as i8 with a scale for each column."""
+    rng = np.random.default_rng(seed)
+    values = dense(rng.integers(-128, 128, (64, 64), dtype=np.int8))
+    return f"""
+    #all = affine_map<(i, j) -> (i, j)>
+    #column = affine_map<(i, j) -> (j)>
+    util.global private @w = {weight or values} : tensor<64x64xi8>
+    func.func @main(%x: tensor<4x64xf32>) -> tensor<4x64xf32> {{
+      %w = util.global.load @w : tensor<64x64xi8>
+      %scale = arith.constant {dense(rng.random(64, np.float32))} : tensor<64xf32>
+      %empty = tensor.empty() : tensor<64x64xf32>
+      %wide = linalg.generic
+          {{indexing_maps = [#all, #column, #all], iterator_types = ["parallel", "parallel"]}}
+          ins(%w, %scale : tensor<64x64xi8>, tensor<64xf32>) outs(%empty : tensor<64x64xf32>) {{
+        ^bb0(%q: i8, %s: f32, %out: f32):
+          %f = arith.sitofp %q : i8 to f32
+          %r = arith.mulf %f, %s : f32
+          linalg.yield %r : f32
+      }} -> tensor<64x64xf32>
+      %zero = arith.constant dense<0.0> : tensor<4x64xf32>
+      %y = linalg.matmul ins(%x, %wide : tensor<4x64xf32>, tensor<64x64xf32>)
+          outs(%zero : tensor<4x64xf32>) -> tensor<4x64xf32>
+      return %y : tensor<4x64xf32>
+    }}"""
+
+
+def weight(name, elements, reuse):
+    use = Use(Consumer.MATMUL, reuse, innermost=True, fusable=True)
+    return Candidate(
+        id=name,
+        name=name,
+        function="main",
+        location="",
+        source_type=f"{elements}xi8",
+        result_type=f"{elements}xf32",
+        element_type="i8",
+        elements=elements,
+        source_bytes=elements,
+        result_bytes=4 * elements,
+        net_bytes=3 * elements,
+        compact_bytes=elements,
+        widened=True,
+        sources_die=True,
+        cannot_fold=None,
+        stock=Stock(Placement.FOLD, Reason.HOISTED, Reason.HOISTED, 3 * elements),
+        roots=(Root(name, f"{elements}xi8", elements, name),),
+        uses=(use,),
+    )
+
+
+# Four groups of three weights, told apart by their rows.
+WEIGHTS = tuple(
+    weight(f"{group}{n}", 100_000, reuse)
+    for group, reuse in zip("abcd", (8, 9, 10, 11), strict=True)
+    for n in range(3)
+)
+ALL_WEIGHTS = sum(each.source_bytes for each in WEIGHTS)
+GROUP_FOLDED = 900_000
+
+
+@dataclass
+class FormulaLab:
+    """`times` gives a group's milliseconds under each method. The rest of a call takes one."""
+
+    times: dict = field(default_factory=dict)
+    tiling: float = 1.3
+    """What data tiling multiplies the latency by."""
+    noise: float = 0
+    drift: float = 0
+    seed: int = 0
+    width: int = 1
+    flags: Flags = field(default_factory=Flags)
+    target: Target = Target.CPU
+    quantizes: bool = False
+    spoil: object = None
+    """Given a recipe and its reading, returns the reading to report."""
+    deadline: float | None = None
+
+    def __post_init__(self):
+        self.known_flags = {name_of(word) for words in FLAGS.values() for word in words}
+        self.analysis = Analysis(
+            candidates=WEIGHTS,
+            roots=tuple(each.roots[0] for each in WEIGHTS),
+            target=self.target,
+            threshold=1 << 20,
+        )
+        self.random, self.speed = random.Random(self.seed), 1.0
+        self.measured, self.finals = [], []
+
+    def survey(self, flags):
+        return Survey(self.analysis, quantizes=self.quantizes)
+
+    def methods(self, recipe):
+        if FLAGS["zero"][0] in recipe.flags:
+            return {each.id: "compiler" for each in WEIGHTS}
+        decisions = {e.candidate.id: e.decision for e in decide(self.analysis, recipe.policy)}
+        return {
+            name: str(decision.widening[0].method if decision.widening else decision.placement)
+            for name, decision in decisions.items()
+        }
+
+    def fingerprint(self, recipe):
+        return digest(recipe.flags, recipe.policy.is_stock, self.methods(recipe))
+
+    def seconds(self, recipe):
+        usual = {"fold": 1.0, "load": 1.0, "fused": 1.1, "just-in-time": 1.2, "compiler": 1.5}
+        parts = (
+            (usual | self.times.get(name[0], {}))[method] / 3
+            for name, method in self.methods(recipe).items()
+        )
+        return (1 + sum(parts)) * (self.tiling if FLAGS["tiling"][0] in recipe.flags else 1) / 1000
+
+    def build(self, recipes):
+        pass
+
+    def measure(self, recipes, *, final):
+        (self.finals if final else self.measured).append([recipe.name for recipe in recipes])
+        self.speed *= math.exp(self.random.gauss(0, self.drift))
+        return [self._read(recipe, 6 if final else 3) for recipe in recipes]
+
+    def _read(self, recipe, rounds):
+        methods, seconds = list(self.methods(recipe).values()), self.seconds(recipe) * self.speed
+        file = ALL_WEIGHTS + 300_000 * methods.count("fold")
+        constants = file + 400_000 * methods.count("load")
+        scratch = 400_000 * (methods.count("compiler") + ("just-in-time" in methods))
+        trial = Trial(
+            recipe=recipe,
+            fingerprint=self.fingerprint(recipe),
+            file_bytes=file + 5000,
+            constants_bytes=constants,
+            footprint_bytes=constants + scratch + 1000,
+            samples=tuple(
+                seconds * math.exp(self.random.gauss(0, self.noise)) for _ in range(rounds)
+            ),
+        )
+        reading = Reading(trial, (np.ones(4),))
+        return self.spoil(recipe, reading) if self.spoil else reading
+
+
+def failed(reading):
+    trial = reading.trial
+    bare = Trial(recipe=trial.recipe, fingerprint=trial.fingerprint)
+    return Reading(replace(bare, status=Status.FAILED, failure="it crashed"))
+
+
+def search(lab, limits, log=None, started=0, **options):
+    """Runs a search as `tune` does."""
+    options = TuneOptions(**{"trials": 12} | options)
+    study = Study(lab, limits, options, log or TrialLog(), started)
+    skipped = study.search()
+    finals = study.confirm(ranking.finalists(study.trials, limits))
+    tuning = Tuning(
+        model="model.mlir",
+        flags=lab.flags.words,
+        machine="a formula",
+        limits=limits,
+        tolerance=tolerance_for(lab, options),
+        trials=tuple(study.trials),
+        skipped=skipped,
+        reference=study.reference.name,
+    )
+    return ranking.conclude(tuning, finals)
