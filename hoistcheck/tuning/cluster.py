@@ -10,8 +10,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +27,7 @@ from hoistcheck.tuning.pool import leash
 _PATIENCE = 60
 """The seconds to wait for a cluster that has no worker."""
 _CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.2
 _CPU_FLAGS = {"iree-llvmcpu-target-cpu": "cpu", "iree-llvmcpu-target-cpu-features": "cpu_features"}
 
 
@@ -93,12 +93,9 @@ class Cluster:
         return self._client.submit(work, job, names, tools, timeout, *files, pure=False)
 
     def _first_done(self, futures: list[Any]) -> Any:
-        import distributed
-
         last_worker = time.monotonic()
         while not (done := [future for future in futures if future.done()]):
-            with suppress(TimeoutError, CancelledError):
-                distributed.wait(futures, timeout=1, return_when="FIRST_COMPLETED")
+            time.sleep(_POLL_SECONDS)
             if self._threads():
                 last_worker = time.monotonic()
             elif time.monotonic() - last_worker > _PATIENCE:

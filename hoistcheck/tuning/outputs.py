@@ -11,7 +11,7 @@ def log_beside(path: Path) -> Path | None:
     """Returns the default trial log that goes with a file. A device or a pipe has none."""
     if not path.name or path.is_relative_to("/dev") or (path.exists() and not path.is_file()):
         return None
-    return path.with_name(f"{path.stem}.trials.jsonl")
+    return path.with_name(f"{path.stem.lstrip('-') or 'stdin'}.trials.jsonl")
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:

@@ -63,7 +63,7 @@ class Search:
         for recipe in self._contenders:
             if recipe.name in builds.values():
                 continue
-            reason = self._why_too_large(recipe)
+            reason = self._too_large[recipe.name]
             if not reason and (recipe.flags in surveyed or recipe.policy.is_stock):
                 twin = builds.get(self._lab.fingerprint(recipe))
                 reason = twin and f"the same build as {twin}"
@@ -79,7 +79,7 @@ class Search:
         recipes: list[Recipe] = []
         names, builds = {t.name for t in trials}, {t.fingerprint for t in trials}
         for recipe in self._contenders:
-            if len(recipes) == most or recipe.name in names or self._why_too_large(recipe):
+            if len(recipes) == most or recipe.name in names or self._too_large[recipe.name]:
                 continue
             if opening and _can_wait(recipe, trials):
                 continue
@@ -87,6 +87,10 @@ class Search:
                 builds.add(build)
                 recipes.append(recipe)
         return recipes
+
+    @cached_property
+    def _too_large(self) -> dict[str, str | None]:
+        return {recipe.name: self._why_too_large(recipe) for recipe in self._contenders}
 
     def _why_too_large(self, recipe: Recipe) -> str | None:
         """Goes by the analysis without the recipe's flags, and by stock's first hoisting run."""

@@ -73,21 +73,21 @@ class Study:
 
     def run_all(self, recipes: Sequence[Recipe]) -> list[Trial | None]:
         """Returns a trial for each recipe, or None if time ran out. Like builds share one."""
-        builds: list[str | None] = [None] * len(recipes)
-        batch: dict[str, Recipe] = {}
-        self._made = 0
+        builds = [self._lab.fingerprint(recipe) for recipe in recipes]
+        wanted: dict[str, Recipe] = {}
+        for build, recipe in zip(builds, recipes, strict=True):
+            wanted.setdefault(build, recipe)
+        # The log may hold points of an earlier grid, and other names for those of this one.
+        logged = (trial for trial in self.trials if trial.fingerprint in wanted)
+        self.trials = [replace(trial, recipe=wanted.pop(trial.fingerprint)) for trial in logged]
+        self._made, missing = len(self.trials), list(wanted.values())
         with self._until_time_is_up():
-            for index, recipe in enumerate(recipes):
-                builds[index] = build = self._lab.fingerprint(recipe)
-                if build in batch or any(trial.fingerprint == build for trial in self.trials):
-                    self._made += 1
-                else:
-                    batch[build] = recipe
-                if batch and (len(batch) == self._lab.width or index == len(recipes) - 1):
-                    self._check_time()
-                    self._run(list(batch.values()), len(recipes))
-                    batch.clear()
-        made: dict[str | None, Trial] = {trial.fingerprint: trial for trial in self.trials}
+            while missing:
+                self._check_time()
+                width = self._lab.width
+                self._run(missing[:width], len(set(builds)))
+                del missing[:width]
+        made = {trial.fingerprint: trial for trial in self.trials}
         return [
             replace(made[build], recipe=recipe) if build in made else None
             for recipe, build in zip(recipes, builds, strict=True)

@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 
 from hoistcheck.reporting.screen import Screen
+from hoistcheck.reporting.spreadsheet import _inert
 from hoistcheck.reporting.summary import Grid
 from hoistcheck.tuning import ranking, wording
 from hoistcheck.tuning.records import Tuning
@@ -62,7 +63,10 @@ def to_csv(tunings: Sequence[Tuning]) -> str:
                 | {f"latency_{end}": getattr(interval, end, None) for end in ("low", "high")}
                 | {"ratio": ratio.median if ratio else 1 if interval else None}
                 | {f"ratio_{end}": getattr(ratio, end, None) for end in ("low", "high")}
-                | {"front": trial.name in tuning.front, "output_error": trial.output_error}
+                | {
+                    "front": str(trial.name in tuning.front).lower(),
+                    "output_error": trial.output_error,
+                }
                 | {"flags": " ".join(trial.recipe.flags), "failure": trial.failure}
                 | trial.recipe.axes
             )
@@ -74,9 +78,3 @@ def to_csv(tunings: Sequence[Tuning]) -> str:
     ]
     csv.writer(text).writerows([_inert(cell) for cell in line] for line in lines)
     return text.getvalue()
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet would take some texts for formulas."""
-    risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if risky else cell

@@ -141,11 +141,14 @@ def test_a_cluster_survives_a_killed_worker(tmp_path, sandbox, monkeypatch, caps
         echo $PPID > '{tmp_path}/once/job' && exec sleep 600;;"""
     compilations = spy_on_compiler(tmp_path, monkeypatch, stall)
 
+    over = threading.Event()
+
     def kill_the_busy_worker():
         import psutil
 
         job = tmp_path / "once" / "job"
-        worker = psutil.Process(int(wait_for(lambda: job.exists() and job.read_text()))).ppid()
+        wait_for(lambda: over.is_set() or (job.exists() and job.read_text()))
+        worker = psutil.Process(int(job.read_text())).ppid()
         assert worker in {nanny.pid for nanny in local.workers.values()}
         os.kill(worker, signal.SIGKILL)
 
@@ -164,7 +167,10 @@ def test_a_cluster_survives_a_killed_worker(tmp_path, sandbox, monkeypatch, caps
     ):
         killing = threads.submit(kill_the_busy_worker)
         words = ["tune", "model.mlir", "--trials=2", f"--scheduler={local.scheduler_address}"]
-        result = run_json(capsys, *words, *QUICK, "--max-constants=5kB")
+        try:
+            result = run_json(capsys, *words, *QUICK, "--max-constants=5kB")
+        finally:
+            over.set()
         killing.result()
     assert [trial["status"] for trial in result["trials"]] == ["ok", "ok"]
     assert result["trials"][1]["constants_bytes"] == WEIGHT_BYTES
