@@ -22,6 +22,7 @@ from hoistcheck.footprint.inputs import Invocation, prepare_call
 from hoistcheck.footprint.jobs import Ran, RunModule
 from hoistcheck.footprint.module import CompiledModule, read_module
 from hoistcheck.footprint.options import ParameterFile, RunOptions
+from hoistcheck.footprint.parameters import by_parameter
 from hoistcheck.footprint.records import Measurement, Resident
 from hoistcheck.footprint.statistics import median_interval
 from hoistcheck.footprint.supply import MAPPING_ALIGNMENT, Supply, find_supply
@@ -184,6 +185,8 @@ def _outcome(trial: _Trial, options: RunOptions) -> Outcome:
         embedded_bytes=module.embedded_bytes,
         parameter_bytes=supply.parameter_bytes,
         rows=module.rows(),
+        segments=tuple(segment.length for segment in module.constants),
+        parameters=by_parameter(module.parameters or ()),
         archives=supply.archives,
         formats=module.formats,
         machine=host.describe_machine(),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from hoistcheck.footprint.bytecode import Call, Data, Null, Value
+from hoistcheck.footprint.records import ParameterRead
 
 # Where each call takes its scope. Its last three arguments are the key table, keys and spans.
 _SCOPE_ARGUMENT = {"io_parameters.load": 4, "io_parameters.gather": 4}
@@ -50,6 +51,15 @@ def used_bytes(uses: Iterable[ParameterUse]) -> int:
         reached[use.scope, use.key] = end
         total += end - start
     return total
+
+
+def by_parameter(uses: Iterable[ParameterUse]) -> tuple[ParameterRead, ...]:
+    """Returns the bytes that `uses` cover of each parameter, largest first."""
+    ranges: dict[tuple[str, str], list[ParameterUse]] = {}
+    for use in uses:
+        ranges.setdefault((use.scope, use.key), []).append(use)
+    found = (ParameterRead(*name, used_bytes(each)) for name, each in ranges.items())
+    return tuple(sorted(found, key=lambda each: -each.bytes))
 
 
 def _uses(call: Call, contents: Callable[[Value], bytes]) -> Iterator[ParameterUse]:

@@ -82,6 +82,15 @@ class ArchiveUse:
     """The part of that which lies between and after the entries."""
 
 
+@dataclass(frozen=True)
+class ParameterRead:
+    """How much of one parameter a module reads."""
+
+    scope: str
+    key: str
+    bytes: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     """The file, memory and latency of one module."""
@@ -101,6 +110,10 @@ class Measurement:
     footprint_bytes: int | None = None
     """Constants and scratch."""
     rows: tuple[Row, ...]
+    segments: tuple[int, ...] = ()
+    """The size of each block of embedded tensors."""
+    parameters: tuple[ParameterRead, ...] = ()
+    """Largest first."""
     archives: tuple[ArchiveUse, ...] = ()
     formats: tuple[str, ...]
     function: str | None = None

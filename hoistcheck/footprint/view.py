@@ -10,6 +10,7 @@ from hoistcheck.text import printable
 from hoistcheck.units import format_size
 
 _WIDTH = 80
+_MOST_PARAMETERS = 10
 
 
 def format_seconds(seconds: float) -> str:
@@ -23,7 +24,7 @@ def format_seconds(seconds: float) -> str:
 
 def render_measurement(measurement: Measurement) -> str:
     """Returns the figures that a measurement has, and its notes."""
-    sections = (_heading, _file, _memory, _resident, _times, _notes)
+    sections = (_heading, _file, _memory, _parameters, _resident, _times, _notes)
     return "\n\n".join(filter(None, ("\n".join(section(measurement)) for section in sections)))
 
 
@@ -51,7 +52,9 @@ def _heading(m: Measurement) -> Iterator[str]:
 def _file(m: Measurement) -> Iterator[str]:
     yield _size("file", m.file_bytes)
     for row in m.rows:
-        remark = "constant data" if row.name == "[unattributed]" else ""
+        count = len(m.segments)
+        data = f"constant data, in {count} segment{'s' * (count != 1)}"
+        remark = data if row.name == "[unattributed]" else ""
         yield _size(f"  {row.name}", row.file_bytes, remark)
     for archive in m.archives:
         used, overhead = format_size(archive.used_bytes), format_size(archive.overhead_bytes)
@@ -66,6 +69,14 @@ def _memory(m: Measurement) -> Iterator[str]:
     yield _size("    parameters", m.parameter_bytes)
     yield _size("    made at load", m.load_bytes)
     yield _size("  scratch", m.scratch_bytes, "the peak of one call, with its results")
+
+
+def _parameters(m: Measurement) -> Iterator[str]:
+    for each in m.parameters[:_MOST_PARAMETERS]:
+        name = f"{each.scope}::{each.key}" if each.scope else each.key
+        yield from _wrapped(_size("parameter", each.bytes, name), " " * 30)
+    if rest := m.parameters[_MOST_PARAMETERS:]:
+        yield _size("parameters", sum(each.bytes for each in rest), f"[{len(rest):,} others]")
 
 
 def _resident(m: Measurement) -> Iterator[str]:

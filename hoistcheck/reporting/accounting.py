@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from hoistcheck.analysis.records import Placement, Root, Storage, Stored
+from hoistcheck.analysis.records import Placement, Reason, Root, Storage, Stored
 from hoistcheck.footprint.records import Measurement, Row
 from hoistcheck.policy.plan import Entry, Plan
 from hoistcheck.reporting.records import CODE, METADATA, PADDING, UNATTRIBUTED, WeightRow
 
 _ALIGNMENT = 64
+_HOISTED = ("__hoisted", "__hoistcheck", "__encoded")
 _LINE_AND_COLUMN = re.compile(r":\d+:\d+$")
 
 
@@ -44,19 +45,22 @@ class _Account:
 
 
 def bare_rows(measurement: Measurement) -> tuple[WeightRow, ...]:
-    """Returns the rows of a module whose model is not at hand."""
-    parameters = measurement.parameter_bytes or 0
+    """Returns the rows of a module whose model is not at hand. Only parameters have names."""
+    named = [
+        _weight_row(each.key, _Account(parameter=each.bytes), ()) for each in measurement.parameters
+    ]
     rest = _Account(
         file=measurement.embedded_bytes,
         archive=sum(each.file_bytes - each.overhead_bytes for each in measurement.archives),
-        parameter=parameters,
+        parameter=(measurement.parameter_bytes or 0) - sum(row.parameter_bytes for row in named),
         load=measurement.load_bytes or 0,
     )
     # Rows that already name weights hold the padding between tensors, which is embedded too.
     outside = {row.name: row.file_bytes for row in measurement.rows if row.name in (CODE, METADATA)}
     outside[PADDING] = measurement.file_bytes - rest.file - sum(outside.values())
     rows = tuple(Row(name, size, 0) for name, size in (outside | {UNATTRIBUTED: 0}).items())
-    return _made_up_rows(replace(measurement, rows=rows), _Account(), rest)
+    made_up = _made_up_rows(replace(measurement, rows=rows), _Account(), rest)
+    return (*(replace(row, growth_bytes=0) for row in named), *made_up)
 
 
 def weight_rows(
@@ -64,6 +68,7 @@ def weight_rows(
 ) -> tuple[WeightRow, ...]:
     """Returns a row for each weight, largest first, and then the made-up rows."""
     accounts: dict[str | None, _Account] = defaultdict(_Account)
+    stored, variables = _name_variables(stored)
     in_file = _credit_parameters(accounts, stored, parameters)
     padding, rest = _Account(), accounts[None]
     embedded, padding.file, rest.file = _fit(in_file, measurement.embedded_bytes)
@@ -80,6 +85,9 @@ def weight_rows(
     data = sum(each.file_bytes - each.overhead_bytes for each in measurement.archives)
     rest.archive += data - sum(each.archive_bytes for each in parameters)
     _credit_sources(accounts, plan)
+    known = {root.key for root in plan.analysis.roots}
+    for variable in (each for each in variables if each.key not in known):
+        accounts[variable.name].roots.append(variable)
     entries: dict[str, list[Entry]] = defaultdict(list)
     for entry in plan.entries:
         entries[entry.candidate.name].append(entry)
@@ -90,6 +98,27 @@ def weight_rows(
     ]
     rows.sort(key=lambda row: (-(row.memory_bytes or 0), row.name))
     return (*rows, *_made_up_rows(measurement, padding, rest))
+
+
+def _name_variables(stored: Sequence[Stored]) -> tuple[list[Stored], list[Root]]:
+    """A global that the model itself keeps, such as a cache, is a source and not hoisting's doing.
+
+    If it has initial data, loading copies that, and the two count once.
+    """
+    left = {each.key: each for each in stored}
+    unnamed = [each for each in stored if not each.name and each.storage is not Storage.LOAD]
+    variables = []
+    for each in stored:
+        symbol = each.key.removeprefix("global:")
+        if each.storage is not Storage.LOAD or each.source_bytes or symbol.startswith(_HOISTED):
+            continue
+        initial = next((data for data in unnamed if data.type == each.type and not each.name), None)
+        if initial:
+            unnamed.remove(initial)
+            del left[each.key]
+        left[(initial or each).key] = replace(initial or each, name=symbol)
+        variables.append(Root(symbol, each.type, each.bytes, each.key))
+    return list(left.values()), variables
 
 
 def _credit_parameters(
@@ -163,8 +192,9 @@ def _weight_row(name: str, account: _Account, entries: Sequence[Entry]) -> Weigh
     decision = entry.decision if entry else None
     placement = decision.placement if decision else None
     rule, reason = (decision.rule, str(decision.reason)) if decision else (None, None)
-    if account.load and placement is not Placement.LOAD:
-        placement, rule, reason = Placement.LOAD, "default", "hoisted-late"
+    is_variable = own and own.key.startswith("global:")
+    if account.load and placement is not Placement.LOAD and not is_variable:
+        placement, rule, reason = Placement.LOAD, "default", str(Reason.HOISTED_LATE)
     return WeightRow(
         name=name,
         # A line number moves with unrelated edits, so such a weight goes by its content.

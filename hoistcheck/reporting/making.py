@@ -162,6 +162,7 @@ def _describe(
     if estimated:
         measured = _with_estimate(measured, estimate(workspace, compiled, options))
     parameters = list_parameters(compiled.module, measured.archives, Flags(built.flags))
+    rows = weight_rows(measured, built.plan, built.stored, parameters)
 
     def lasting(path: str) -> str:
         return Path(path).name if Path(path).is_relative_to(workspace.folder) else path
@@ -171,13 +172,13 @@ def _describe(
     } | {
         "module": lasting(measured.module),
         "archives": tuple(replace(each, path=lasting(each.path)) for each in measured.archives),
-        "rows": weight_rows(measured, built.plan, built.stored, parameters),
+        "rows": rows,
     }
     return BuildReport(
         **figures,
         policy=compiled.policy,
         flags=tuple(word.replace(f"{built.output.parent}/", "") for word in built.flags),
-        weight_bytes=built.plan.weight_bytes,
+        weight_bytes=sum(row.source_bytes for row in rows),
         estimated=estimated,
         decisions=tuple(
             Choice(

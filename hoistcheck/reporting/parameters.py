@@ -2,7 +2,6 @@
 
 import logging
 import mmap
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from hoistcheck.analysis.constants import fingerprint, parameter_key
 from hoistcheck.footprint.archives import Entry, read_archive
 from hoistcheck.footprint.module import CompiledModule
 from hoistcheck.footprint.options import ParameterFile
-from hoistcheck.footprint.parameters import ParameterUse, used_bytes
+from hoistcheck.footprint.parameters import by_parameter
 from hoistcheck.footprint.records import ArchiveUse
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
@@ -71,20 +70,18 @@ def list_parameters(
 ) -> list[Parameter]:
     """Returns each entry of the archives, and each parameter that is read but in none of them."""
     exported = {scoped_path(v)[1] for name in ARCHIVE_EXPORTS for v in flags.values(name)}
-    uses: dict[tuple[str, str], list[ParameterUse]] = defaultdict(list)
-    for use in module.parameters or ():
-        uses[use.scope, use.key].append(use)
+    uses = {(each.scope, each.key): each.bytes for each in by_parameter(module.parameters or ())}
     found = []
     for archive in archives:
         path = Path(archive.path)
         for entry, size, content in _entries(path, hashed=path in exported):
             # The runtime takes the first entry with a key.
-            used = used_bytes(uses.pop((archive.scope, entry.key), ()))
+            used = uses.pop((archive.scope, entry.key), 0)
             used = entry.length if module.parameters is None else used
             keys = (*filter(None, [content]), parameter_key(archive.scope, entry.key))
             found.append(Parameter(entry.key, keys, used, size))
-    for (scope, key), ranges in uses.items():
-        found.append(Parameter(key, (parameter_key(scope, key),), used_bytes(ranges), 0))
+    for (scope, key), used in uses.items():
+        found.append(Parameter(key, (parameter_key(scope, key),), used, 0))
     return found
 
 

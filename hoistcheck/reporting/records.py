@@ -89,7 +89,7 @@ class BuildReport(Measurement):
     flags: tuple[str, ...] = ()
     """What iree-compile was given."""
     weight_bytes: int | None = None
-    """The model's constants and parameters before hoisting. Null for a bare module."""
+    """The model's constants, parameters and variables before hoisting. Null for a bare module."""
     estimated: bool = False
     """Whether load and scratch bytes, and the sums that hold them, were read from the IR."""
     rows: tuple[WeightRow, ...]
