@@ -100,6 +100,13 @@ def is_private(value: ir.Value) -> bool:
     return len(value.uses()) == 1 and not value.is_graph_output()
 
 
+def may_pad_unevenly(node: ir.Node) -> bool:
+    """Whether a convolution or pool may pad the two ends of an axis differently."""
+    pads = list(attribute(node, "pads", ()))
+    is_automatic = str(attribute(node, "auto_pad", "")).startswith("SAME")
+    return is_automatic or pads[: len(pads) // 2] != pads[len(pads) // 2 :]
+
+
 def runtime_inputs(graph: ir.Graph) -> list[ir.Value]:
     """Returns the inputs that a caller gives. IREE takes one with an initializer as a constant."""
     return [value for value in graph.inputs if not value.is_initializer()]

@@ -228,7 +228,8 @@ def byte_op(net):
     if net.pick(0, 0, 1):
         return net.op("Clip", net.input("u8", image), net.const(20, "u8"), net.const(200, "u8"))
     if net.pick(0, 1):
-        return net.op("MaxPool", net.input("u8", image), kernel_shape=[2, 3], **window(net, 2))
+        source = net.input(net.pick("u8", "s8"), image)
+        return net.op("MaxPool", source, kernel_shape=[2, 3], **window(net, 2))
     source = net.input(net.pick("u8", "s8"), image)
     return net.op("Resize", source, None, net.const([1, 1, 2, 2], "f32"), mode="linear")
 

@@ -28,9 +28,7 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     kernel = [size for size in dims(operand(node, _WEIGHT[node.op_type])) if size is not None]
     if len(kernel) != len(dims(operand(node, 0))):
         return None
-    pads = list(attribute(node, "pads", ()))
-    is_same = attribute(node, "auto_pad", "").startswith("SAME")
-    if is_same or pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
+    if graphs.may_pad_unevenly(node):
         _pad_first(node, kernel[2:], build)
         return "padding moved to a Pad with the input's zero point"
     if len(kernel) == 3:

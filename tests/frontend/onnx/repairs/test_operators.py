@@ -105,6 +105,12 @@ REPAIRED = {
         lambda net: net.dq(*kernel(net, "u16", (8, 8))),
         ["Cast", "Cast", "Sub", "Mul"],
     ),
+    "unevenly padded pool": (
+        lambda net: net.op(
+            "MaxPool", net.input("s8", IMAGE), kernel_shape=[2, 2], pads=[0, 0, 1, 1]
+        ),
+        ["Cast", "MaxPool", "Cast"],
+    ),
     "unsigned pool": (
         lambda net: net.op("MaxPool", net.input("u8", IMAGE), kernel_shape=[2, 2]),
         ["Cast", "MaxPool", "Cast", "Cast"],
