@@ -97,6 +97,7 @@ class _Describer:
             net_bytes=size - freed,
             compact_bytes=min(growth.basis_bytes, size),
             widened=growth.widened,
+            padded=growth.copied and size > 2 * growth.basis_bytes > 0,
             sources_die=not obstacle and (largest is None or shares[largest] == 1),
             cannot_fold=obstacle,
             stock=self._first_run(node, obstacle),

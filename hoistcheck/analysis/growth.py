@@ -17,6 +17,7 @@ _UNPACKING = frozenset(
     for name in ("shrui", "shrsi", "andi", "divui", "divsi", "floordivsi", "remui", "remsi")
 )
 _LOOK_UPS = frozenset({"tensor.extract", "tensor.gather", "iree_linalg_ext.gather"})
+_PADDING = frozenset({"tensor.concat", "tensor.insert_slice", "tensor.pad"})
 _VIEWS = oracle.RESHAPES | {
     "flow.tensor.bitcast",
     "iree_tensor_ext.bitcast",
@@ -35,6 +36,8 @@ class Growth:
     """Whether it still holds no more than narrow data that was widened or unpacked."""
     widens: bool = False
     """Whether its own op does that."""
+    copied: bool = False
+    """Whether nothing but copying and padding lies between its basis and it."""
 
     @property
     def widened(self) -> bool:
@@ -70,7 +73,8 @@ def trace_growth(hoisting: Hoisting, data_bytes: Mapping[Node, int]) -> dict[Nod
         narrow = bool(basis) and (widens or inherited)
         if compact and not unpacks and not _is_part(node.op, inputs):
             narrow = False
-        growth[node] = Growth(basis, basis_bytes, compact, narrow, widens)
+        copied = _copies(node.op) and all(each.compact or each.copied for each in inputs)
+        growth[node] = Growth(basis, basis_bytes, compact, narrow, widens, copied)
     return growth
 
 
@@ -80,6 +84,10 @@ def _is_part(op: Op, inputs: list[Growth]) -> bool:
     if op.loops:
         return halves and not op.loops.reductions
     return op.name in _VIEWS and any(each.narrow for each in inputs)
+
+
+def _copies(op: Op) -> bool:
+    return op.name in _VIEWS or op.name in _PADDING or bool(op.loops and op.loops.copies)
 
 
 def _data_inputs(op: Op, growth: Mapping[Node, Growth]) -> list[Node]:

@@ -38,7 +38,6 @@ _NEVER_CONST = frozenset(
         "util.optimization_barrier",
     }
 )
-_ALWAYS_CONST = frozenset({"flow.tensor.encode", "linalg.pack", "linalg.unpack", "tensor.pad"})
 _NOT_LEAVES = (
     RESHAPES
     | _CONTROL_FLOW
@@ -48,6 +47,12 @@ _NOT_LEAVES = (
         for name in ("barrier", "bitcast", "clone", "empty", "slice", "splat", "transfer", "update")
     }
 )
+_ALWAYS_CONST = (_NOT_LEAVES - _CONTROL_FLOW) | {
+    "flow.tensor.encode",
+    "linalg.pack",
+    "linalg.unpack",
+    "tensor.pad",
+}
 _FOLDABLE = frozenset({"i1", "i8", "i16", "i32", "i64", "index", "f16", "bf16", "f32", "f64"})
 
 

@@ -33,6 +33,7 @@ class Reason(StrEnum):
     GROWS_TOO_MUCH = "grows-too-much"
     WIDENED = "widened"
     SOURCE_STAYS_ALIVE = "source-stays-alive"
+    MOSTLY_PADDING = "mostly-padding"
     WITHIN_BUDGET = "within-budget"
     OVER_BUDGET = "over-budget"
     WITHIN_THRESHOLD = "within-threshold"
@@ -57,6 +58,7 @@ _MEANINGS = {
     Reason.GROWS_TOO_MUCH: "it exceeds the growth ratio",
     Reason.WIDENED: "narrow data was widened in its chain",
     Reason.SOURCE_STAYS_ALIVE: "it would be a second form of a source that stays",
+    Reason.MOSTLY_PADDING: "most of it is padding or repeats of its source",
     Reason.WITHIN_BUDGET: "the allowance pays for it",
     Reason.OVER_BUDGET: "the allowance is spent",
     Reason.WITHIN_THRESHOLD: "it is within the policy's threshold, though not IREE's",
@@ -175,6 +177,8 @@ class Candidate:
     """The least data that it can be computed from, or its own size if that is less."""
     widened: bool
     """Whether it is larger than that because narrow data was widened in its chain."""
+    padded: bool = False
+    """Whether it is over twice that, and all the rest is padding or repeats."""
     sources_die: bool
     """Whether folding it alone frees its largest source."""
     cannot_fold: Reason | None

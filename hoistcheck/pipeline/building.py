@@ -133,8 +133,13 @@ def _widened_by_choice(policy: Policy, plan: Plan) -> bool:
 def _finish(
     workspace: Workspace, ir: Path, flags: Flags, done: int, end: int, output: Path
 ) -> None:
-    phases = f"--compile-from={PHASES[done]}", f"--compile-to={PHASES[end]}"
-    workspace.run(ir, [*flags.for_stage(Stage.FINISH), *phases], output)
+    words = flags.for_stage(Stage.FINISH).words
+    phases = PHASES[done], PHASES[end]
+    if done == end and ir != workspace.source.path:
+        # iree-compile must run some phase to print IR. With no flags for it, this one is empty.
+        words = tuple(word for word in words if name_of(word).startswith(("mlir-", "emit-mlir-")))
+        phases = "abi", "preprocessing"
+    workspace.run(ir, [*words, f"--compile-from={phases[0]}", f"--compile-to={phases[1]}"], output)
 
 
 def _build_unchanged(

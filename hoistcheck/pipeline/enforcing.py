@@ -43,7 +43,7 @@ def enforce(
     plan = make_plan(workspace, policy, configuration, stock=stock, rewritten=rewritten)
     library.release_memory()
     hoisted = workspace.stage(Stage.HOIST, rewritten, flags, "preprocessing", "dispatch-creation")
-    with library.opened(hoisted, workspace.source.label) as module:
+    with library.opened(hoisted) as module:
         remove_barriers(module)
         stored = audit(plan, take_inventory(module, exported_keys(flags)))
         library.save(module, audited)
@@ -58,7 +58,7 @@ def resume(workspace: Workspace, flags: Flags) -> Path:
     path = workspace.source.path
     hoisted = workspace.stage(Stage.HOIST, path, flags, "global-optimization", "dispatch-creation")
     output = workspace.path_for("resumed", hoisted.name)
-    with library.opened(hoisted, workspace.source.label) as module:
+    with library.opened(hoisted) as module:
         remove_barriers(module)
         library.save(module, output)
     return output
@@ -67,7 +67,7 @@ def resume(workspace: Workspace, flags: Flags) -> Path:
 def marked(workspace: Workspace, path: Path, *, ordered: bool) -> Path:
     """Returns a copy of some IR that says it is ours, and whether it must run in order."""
     output = workspace.path_for("marked", path.name)
-    with library.opened(path, workspace.source.label) as module:
+    with library.opened(path) as module:
         module.attributes[_MARK] = ir.BoolAttr.get(ordered)
         library.save(module, output)
     return output

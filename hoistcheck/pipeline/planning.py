@@ -21,7 +21,8 @@ from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
 from hoistcheck.policy.planning import decide
 from hoistcheck.toolchain import library, targets
-from hoistcheck.toolchain.flags import EARLY_DATA_TILING, PHASES, Flags, Stage
+from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, EARLY_DATA_TILING, PHASES, Flags, Stage
+from hoistcheck.toolchain.outlining import outline_weights
 
 _log = logging.getLogger(__name__)
 
@@ -72,9 +73,9 @@ def make_plan(
     names = _names(workspace, configuration)
     observed = None
     if stock:
-        with library.opened(stock, label) as module:
+        with library.opened(stock) as module:
             observed = take_inventory(module, {})
-    with library.opened(path, label) as module:
+    with library.opened(path, label if as_is else None) as module:
         hoisting = flags.hoisting
         expressions = Expressions(module, names, hoisting.threshold, as_is=as_is)
         records = describe_candidates(expressions, hoisting)
@@ -91,6 +92,9 @@ def make_plan(
         if rewritten:
             decided = dict(zip(records, entries, strict=True))
             carry_out(expressions, decided)
+            if any(name in flags for name in ARCHIVE_EXPORTS):
+                # IREE exports only globals, and it is hoisting that would have made them.
+                outline_weights(module, everything=True)
             library.save(module, rewritten)
     return Plan(
         model=label, policy=policy.name, flags=flags.words, analysis=analysis, entries=entries

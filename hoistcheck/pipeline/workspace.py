@@ -47,7 +47,7 @@ class Workspace:
             plain = self.stage(Stage.CONVERT, self.source.path, flags, start, "preprocessing")
         from hoistcheck.toolchain import library, outlining
 
-        with atomic_output(output) as draft, library.opened(plain, self.source.label) as module:
+        with atomic_output(output) as draft, library.opened(plain) as module:
             outlining.outline_weights(module)
             library.save(module, draft)
         return output

@@ -102,7 +102,7 @@ class BitExtension(Rule):
 
 @dataclass(frozen=True)
 class Duplicate(Rule):
-    """Keeps inline a second form of a source that stays anyway."""
+    """Keeps inline a second form of a source that stays anyway, or one that only pads it."""
 
     name: ClassVar[str] = "duplicate"
     tolerance: int = 4096
@@ -111,15 +111,17 @@ class Duplicate(Rule):
     """A result below this part of its roots is a summary, such as row sums, and not a form."""
 
     def judge(self, candidate: Candidate) -> Verdict | None:
+        if candidate.padded and candidate.net_bytes > self.tolerance:
+            return Verdict(Placement.INLINE, Reason.MOSTLY_PADDING)
         if self._exemption(candidate):
             return None
         return Verdict(Placement.INLINE, Reason.SOURCE_STAYS_ALIVE)
 
     def describe(self, candidate: Candidate) -> str:
-        return self._exemption(candidate) or (
-            f"its source stays, so it adds {candidate.net_bytes:,} bytes "
-            f"against {exact_size(self.tolerance)}"
-        )
+        if not (verdict := self.judge(candidate)):
+            return self._exemption(candidate) or ""
+        cause = "its source stays" if verdict.reason is Reason.SOURCE_STAYS_ALIVE else "it pads"
+        return f"{cause}, so it adds {candidate.net_bytes:,} bytes against {exact_size(self.tolerance)}"
 
     def _exemption(self, candidate: Candidate) -> str | None:
         if candidate.sources_die or not candidate.has_source:

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,8 +10,12 @@ from typing import Any
 
 from iree.compiler import _mlir_libs, ir
 
-from hoistcheck.errors import InputError
+from hoistcheck.errors import HoistcheckError, InputError, ToolError
 from hoistcheck.toolchain.diagnostics import shorten
+
+_WORTH_RELEASING = 1 << 20
+_large = threading.Event()
+"""Set when a module has been opened that is worth the time of a full collection."""
 
 
 def compiler_library() -> ctypes.CDLL:
@@ -20,8 +25,13 @@ def compiler_library() -> ctypes.CDLL:
 
 @contextmanager
 def opened(path: Path, label: str | None = None) -> Iterator[Any]:
-    """Yields the module in an MLIR file, within a context of its own."""
+    """Yields the module in an MLIR file, within a context of its own.
+
+    `label` is for a user's file. Without one, the file is a stage that the compiler wrote.
+    """
     release_memory()
+    if path.stat().st_size >= _WORTH_RELEASING:
+        _large.set()
     context = ir.Context()
     context.enable_multithreading(False)
     collecting = gc.isenabled()
@@ -32,18 +42,30 @@ def opened(path: Path, label: str | None = None) -> Iterator[Any]:
             try:
                 module = ir.Module.parseFile(str(path))
             except ir.MLIRError as error:
-                raise InputError(
-                    f"{label or path} is not MLIR that this release of IREE can read. "
-                    f"Fix it, or export it again.\n{shorten(str(error))}"
-                ) from None
+                raise _unreadable(label, shorten(str(error))) from None
             yield module.operation
     finally:
         if collecting:
             gc.enable()
 
 
+def _unreadable(label: str | None, cause: str) -> HoistcheckError:
+    if label:
+        return InputError(
+            f"{label} is not MLIR that this release of IREE can read. "
+            f"Fix it, or export it again.\n{cause}"
+        )
+    return ToolError(
+        "IREE's Python bindings cannot read what iree-compile wrote. If that is your own build, "
+        f"install the iree-base-compiler that goes with it.\n{cause}"
+    )
+
+
 def release_memory() -> None:
     """Gives back the memory of the modules that were opened, before the compiler needs its own."""
+    if not _large.is_set():
+        return
+    _large.clear()
     gc.collect()
     with suppress(AttributeError):  # Only glibc has it, and needs it.
         ctypes.CDLL(None).malloc_trim(0)

@@ -8,6 +8,7 @@ from typing import Any
 
 from iree.compiler import ir
 
+from hoistcheck.analysis.constants import holds_data
 from hoistcheck.toolchain.library import nested_ops
 
 SYMBOL_PREFIX = "__constant_outlined_"
@@ -16,16 +17,24 @@ _LEAST_ELEMENTS = 1 << 16
 _OPAQUE = frozenset({"flow.dispatch.region", "flow.dispatch.workgroups", "linalg.generic"})
 
 
-def outline_weights(module: Any) -> None:
-    """Gives each such constant a global that is never inlined. Equal constants share one."""
+def outline_weights(module: Any, *, everything: bool = False) -> None:
+    """Gives each such constant, or each that holds data, a global that is never inlined."""
     body = module.regions[0].blocks[0]
-    functions = [view.operation for view in body.operations if view.operation.name == "util.func"]
-    constants = [op for f in functions for op in nested_ops(f, _OPAQUE) if _is_weight(op)]
+    top = [view.operation for view in body.operations]
+    wanted = holds_data if everything else _is_scanned
+    constants = [
+        op
+        for function in top
+        if function.name in ("util.func", "util.initializer")
+        for op in nested_ops(function, _OPAQUE)
+        if op.name == "arith.constant" and wanted(op.attributes["value"])
+    ]
+    taken = sum(op.name == "util.global" for op in top)
     symbols: dict[Any, str] = {}
     for op in constants:
         value = op.attributes["value"]
         if value not in symbols:
-            symbols[value] = f"{SYMBOL_PREFIX}{len(symbols)}"
+            symbols[value] = f"{SYMBOL_PREFIX}{taken + len(symbols)}"
             attributes = {
                 "sym_name": ir.StringAttr.get(symbols[value]),
                 "sym_visibility": ir.StringAttr.get("private"),
@@ -35,10 +44,7 @@ def outline_weights(module: Any) -> None:
             }
             start = ir.InsertionPoint.at_block_begin(body)
             ir.Operation.create("util.global", attributes=attributes, loc=op.location, ip=start)
-        attributes = {
-            "global": ir.FlatSymbolRefAttr.get(symbols[value]),
-            "is_immutable": ir.UnitAttr.get(),
-        }
+        attributes = {"global": ir.FlatSymbolRefAttr.get(symbols[value])}
         load = ir.Operation.create(
             "util.global.load",
             [value.type],
@@ -51,9 +57,6 @@ def outline_weights(module: Any) -> None:
         op.erase()
 
 
-def _is_weight(op: Any) -> bool:
-    if op.name != "arith.constant":
-        return False
-    value = op.attributes["value"]
+def _is_scanned(value: Any) -> bool:
     dense = isinstance(value, ir.DenseIntElementsAttr) and not value.is_splat
     return dense and len(value) >= _LEAST_ELEMENTS
