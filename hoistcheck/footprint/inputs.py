@@ -51,7 +51,7 @@ def prepare_call(module: CompiledModule, options: RunOptions) -> Invocation:
         if not _can_be_passed(port):
             raise InputError(
                 f"{label} is not a scalar or a tensor of whole bytes, so it cannot be passed. "
-                "Choose another --function, or use `hoistcheck measure --no-run`."
+                "Choose another --function, or pass --no-run."
             )
         random = np.random.default_rng([options.seed, index])
         arrays.append(_generate(port, shape, random, label) if given is None else given)
@@ -103,7 +103,7 @@ def choose_function(module: CompiledModule, name: str | None) -> Function:
     functions = {function.name: function for function in module.functions}
     plain = [n for n in functions if not (n.endswith("$async") and n[:-6] in functions)]
     if not functions:
-        raise InputError(f"{module.name} exports no function. Use `hoistcheck measure --no-run`.")
+        raise InputError(f"{module.name} exports no function. Pass --no-run.")
     chosen = name or (plain[0] if len(plain) == 1 else "main")
     if chosen not in functions:
         problem = f"no function {name!r}" if name else "several functions"

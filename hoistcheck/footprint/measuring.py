@@ -11,6 +11,7 @@ from dataclasses import astuple, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from statistics import median_low
+from time import monotonic
 from typing import Any
 
 from numpy.typing import NDArray
@@ -28,7 +29,12 @@ from hoistcheck.footprint.statistics import median_interval
 from hoistcheck.footprint.supply import MAPPING_ALIGNMENT, Supply, find_supply
 from hoistcheck.footprint.workers import WorkerError, ask
 
+UNCOUNTED = (
+    "Load and scratch bytes are unknown, as the runtime's statistics can miss a GPU driver's pools."
+)
+
 _log = logging.getLogger(__name__)
+_SILENT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,10 @@ def measure_side_by_side(
     if running:
         names = running[0].label if len(running) == 1 else f"{len(running)} modules"
         _log.info("measuring %s, %d round%s", names, options.rounds, "s" * (options.rounds > 1))
+    start = monotonic()
     for number in range(options.rounds if running else 0):
+        if monotonic() - start > _SILENT_SECONDS:
+            _log.info("round %d of %d", number + 1, options.rounds)
         first = number % len(running)
         for trial in running[first:] + running[:first]:
             try:
@@ -235,10 +244,7 @@ def _with_counts(measurement: Measurement, trial: _Trial, counted: Ran) -> Measu
 def _caveats(trial: _Trial, *, has_rss: bool) -> list[str]:
     notes = []
     if not host.is_cpu_driver(trial.driver):
-        notes.append(
-            "Load and scratch bytes are unknown, as the runtime's statistics can miss a GPU "
-            "driver's pools. RSS leaves out device memory."
-        )
+        notes += [UNCOUNTED, "RSS leaves out device memory."]
     elif trial.driver != "local-sync":
         notes.append(
             f"Load and scratch bytes were counted under local-sync, as {trial.driver} keeps no "

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from hoistcheck.errors import InputError
+from hoistcheck.files import read_head
 from hoistcheck.footprint.archives import read_archive
 from hoistcheck.footprint.estimates import Estimate, estimate_memory
 from hoistcheck.footprint.inputs import choose_function, input_shapes
-from hoistcheck.footprint.measuring import Outcome, Subject, measure_side_by_side
+from hoistcheck.footprint.measuring import UNCOUNTED, Outcome, Subject, measure_side_by_side
 from hoistcheck.footprint.module import CompiledModule, read_module
 from hoistcheck.footprint.options import ParameterFile, RunOptions
 from hoistcheck.footprint.records import Measurement
@@ -79,13 +80,19 @@ def compile_all(
         _require_whole_module(flags)
     for file in options.parameters:
         read_archive(file.path)
+    for given in options.inputs:
+        if isinstance(given.source, Path) and not given.source.is_fifo():
+            read_head(given.source, "NumPy array")
     compiled = []
     for number, policy in enumerate(policies, 1):
+        _log.info("build %d of %d: %s", number, len(policies), policy.name)
         folder = workspace.folder / f"build-{number}"
         folder.mkdir(exist_ok=True)
         own = with_own_archives(workspace, policy, folder)
         built = build(*own, folder / "module.vmfb", observe=True)
-        module = read_module(built.output)
+        module = replace(read_module(built.output), label=workspace.source.label)
+        if module.functions:
+            choose_function(module, options.function)  # A mistake need not wait for the others.
         archives = own_archives(module, Flags(built.flags), options.parameters)
         compiled.append(Compiled(policy.name, built, module, archives))
     return compiled
@@ -133,7 +140,7 @@ def measure_all(
 def estimate(workspace: Workspace, compiled: Compiled, options: RunOptions) -> Estimate:
     """Takes a build's IR on to the stream phase, where its allocations can be read."""
     _log.info("estimating memory under %s", compiled.policy)
-    built, module = compiled.build, replace(compiled.module, label=workspace.source.label)
+    built, module = compiled.build, compiled.module
     assert built.ir
     function = choose_function(module, options.function) if module.functions else None
     shapes, notes = input_shapes(module, function, options) if function else ([], ())
@@ -203,7 +210,7 @@ def _with_estimate(measured: Measurement, found: Estimate) -> Measurement:
         constants_bytes=constants,
         footprint_bytes=None if scratch is None else constants + scratch,
         notes=(
-            *(note for note in measured.notes if not note.startswith("Load and scratch bytes")),
+            *(note for note in measured.notes if note != UNCOUNTED),
             "Load and scratch bytes are estimates from the compiler's IR.",
             *found.notes,
         ),

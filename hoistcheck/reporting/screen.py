@@ -28,6 +28,8 @@ class Screen:
     def line(self, text: str = "", style: str = "") -> None:
         # Under NO_COLOR, rich would keep bold and dim.
         style = "" if self._console.no_color else style
+        encoding = self._console.encoding
+        text = text.encode(encoding, "backslashreplace").decode(encoding)
         self._console.print(Text(text.rstrip(), style), soft_wrap=True)
 
     def paragraph(self, text: str, style: str = "", *, indent: str = "", hang: str = "") -> None:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from hoistcheck.footprint.statistics import Ratio, Verdict, latency_ratio
 from hoistcheck.footprint.view import format_seconds
 from hoistcheck.reporting.grouping import by_growth, conversion, grouped, largest
-from hoistcheck.reporting.records import BuildReport, Report, WeightRow
+from hoistcheck.reporting.records import UNATTRIBUTED, BuildReport, Report, WeightRow
 from hoistcheck.reporting.settings import View
 from hoistcheck.units import format_size
 
@@ -206,6 +206,9 @@ def _cost(build: BuildReport, grown: Sequence[WeightRow]) -> tuple[str, str]:
         details.append(f"Folding saves {format_size(saved)}{' elsewhere' * bool(cost)}.")
     if build.load_bytes:
         details.append(f"The file does not show the {format_size(build.load_bytes)} made at load.")
+    untraced = sum(row.memory_bytes or 0 for row in build.rows if row.id == UNATTRIBUTED)
+    if 100 * untraced > build.constants_bytes:
+        details.append(f"{format_size(untraced)} could not be traced to a weight.")
     if count := len(grown):
         details.append(
             f"{count:,} weight{'s' * (count > 1)} grew{', most of all' * (count > _WORST)}:"
