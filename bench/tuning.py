@@ -1,9 +1,9 @@
 """Does `tune` find the fastest build that fits?
 
-    python -m bench.tuning [MODEL...] [--step search|confirm]
+    python -m bench.tuning [MODEL...] [--step search|rivals|confirm]
 
-`search` tunes with constants capped at 1.15 times the weights and 12 trials, compiles the policy
-that it wrote, and builds the rivals: the contenders that the analysis does not rule out, tried or
+`search` tunes with constants capped at 1.15 times the weights and 12 trials, and compiles the
+policy that it wrote. `rivals` builds the contenders that the analysis does not rule out, tried or
 not, and the flags that turn hoisting off. `confirm` times them afresh, and needs an idle machine.
 It exits 1 if a target is missed.
 """
@@ -57,17 +57,22 @@ def search(model: BenchModel, folder: Path, jobs: int | None) -> None:
     if not tuning.winner:
         sys.exit(f"{model.name}: nothing fits")
     hoistcheck.compile(model.path, folder / "tuned.vmfb", policy, onnx=onnx)
-    ruled_out = {each.name for each in tuning.skipped if each.reason.startswith("an estimated")}
-    with open_workspace(model.path, onnx=onnx) as workspace:
-        lab = LocalLab(workspace, Pool(jobs), how.compile_timeout, _run(model))
+
+
+def build_rivals(model: BenchModel, folder: Path, jobs: int | None) -> None:
+    searched = json.loads((folder / "search.json").read_text())
+    ruled_out = {s["name"] for s in searched["skipped"] if s["reason"].startswith("an estimated")}
+    ruled_out |= {trial["name"] for trial in searched["trials"] if trial["status"] != "ok"}
+    with open_workspace(model.path, onnx=hoistcheck.OnnxOptions(model.dims)) as workspace:
+        lab = LocalLab(workspace, Pool(jobs), hoistcheck.TuneOptions.compile_timeout, _run(model))
         offered = contenders(lab.survey(()), lab.flags, lab.known_flags)
         rivals = [recipe for recipe in (*offered, *UNHOISTED) if recipe.name not in ruled_out]
-        failed = {trial.name for trial in tuning.trials if not trial.ok}
-        rivals = [recipe for recipe in rivals if recipe.name not in failed]
         lab.build(rivals)
         for recipe in rivals:
             if isinstance(built := lab.built(recipe), Built):
                 shutil.copyfile(built.module, folder / f"{recipe.name}.vmfb")
+            else:
+                logging.warning("%s did not compile: %s", recipe.name, built)
 
 
 def confirm(model: BenchModel, folder: Path, rounds: int) -> list[str]:
@@ -122,7 +127,7 @@ def _measure(model: BenchModel, paths: list[Path], rounds: int) -> dict:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=MODELS, metavar="MODEL")
-    parser.add_argument("--step", choices=("search", "confirm"), help="default: both")
+    parser.add_argument("--step", choices=("search", "rivals", "confirm"), help="default: all")
     parser.add_argument("--rounds", type=int, default=12, help="of the confirmation")
     parser.add_argument("--jobs", type=int, help="compilations at a time")
     args = parser.parse_args()
@@ -130,9 +135,11 @@ def main() -> int:
     missed = []
     for model in map(get, args.models):
         folder = model.path.parent / "tuning" / model.name
-        if args.step != "confirm":
+        if args.step in (None, "search"):
             search(model, folder, args.jobs)
-        if args.step != "search":
+        if args.step in (None, "rivals"):
+            build_rivals(model, folder, args.jobs)
+        if args.step in (None, "confirm"):
             missed += confirm(model, folder, args.rounds)
     print("\n".join(missed))
     return bool(missed)

@@ -17,7 +17,7 @@ from hoistcheck.analysis.records import Target
 from hoistcheck.cache import Cache, digest, file_digest
 from hoistcheck.errors import HoistcheckError, InputError
 from hoistcheck.footprint.options import ParameterFile
-from hoistcheck.pipeline.configuration import configure
+from hoistcheck.pipeline.configuration import Configuration, configure
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.loading import load_policy
 from hoistcheck.policy.model import Policy
@@ -62,6 +62,7 @@ class Builder:
         self._cache, self._timeout = cache, timeout
         self._surveys: dict[Flags, Survey | HoistcheckError] = {}
         self._built: dict[str, Built | HoistcheckError] = {}
+        self._configurations: dict[tuple[str, ...], Configuration] = {}
         self._digests: dict[str, str] = {}
         self._fingerprints: dict[str, str] = {}
 
@@ -124,7 +125,9 @@ class Builder:
         return self.key(flags, policy.is_stock, [asdict(effect(e.decision)) for e in entries])
 
     def _flags(self, policy: Policy) -> Flags:
-        configuration = configure(self.workspace, policy)
+        if policy.flags not in self._configurations:
+            self._configurations[policy.flags] = configure(self.workspace, policy)
+        configuration = self._configurations[policy.flags]
         return configuration.stock if policy.is_stock else configuration.ours
 
     def _survey(self, flags: Flags) -> Survey:
@@ -150,7 +153,7 @@ class Builder:
     def _stage(self, job: Lower, key: str, doing: str) -> Path:
         folder = self._folder(key)
         if not (folder / jobs.STAGE).exists() and self._cache.fetch("ir", key, folder) is None:
-            own = self.workspace.with_target(self.workspace.flags).words
+            own = self._flags(Policy(name="stock")).words
             added = [word for word in job.flags if word not in own]
             with_flags = f" with {' '.join(added)}" * bool(added and job.converted)
             _log.info("%s %s%s", doing, job.source.label, with_flags)
@@ -179,7 +182,7 @@ class Builder:
             )
             if not self._counts_load:
                 return job
-            stages = self._lowered(configure(workspace, policy).ours)
+            stages = self._lowered(self._configurations[policy.flags].ours)
             return replace(job, count_load=True, converted=stages.converted, lowered=stages.lowered)
         decide(self._survey(flags).analysis, policy)
         return Compile(**vars(self._lowered(flags)), policy=policy)
