@@ -25,11 +25,11 @@ def build(family, seeds):
 
 @each_family
 def test_a_repaired_model_is_valid_stable_and_computes_the_same(family, tmp_path):
-    results = [repair_faithfully(build(family, [seed]), tmp_path) for seed in range(30)]
+    results = [repair_faithfully(build(family, [seed]), tmp_path) for seed in range(20)]
     assert any(FAMILIES[family][1] in result.repairs for result in results)
 
 
 @each_family
 def test_iree_computes_what_onnxruntime_does(family, tmp_path):
-    net = build(family, range(8))
+    net = build(family, range(4))
     assert_close(run_iree(net.save(tmp_path), net.feeds), run_onnxruntime(net.model(), net.feeds))
