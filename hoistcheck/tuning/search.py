@@ -169,7 +169,8 @@ def _can_wait(recipe: Recipe, trials: Sequence[Trial]) -> bool:
         return False
     if "widen" in recipe.table:
         # `compact` with IREE's fusion is worth an early trial if that fusion served stock.
-        fused = [t for t in trials if t.ok and set(recipe.flags) <= set(t.recipe.flags)]
+        alike = (t for t in trials if t.ok and _is_tiled(t.recipe) == _is_tiled(recipe))
+        fused = [trial for trial in alike if set(recipe.flags) <= set(trial.recipe.flags)]
         lead = min((ranking.latency(t) for t in trials if t.ok), default=0)
         return all(ranking.latency(trial) >= lead * _CLEAR_LOSS for trial in fused)
     own, other = fastest(_is_tiled(recipe)), fastest(not _is_tiled(recipe))
