@@ -5,6 +5,7 @@ process down. The format is told from the contents, whatever the file is called.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from hoistcheck.errors import InputError
@@ -54,7 +55,14 @@ class Archive:
 def read_archive(path: Path) -> Archive:
     """Lists an archive's entries, without reading their data."""
     kind = _format(path)
-    size = path.stat().st_size
+    status = path.stat()
+    stamp = status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+    return _listed(path, kind, status.st_size, stamp)
+
+
+@lru_cache(maxsize=16)
+def _listed(path: Path, kind: str, size: int, _stamp: tuple[int, ...]) -> Archive:
+    """Listing takes a process, and a report asks for one archive several times."""
     try:
         listed = ask(ListEntries(ArchiveFile(str(path), kind)), _TIME_LIMIT)[-1]
     except WorkerError as error:

@@ -22,6 +22,7 @@ from hoistcheck.text import printable
 from hoistcheck.units import format_size
 
 _MAP_WIDTH, _MAP_HEIGHT = 560, 260
+_LEAST_LETTERS = 16
 _LETTER_WIDTH, _LINE_HEIGHT = 5.2, 12
 
 
@@ -105,11 +106,13 @@ def _treemaps(builds: Sequence[BuildReport]) -> list[dict[str, Any]]:
 
 def _label(part: treemap.Part, box: treemap.Box) -> list[str]:
     """Returns the lines that fit in a box: a part's size, under as much of its name as helps."""
-    room, height = int((box[2] - 4) / _LETTER_WIDTH), int((box[3] - 4) / _LINE_HEIGHT)
+    room, height = int((box[2] - 6) / _LETTER_WIDTH), int((box[3] - 4) / _LINE_HEIGHT)
     size = format_size(part.bytes)
-    if height < 1 or room < len(size):
+    if height < 1 or room < len(size) - 1:  # A point and a space are narrow.
         return []
     name = chop_cells(printable(part.name), room)
+    if len(name) > 1 and room < _LEAST_LETTERS:
+        return [size]
     if len(name) >= height:
         name = [*name[: height - 2], name[height - 2][:-1] + "…"] if height > 1 else []
     return [*name, size]

@@ -53,7 +53,8 @@ def answer(report: Report) -> Answer:
         remedy = f"{policy} saves {_about(best)}{format_size(saved)} of constants"
         if first.footprint_bytes is not None and best.footprint_bytes is not None:
             before, after = format_size(first.footprint_bytes), format_size(best.footprint_bytes)
-            remedy += f", and takes the footprint from {before} to {after}"
+            verb = "but raises" if best.footprint_bytes > first.footprint_bytes else "and takes"
+            remedy += f", {verb} the footprint from {before} to {after}"
         remedy += ". To compile with it:"
     elif grown and all(build.policy != "compact" for build in report.builds):
         policy, remedy = "compact", "compact, not measured here, keeps weights narrow. To use it:"

@@ -61,7 +61,14 @@ def test_a_quantized_onnx_model_against_onnxruntime(tmp_path, capsys):
     opsets = [helper.make_opsetid("", 17)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), model)
     np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(2, 64)))
-    words = [model, "--dim=n=2", f"--input=x={tmp_path}/x.npy", "--onnxruntime", "--json", *QUICK]
+    words = [
+        model,
+        "--dim=n=2",
+        f"--input=x={tmp_path}/x.npy",
+        "--onnxruntime",
+        "--json",
+        *QUICK,
+    ]
     status, out, _ = command(capsys, "report", *words)
     document = accounted(json.loads(out))
     stock, compact = document["builds"]

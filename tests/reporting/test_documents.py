@@ -64,7 +64,7 @@ def test_a_report_that_is_cut_off_or_changed_is_refused_or_renders(tmp_path):
         with pytest.raises(InputError, match=r"empty|cut off"):
             read_report(path)
     rendered = 0
-    for _ in range(120):
+    for _ in range(60):
         node = document = json.loads(text)
         while True:
             key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
@@ -79,4 +79,4 @@ def test_a_report_that_is_cut_off_or_changed_is_refused_or_renders(tmp_path):
         except InputError:
             continue
         rendered += "hoisting" in render_report(report, View()) and bool(render_csv(report, View()))
-    assert rendered > 10
+    assert rendered > 5

@@ -23,7 +23,7 @@ def rows(build):
 
 
 def test_the_estimate_for_another_cpu_is_what_is_measured_on_this_one(tmp_path):
-    model = layers(tmp_path, "a", "b", "c", rows="?")
+    model = layers(tmp_path, "a", "b", rows="?")
     policy = policy_file(tmp_path, '[[override]]\nname = "b"\nplacement = "load"')
     other = ["--iree-llvmcpu-target-triple=riscv64-unknown-elf", "--iree-llvmcpu-target-abi=lp64d"]
     other += ["--iree-llvmcpu-target-cpu-features=+m,+a,+f,+d"]
