@@ -164,7 +164,8 @@ class Program:
 
     def gather(self, table, ids):
         body = (
-            f"%row = arith.index_cast %a : {ids.element} to index\n%column = linalg.index 1 : index\n"
+            f"%row = arith.index_cast %a : {ids.element} to index\n"
+            "%column = linalg.index 1 : index\n"
             f"%r = tensor.extract {table.name}[%row, %column] : {table.type}"
         )
         return self.generic("i->ij", [ids], table.element, body, sizes={"j": table.shape[1]})

@@ -44,7 +44,7 @@ class Op:
 
     @cached_property
     def function(self) -> "Op":
-        return self.parent.function if self.parent else self
+        return (self, *self.ancestors())[-1]
 
     @cached_property
     def loops(self) -> Loops | None:

@@ -16,6 +16,7 @@ from importlib import import_module
 from hoistcheck.cli.arguments import parse_command
 from hoistcheck.errors import HoistcheckError, ToolError
 from hoistcheck.text import printable
+from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.version import __version__
 
 COMMANDS = {
@@ -53,10 +54,18 @@ def compile_main(argv: Sequence[str] | None = None) -> int:
     """Runs `hoistcheck-compile`, which like iree-compile adds no target and prints no progress."""
     words = sys.argv[1:] if argv is None else argv
     command = import_module("hoistcheck.cli.compile")
-    return _guarded(
-        lambda: command.run(parse_command(command, "hoistcheck-compile", words), drop_in=True),
-        logging.WARNING,
-    )
+
+    def action() -> int:
+        try:
+            args = parse_command(command, "hoistcheck-compile", words)
+        except SystemExit as ended:
+            # A build may search --help for the compiler's flags.
+            if not ended.code:
+                print(f"\n{Compiler.find().ask('--help')}", end="")
+            raise
+        return int(command.run(args, drop_in=True))
+
+    return _guarded(action, logging.WARNING)
 
 
 class _Once(logging.Filter):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from hoistcheck.errors import InputError
 from hoistcheck.files import read_head
+from hoistcheck.frontend.nesting import refuse_deep_nesting
 from hoistcheck.frontend.options import OnnxOptions
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ def open_source(model: Path, options: OnnxOptions, folder: Path) -> Source:
         raise InputError(f"{label} is MLIR, which has no named dimensions. Remove --dim.")
     if encoding:
         path = _as_utf8(path, encoding, folder / "text" / path.name)
+    if not head.startswith(_BYTECODE):
+        refuse_deep_nesting(path, label)
     return Source(path, label, from_stdin=model == STDIN)
 
 

@@ -49,7 +49,9 @@ def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool =
     With `observe`, there is a plan for `stock` too, and it covers stock's later hoisting runs.
     """
     configuration = configure(workspace, policy)
-    if output != STDOUT and output.is_file() and output.samefile(workspace.source.path):
+    source = workspace.source
+    inputs = (Path(source.label), *(source.onnx.data_files if source.onnx else ()))
+    if output.is_file() and any(path.is_file() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is the model itself. Name another output.")
     with (
         _opened(workspace, output) as draft,

@@ -43,11 +43,13 @@ class Workspace:
         output = self.path_for("converted", start, *flags.for_stage(Stage.CONVERT))
         if output.exists():
             return output
-        with _importing("hoistcheck.pipeline.enforcing"):
-            plain = self.stage(Stage.CONVERT, self.source.path, flags, start, "preprocessing")
+        plain, label = self.source.path, self.source.label
+        if start != "preprocessing":
+            with _importing("hoistcheck.pipeline.enforcing"):
+                plain, label = self.stage(Stage.CONVERT, plain, flags, start, "preprocessing"), ""
         from hoistcheck.toolchain import library, outlining
 
-        with atomic_output(output) as draft, library.opened(plain) as module:
+        with atomic_output(output) as draft, library.opened(plain, label) as module:
             outlining.outline_weights(module)
             library.save(module, draft)
         return output

@@ -121,7 +121,8 @@ class Duplicate(Rule):
         if not (verdict := self.judge(candidate)):
             return self._exemption(candidate) or ""
         cause = "its source stays" if verdict.reason is Reason.SOURCE_STAYS_ALIVE else "it pads"
-        return f"{cause}, so it adds {candidate.net_bytes:,} bytes against {exact_size(self.tolerance)}"
+        limit = exact_size(self.tolerance)
+        return f"{cause}, so it adds {candidate.net_bytes:,} bytes against {limit}"
 
     def _exemption(self, candidate: Candidate) -> str | None:
         if candidate.sources_die or not candidate.has_source:

@@ -17,7 +17,7 @@ from hoistcheck.errors import InputError, ToolError
 from hoistcheck.toolchain.diagnostics import clip_lines, shorten
 from hoistcheck.toolchain.flags import PRINTS_IR
 
-NEWEST_TESTED = (3, 14)
+TESTED = (3, 14)
 
 _log = logging.getLogger(__name__)
 _VERSION = re.compile(r"IREE compiler version (\d+)\.(\d+)\S*")
@@ -92,10 +92,10 @@ class Compiler:
 
     def warn_if_untested(self) -> None:
         match = _VERSION.search(self.ask("--version"))
-        if not match or (int(match[1]), int(match[2])) > NEWEST_TESTED:
-            tested = ".".join(map(str, NEWEST_TESTED))
+        if not match or (int(match[1]), int(match[2])) != TESTED:
+            tested = ".".join(map(str, TESTED))
             _log.warning(
-                "hoistcheck is tested up to IREE %s, and this iree-compile's version is %s. "
+                "hoistcheck is tested with IREE %s, and this iree-compile's version is %s. "
                 "The audit will show whether the policy holds.",
                 *(tested, self.version),
             )

@@ -172,10 +172,11 @@ def test_weights_keep_their_names(tmp_path):
     ):
         x = p.matmul(x, p.dequantized(weight))
     path = p.save(tmp_path, x)
-    line = [n for n, text in enumerate(path.read_text().splitlines(), 1) if "16x16xi8>" in text]
+    lines = enumerate(path.read_text().splitlines(), 1)
+    line = [n for n, text in lines if "dense<" in text and "16x16xi8" in text][-1]
     *named, unnamed = by_name(hoistcheck.analyze(path))
     assert named == ["fc.w", "blk.0.attn_q", "вес [red]"]
-    assert unnamed.startswith(f"model.mlir:{line[-3]}:")
+    assert unnamed.startswith(f"model.mlir:{line}:")
 
 
 def test_an_id_survives_renumbering_and_unrelated_edits(tmp_path):

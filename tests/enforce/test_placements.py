@@ -90,11 +90,13 @@ def test_a_summary_folds_while_its_weight_stays_inline(tmp_path):
 
 def test_a_class_token_is_not_stored_with_room_for_the_patches(tmp_path):
     p = Program()
-    token, patches = p.weight(1, 128, dtype=np.float32), p.argument((63, 128))
+    token, patches = p.weight(1, 1, 128, dtype=np.float32), p.argument((1, 63, 128))
     text = (
-        f"tensor.concat dim(0) {token.name}, {patches.name} : ({token.type}, {patches.type}) -> $T"
+        f"tensor.concat dim(1) {token.name}, {patches.name} : ({token.type}, {patches.type}) -> $T"
     )
-    plan, ours, stock = against_stock(p.save(tmp_path, p.op(text, (64, 128), "f32")), tolerance=0)
+    plan, ours, stock = against_stock(
+        p.save(tmp_path, p.op(text, (1, 64, 128), "f32")), tolerance=0
+    )
     assert plan.entries[0].decision.reason == "mostly-padding"
     assert (ours.constants_bytes, stock.constants_bytes) == (512, 64 * 512)
 

@@ -1,0 +1,150 @@
+"""What the wrapper itself costs, in time and memory, and how that scales. Linux only.
+
+    python -m bench.overhead [wrapper] [scale] [parameters]
+
+It exits 1 if a figure is over its limit.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from bench.models import get
+from bench.reference import status_bytes
+from tests.programs import HOST, Program
+
+BIN = Path(sys.executable).parent
+ROUNDS = 5
+
+
+def run(*command: object) -> tuple[float, int]:
+    """Returns the seconds, and the peak of the RSS summed over all the processes at one time."""
+    start, peak = time.perf_counter(), 0
+    environment = os.environ | {"HOISTCHECK_NO_CACHE": "1"}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([str(word) for word in command], env=environment, **quiet) as process:
+        while True:
+            try:
+                process.wait(0.02)
+                break
+            except subprocess.TimeoutExpired:
+                peak = max(peak, _tree_rss(process.pid))
+    if process.returncode:
+        sys.exit(f"failed: {command}")
+    return time.perf_counter() - start, peak
+
+
+def _tree_rss(root: int) -> int:
+    total, pending = 0, [root]
+    while pending:
+        pid = pending.pop()
+        with suppress(OSError):
+            total += status_bytes("VmRSS", pid)
+            pending += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+    return total
+
+
+def wrapper(folder: Path) -> list[tuple[str, float, float]]:
+    """Both programs get the same MLIR, as iree-import-onnx writes it."""
+    model, output = folder / "model.mlir", folder / "model.vmfb"
+    run(BIN / "iree-import-onnx", get("minilm_w8").path, "-o", model)
+    commands = {
+        "plain": (BIN / "iree-compile", model, *HOST, "-o", output),
+        "compile": (BIN / "hoistcheck", "compile", model, *HOST, "-o", output),
+        "analyze": (BIN / "hoistcheck", "analyze", model, *HOST),
+        "help": (BIN / "hoistcheck", "--help"),
+        "compile help": (BIN / "hoistcheck-compile", "--help"),
+    }
+    rounds = [{name: run(*words) for name, words in commands.items()} for _ in range(ROUNDS)]
+    seconds, peak = (statistics.median(r["plain"][i] for r in rounds) for i in (0, 1))
+    print(f"iree-compile takes {seconds:.1f} s and {peak / 1e6:.0f} MB")
+
+    def ratio(name: str, figure: int) -> float:
+        return statistics.median(r[name][figure] / r["plain"][figure] for r in rounds)
+
+    slowest = max(statistics.median(r[n][0] for r in rounds) for n in ("help", "compile help"))
+    return [
+        ("compile's time over iree-compile's", ratio("compile", 0), 1.25),
+        ("compile's peak memory over iree-compile's", ratio("compile", 1), 1.25),
+        ("analyze's time over iree-compile's", ratio("analyze", 0), 0.7),
+        ("--help, seconds", slowest, 0.2),
+    ]
+
+
+# Times the Python side of a compilation on IR that needs no lowering.
+_OWN_CODE = """
+import sys, time
+from pathlib import Path
+from hoistcheck.pipeline.configuration import configure
+from hoistcheck.pipeline.planning import make_plan
+from hoistcheck.pipeline.workspace import open_workspace
+from hoistcheck.policy.loading import load_policy
+policy = load_policy("compact")
+with open_workspace(sys.argv[1]) as workspace:
+    configuration, start = configure(workspace, policy), time.process_time()
+    output = workspace.folder / "rewritten"
+    plan = make_plan(workspace, policy, configuration, as_is=True, rewritten=output)
+    print(time.process_time() - start, len(plan.entries))
+"""
+
+
+def scale(folder: Path) -> list[tuple[str, float, float]]:
+    """The process's CPU time to analyse, decide and rewrite, for many weights and for one chain."""
+    paths = {}
+    for count in (2_000, 20_000):
+        p = Program()
+        x = p.argument((2, 8))
+        for _ in range(count):
+            x = p.matmul(x, p.dequantized(p.weight(8, 8)))
+        paths[count] = p.save(folder, x, name=f"{count}.mlir")
+    ratios = []
+    for _ in range(3):
+        seconds = {}
+        for count, path in paths.items():
+            taken, found = subprocess.check_output([sys.executable, "-c", _OWN_CODE, path]).split()
+            assert int(found) >= count
+            seconds[count] = float(taken)
+        print(", ".join(f"{count:,} weights: {taken:.1f} s" for count, taken in seconds.items()))
+        ratios.append(seconds[20_000] / seconds[2_000])
+
+    p = Program()
+    value, other = p.cast(p.weight(8, 8), "sitofp", "f32"), p.weight(8, 8, dtype=np.float32)
+    for _ in range(10_000):
+        value = p.op(f"arith.addf {value.name}, {other.name} : $T", (8, 8), "f32")
+    deep = p.save(folder, p.matmul(p.argument((2, 8)), value), name="deep.mlir")
+    print(
+        f"a chain of 10,000 ops is analysed in {run(BIN / 'hoistcheck', 'analyze', deep)[0]:.1f} s"
+    )
+    return [("time for 20,000 weights over 2,000", statistics.median(ratios), 12)]
+
+
+def parameters(folder: Path) -> list[tuple[str, float, float]]:
+    """256 parameters of 4096 x 4096 i8 each."""
+    p = Program()
+    x = p.argument((1, 4096))
+    for layer in range(256):
+        x = p.matmul(x, p.dequantized(p.parameter(f"layer{layer}", (4096, 4096))))
+    peak = run(BIN / "hoistcheck", "analyze", p.save(folder, x, name="parameters.mlir"))[1]
+    return [("analyze on 4.3 GB of parameters, GB", peak / 1e9, 1)]
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (wrapper, scale, parameters)}
+    over = False
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or parts:
+            for what, value, limit in parts[name](Path(folder)):
+                print(f"{what}: {value:.2f} (limit {limit:g})", flush=True)
+                over |= value > limit
+    return over
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,39 @@
+import json
+
+from tests.programs import Program, command, layers
+
+
+def test_explain_gives_each_rules_numbers(tmp_path, capsys):
+    p = Program()
+    filter_ = p.dequantized(p.weight(3, 3, 3, 32, name="conv1.weight"))
+    model = p.save(tmp_path, p.conv(p.argument((1, 8, 8, 3)), filter_))
+    status, text, _ = command(capsys, "explain", model, "conv1")
+    assert status == 0
+    assert "size            lets it pass (+2,464 bytes net against 1 MiB)" in text
+    assert "bit-extension   stops it: inline" in text
+    assert "constant conv1.weight  <- cut" in text
+    assert "conv use        just-in-time" in text
+    status, _, error = command(capsys, "explain", model, "conv1.wieght")
+    assert (status, "Did you mean 'conv1.weight'?" in error) == (2, True)
+
+
+def test_analyze_keeps_names_as_text_in_80_columns(tmp_path, capsys):
+    name = "[red]:smile: <b>"
+    model = layers(tmp_path, name, "long." * 30)
+    model.write_text(model.read_text().replace("<b>", "\\1B[2J"))
+    _, text, _ = command(capsys, "analyze", model)
+    assert "[red]:smile: \\x1b[2J" in text
+    assert "\x1b" not in text
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_analyze_json_has_the_contracts_keys(tmp_path, capsys):
+    document = json.loads(command(capsys, "analyze", layers(tmp_path), "--json")[1])
+    (found,) = document["candidates"]
+    assert (document["schema"], "iree-base-compiler" in document["versions"]) == (1, True)
+    sizes = [found[key] for key in ("name", "source_bytes", "result_bytes", "net_bytes")]
+    assert sizes == ["w", 4352, 16384, 12032]
+    assert (found["stock"]["placement"], found["stock"]["reason"]) == ("fold", "hoisted")
+    decision = [found["decision"][key] for key in ("placement", "rule", "reason")]
+    assert decision == ["inline", "bit-extension", "widened"]
+    assert found["id"]
