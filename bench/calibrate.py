@@ -21,11 +21,11 @@ LAYERS = 4
 
 def stack(folder: Path, kind: str, size: int, rows: int) -> Path:
     p = Program()
-    shapes = {"left": (size, rows), "conv": (1, rows, rows, size)}
+    shapes = {"left": (size, rows), "conv": (1, size, rows, rows)}
     x = p.argument(shapes.get(kind, (rows, size)))
     for _ in range(LAYERS):
         if kind == "conv":
-            x = p.conv(x, p.dequantized(p.weight(3, 3, size, size)))
+            x = p.conv_nchw(x, p.dequantized(p.weight(size, size, 3, 3), axis=0))
         elif kind == "left":
             x = p.matmul(p.dequantized(p.weight(size, size), axis=0), x)
         else:
@@ -55,14 +55,14 @@ def main() -> None:
     print("[costs]")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        added, elements, _ = added_ns(stack(folder, "right", 400, 8), "just-in-time")
+        added, elements, _ = added_ns(stack(folder, "right", 384, 8), "just-in-time")
         print(f"scratch-ns = {added / elements:.3f}")
         added, _, _ = added_ns(stack(folder, "right", 16, 1), "just-in-time")
         print(f"dispatch-ns = {added / LAYERS:.0f}")
         for key, kind, size, rows in (
-            ("fused-ns", "right", 400, 128),
-            ("fused-tile-ns", "quantized", 400, 128),
-            ("fused-scalar-ns", "left", 400, 128),
+            ("fused-ns", "right", 384, 128),
+            ("fused-tile-ns", "quantized", 384, 128),
+            ("fused-scalar-ns", "left", 384, 128),
             ("fused-conv-ns", "conv", 64, 24),
         ):
             added, _, products = added_ns(stack(folder, kind, size, rows), "fused")

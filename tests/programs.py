@@ -162,6 +162,11 @@ class Program:
         init = self.filled((batch, height - rows + 1, width - columns + 1, features), "f32")
         return self.named("conv_2d_nhwc_hwcf", image, weight, init)
 
+    def conv_nchw(self, image, weight):
+        (batch, _, height, width), (features, _, rows, columns) = image.shape, weight.shape
+        init = self.filled((batch, features, height - rows + 1, width - columns + 1), "f32")
+        return self.named("conv_2d_nchw_fchw", image, weight, init)
+
     def gather(self, table, ids):
         body = (
             f"%row = arith.index_cast %a : {ids.element} to index\n"

@@ -28,18 +28,21 @@ class Widen(StrEnum):
 class Costs:
     """What widening adds to a call on a CPU, in nanoseconds. `bench.calibrate` measures them."""
 
-    scratch_ns: float = 0.2
+    scratch_ns: float = 0.25
     """For each element that is widened into scratch."""
-    dispatch_ns: float = 1000
+    dispatch_ns: float = 270
     """For each further dispatch."""
     fused_ns: float = 0.0005
-    """For each product of a matmul whose weight is converted a vector at a time."""
-    fused_tile_ns: float = 0.004
+    """For each product with a weight that is converted a vector at a time.
+
+    It measures as zero. A little more lets a budget rank such weights, by their reuse.
+    """
+    fused_tile_ns: float = 0.0014
     """For each product of a matmul whose weight is also scaled, a tile at a time."""
-    fused_scalar_ns: float = 0.02
+    fused_scalar_ns: float = 0.037
     """For each product of a matmul whose weight is converted an element at a time."""
-    fused_conv_ns: float = 0.3
-    """For each product of a convolution."""
+    fused_conv_ns: float = 2.2
+    """The same for a convolution, as with NCHW images."""
     dynamic_reuse: int = 32
     """The rows that a matmul is taken to have when their number is dynamic."""
 
@@ -50,9 +53,10 @@ class Costs:
         if use.rescales and not candidate.widened:
             return 0
         # With one row there is nothing to vectorize but the weight.
-        vectorized = self.fused_ns if use.rescales else self.fused_tile_ns
-        matmul = vectorized if use.innermost or use.reuse == 1 else self.fused_scalar_ns
-        rate = self.fused_conv_ns if use.consumer is Consumer.CONV else matmul
+        if use.innermost or use.reuse == 1:
+            rate = self.fused_ns if use.rescales else self.fused_tile_ns
+        else:
+            rate = self.fused_conv_ns if use.consumer is Consumer.CONV else self.fused_scalar_ns
         return candidate.elements * (use.reuse or self.dynamic_reuse) * rate
 
 

@@ -12,7 +12,7 @@ def test_explain_gives_each_rules_numbers(tmp_path, capsys):
     assert "size            lets it pass (+2,464 bytes net against 1 MiB)" in text
     assert "bit-extension   stops it: inline" in text
     assert "constant conv1.weight  <- cut" in text
-    assert "conv use        just-in-time" in text
+    assert "conv use        fused" in text
     status, _, error = command(capsys, "explain", model, "conv1.wieght")
     assert (status, "Did you mean 'conv1.weight'?" in error) == (2, True)
 

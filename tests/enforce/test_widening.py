@@ -93,21 +93,20 @@ def test_a_short_matmul_is_fused_and_needs_no_scratch(tmp_path):
 
 def test_convolutions_share_one_scratch_buffer(tmp_path):
     p = Program()
-    x = p.argument((1, 12, 12, 64))
+    x = p.argument((1, 64, 12, 12))
     for _ in range(4):
-        x = p.conv(x, p.dequantized(p.weight(3, 3, 64, 64)))
+        x = p.conv_nchw(x, p.dequantized(p.weight(64, 64, 3, 3), axis=0))
     plan, ours, _ = against_stock(p.save(tmp_path, x), tolerance=0)
     assert methods(plan) == [("just-in-time", 1)] * 4
     assert ours.scratch_bytes < 1.5 * 3 * 3 * 64 * 64 * 4
 
 
-def test_a_convolution_can_be_fused_on_demand(tmp_path):
+def test_a_channels_last_convolution_is_fused(tmp_path):
     p = Program()
     model = p.save(
         tmp_path, p.conv(p.argument((1, 4, 4, 32)), p.dequantized(p.weight(3, 3, 32, 32)))
     )
-    policy = policy_file(tmp_path, '[[override]]\nconsumer = "conv"\nwiden = "fused"')
-    plan, ours, _ = against_stock(model, policy)
+    plan, ours, _ = against_stock(model)
     assert methods(plan) == [("fused", 1)]
     assert ours.scratch_bytes < 3 * 3 * 32 * 32
 
