@@ -14,7 +14,6 @@ import json
 import logging
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import hoistcheck
@@ -44,14 +43,15 @@ OUT_OF_REACH = 2
 
 
 def search(model: BenchModel, folder: Path, jobs: int | None) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
+    """Resumes from the folder's log, if that is of the same code and machine."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for module in folder.glob("*.vmfb"):
+        module.unlink()
     onnx, policy = hoistcheck.OnnxOptions(model.dims), folder / "tuned.toml"
     limits = hoistcheck.Limits(constants_bytes=int(CAP * model.weight_bytes))
     how = hoistcheck.TuneOptions(trials=TRIALS, jobs=jobs, log=folder / "tuned.trials.jsonl")
-    start = time.perf_counter()
     tuning = hoistcheck.tune(model.path, policy, limits, onnx=onnx, options=_run(model), search=how)
-    document = tuning.to_json() | {"seconds": time.perf_counter() - start}
+    document = tuning.to_json()
     write_text(folder / "search.json", json.dumps(document, indent=2))
     write_text(folder / "search.html", to_html([tuning], model.name, verdicts=True))
     if not tuning.winner:

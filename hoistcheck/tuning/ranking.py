@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from hoistcheck.footprint.statistics import median_interval, paired_ratio
+from hoistcheck.footprint.statistics import Verdict, median_interval, paired_ratio
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Trial, Tuning
 
@@ -75,7 +75,7 @@ def finalists(trials: Sequence[Trial], limits: Limits) -> list[Trial]:
         rivals = [*sorted(near, key=memory)[:_RIVALS], *sorted(safe, key=memory)[:1], sized[0]]
     else:
         close = [t for t in sized[:_RIVALS] if latency(t) <= latency(sized[0]) * _HOPELESS]
-        simple = [trial for trial in sized if "override" not in trial.recipe.table]
+        simple = [trial for trial in sized if _is_simple(trial)]
         rivals = [*close, *sized[:2], *simple[:2]]
     chosen = {trial.fingerprint for trial in (next(t for t in trials if t.ok), *rivals)}
     return [trial for trial in trials if trial.fingerprint in chosen]
@@ -131,13 +131,27 @@ def _with_finals(trials: Sequence[Trial], finals: Sequence[Trial]) -> list[Trial
 
 
 def _winner(confirmed: Sequence[Trial], limits: Limits) -> Trial | None:
-    """The fastest is the one that fares best, round by round, against its hardest rival."""
+    """Of several variants, one is ahead by luck. So overrides must show a measurable gain."""
     fit = fitting(confirmed, limits.given)
     if limits.wants_smallest or not fit:
         return best(fit, limits)
+    if simple := [trial for trial in fit if _is_simple(trial)]:
+        bar = _fastest(simple)
+        verdicts = [(trial, paired_ratio(trial.samples, bar.samples).verdict) for trial in fit]
+        gains = (Verdict.FASTER, Verdict.UNKNOWN)
+        fit = [bar, *(t for t, verdict in verdicts if verdict in gains and not _is_simple(t))]
+    return _fastest(fit)
+
+
+def _fastest(trials: Sequence[Trial]) -> Trial:
+    """Returns the one that fares best, round by round, against its hardest rival."""
 
     def worst_ratio(trial: Trial) -> tuple[float, float]:
-        ratios = (paired_ratio(trial.samples, rival.samples).interval.median for rival in fit)
+        ratios = (paired_ratio(trial.samples, rival.samples).interval.median for rival in trials)
         return max(ratios), memory(trial)
 
-    return min(fit, key=worst_ratio)
+    return min(trials, key=worst_ratio)
+
+
+def _is_simple(trial: Trial) -> bool:
+    return "override" not in trial.recipe.table

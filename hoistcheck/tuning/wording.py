@@ -48,7 +48,10 @@ def verdict(tuning: Tuning) -> str:
         figures = (f"{_label(n)} {text}" for n in names if (text := figure(n, getattr(winner, n))))
         best = "smallest" if tuning.limits.wants_smallest else "fastest"
         fits = " that fits" * bool(tuning.limits.given)
-        return f"{winner.name} is the {best} trial{fits}: {', '.join(figures)}."
+        rivals = ranking.fitting(tuning.trials, tuning.limits.given) if best == "fastest" else []
+        close = any(trial.ratio and trial.ratio.interval.median < 1 for trial in rivals)
+        noise = ", within the noise" * close
+        return f"{winner.name} is the {best} trial{fits}{noise}: {', '.join(figures)}."
     if not (nearest := tuning.nearest):
         return "No trial both fits and held up when it was measured again."
     misses = []

@@ -135,6 +135,20 @@ def test_a_lucky_trial_is_found_out_in_the_final_rounds():
     assert tuning.winner.name == "compact"
 
 
+@pytest.mark.parametrize(("last", "wins"), [(0.9, True), (1.2, False)])
+def test_overrides_win_only_by_a_measurable_gain(last, wins):
+    def timed(recipe, reading):
+        if not lab.finals or "override" not in recipe.table:
+            return reading
+        samples = tuple(0.0054 * ratio for ratio in (0.9, 0.9, 0.9, 0.9, 0.9, last))
+        return replace(reading, trial=replace(reading.trial, samples=samples))
+
+    lab = FormulaLab(spoil=timed)
+    tuning = search(lab, ONE_GROUP, trials=6)
+    assert (tuning.winner.name != "compact") == wins
+    assert ("within the noise" not in wording.verdict(tuning)) == wins
+
+
 def test_a_limit_on_latency_must_hold_in_the_final_rounds():
     def slower(recipe, reading):
         samples = tuple(s * (10 if lab.finals else 1) for s in reading.trial.samples)
