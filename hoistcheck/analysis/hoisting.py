@@ -16,8 +16,6 @@ from hoistcheck.analysis import oracle
 from hoistcheck.analysis.graph import Graph, Node, Op
 from hoistcheck.analysis.records import Reason
 
-DEFAULT_THRESHOLD = 1 << 20
-
 
 @dataclass(frozen=True)
 class Hoisting:
@@ -34,7 +32,7 @@ class Hoisting:
         return node in self.constants or node in self.roots
 
 
-def model_hoisting(graph: Graph, threshold: int = DEFAULT_THRESHOLD) -> Hoisting:
+def model_hoisting(graph: Graph, threshold: int) -> Hoisting:
     """Returns the constant values of a module, and those of which the pass makes globals."""
     search = _Search(graph)
     refusals = _find_refusals(search, threshold)

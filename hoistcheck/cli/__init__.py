@@ -6,6 +6,7 @@ heavy packages inside `run`, so that `--help` stays quick.
 """
 
 import argparse
+import io
 import logging
 import os
 import signal
@@ -100,6 +101,8 @@ def _guarded(action: Callable[[], int], level: int = logging.INFO) -> int:
     logger.addHandler(handler)
     logger.setLevel(level)
     logger.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         status = action()

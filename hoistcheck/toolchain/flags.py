@@ -121,6 +121,14 @@ class Flags:
     def is_on(self, name: str, default: bool = False) -> bool:
         return self.value(name).lower() in ("", "true", "1") if name in self else default
 
+    def number(self, name: str, default: int) -> int:
+        text = self.value(name, str(default))
+        try:
+            # LLVM reads a leading zero as octal.
+            return int(text, 8 if text.startswith("0") and text.isdecimal() else 0)
+        except ValueError:
+            raise InputError(f"--{name}={text} is not a whole number of bytes.") from None
+
     def without(self, *names: str) -> "Flags":
         return Flags(tuple(word for word in self.words if name_of(word) not in names))
 
@@ -170,10 +178,5 @@ class Flags:
 
     @property
     def hoisting(self) -> HoistingFlags:
-        text = self.value(THRESHOLD, str(HoistingFlags.threshold))
-        try:
-            # LLVM reads a leading zero as octal.
-            threshold = int(text, 8 if text.startswith("0") and text.isdecimal() else 0)
-        except ValueError:
-            raise InputError(f"--{THRESHOLD}={text} is not a whole number of bytes.") from None
+        threshold = self.number(THRESHOLD, HoistingFlags.threshold)
         return HoistingFlags(self.is_on(HOISTING, True), self.is_on(CONST_EVAL, True), threshold)

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 from tests.programs import Program, command, layers
 
@@ -25,6 +28,12 @@ def test_analyze_keeps_names_as_text_in_80_columns(tmp_path, capsys):
     assert "[red]:smile: \\x1b[2J" in text
     assert "\x1b" not in text
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_a_name_that_the_locale_cannot_print(tmp_path):
+    words = [sys.executable, "-m", "hoistcheck", "explain", layers(tmp_path, "wë"), "w"]
+    text = subprocess.check_output(words, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert text.startswith(b"w\\xeb (id ")
 
 
 def test_analyze_json_has_the_contracts_keys(tmp_path, capsys):

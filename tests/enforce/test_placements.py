@@ -6,6 +6,7 @@ import pytest
 import hoistcheck
 from hoistcheck import CheckError, InputError, ParameterFile
 from hoistcheck.pipeline import planning
+from tests.footprint.support import WEIGHT, write_gguf, write_safetensors
 from tests.programs import Program, against_stock, command, layers, measured, policy_file
 
 THREE = """
@@ -178,6 +179,20 @@ def test_a_parameter_folds_only_once_it_is_imported(parameterized, tmp_path):
     flags = [f"--iree-parameter-import=model={archive}", "--iree-parameter-import-keys", "w"]
     _, ours, _ = against_stock(model, policy, flags)
     assert (ours.embedded_bytes, ours.parameter_bytes, ours.load_bytes) == (16384, 0, 0)
+
+
+@pytest.mark.parametrize("write", [write_safetensors, write_gguf])
+def test_other_archive_formats_are_mapped_or_imported(parameterized, tmp_path, write):
+    model, archive = parameterized[0], tmp_path / f"w.{write.__name__.partition('_')[2]}"
+    write(archive, {"w": WEIGHT})
+    _, ours, _ = against_stock(model, parameters=[ParameterFile(archive, "model")])
+    assert (ours.parameter_bytes, ours.load_bytes) == (4096, 0)
+    flags = [
+        f"--iree-parameter-import=model={archive}",
+        "--iree-parameter-import-maximum-size=5000",
+    ]
+    (entry,) = hoistcheck.analyze(model, flags=flags).entries
+    assert (entry.candidate.name, entry.candidate.stock.placement) == ("w", "fold")
 
 
 def test_exported_parameters_follow_the_plan(tmp_path):
