@@ -56,7 +56,7 @@ run() {{
   shift 2
   [ -e "results/$name.failed" ] && return
   echo "round $round of {rounds}: $name" >&2
-  $limit "$tool" "--module=$name.vmfb" --module_mode=mmap --parameter_mode=mmap \\
+  $limit "$tool" "--module=$name.vmfb" --module_mode=mmap \\
     {call} \\
     --benchmark_min_time={seconds} --benchmark_min_warmup_time=0.000001 --print_statistics \\
     "--benchmark_out=results/$name.$round.json" --benchmark_out_format=json \\
@@ -74,8 +74,8 @@ class Module:
 
     stem: str
     fingerprint: str
-    stored_bytes: int
-    """Embedded and parameter bytes, which a CPU driver maps and does not count."""
+    embedded_bytes: int
+    """These are mapped, so the device's allocator does not count them. Parameters are read in."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,9 +145,8 @@ def _write(folder: Path, lab: FileLab, tuning: Tuning) -> Manifest:
         module = read_module(built.module)
         stem = f"trial{number:02}"
         shutil.copyfile(built.module, folder / f"{stem}.vmfb")
-        words, used = _write_archives(folder, module, built, options, copies)
-        archives.append(words)
-        modules.append(Module(stem, trial.fingerprint, module.embedded_bytes + used))
+        archives.append(_write_archives(folder, module, built, options, copies))
+        modules.append(Module(stem, trial.fingerprint, module.embedded_bytes))
     manifest = Manifest(
         stamp=secrets.token_hex(8),
         tuning=tuning,
@@ -188,8 +187,8 @@ def _write_inputs(folder: Path, call: Invocation) -> list[str]:
 
 def _write_archives(
     folder: Path, module: CompiledModule, built: Built, options: RunOptions, copies: dict[str, str]
-) -> tuple[list[str], int]:
-    """Returns a module's flags for its archives, each copied once, and the bytes that it reads."""
+) -> list[str]:
+    """Returns a module's flags for its archives, each copied once."""
     files = [*built.archives, *options.parameters]
     supply, words = find_supply(module, files, read_archive, required=True), []
     for file in supply.files:
@@ -197,7 +196,7 @@ def _write_archives(
             copies[file.path] = f"parameters{len(copies)}.{file.format}"
             shutil.copyfile(file.path, folder / copies[file.path])
         words.append(f"--parameters={file.scope}{'=' * bool(file.scope)}{copies[file.path]}")
-    return words, supply.parameter_bytes or 0
+    return words
 
 
 def _script(

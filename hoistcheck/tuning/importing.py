@@ -99,7 +99,7 @@ def _read_trial(
     # The last round is one that did not keep its outputs, unless it is the only one.
     peaks = _PEAK.findall(_text(results / f"{stem}.{manifest.rounds}.txt"))
     if peaks and manifest.counts_memory:
-        footprint = module.stored_bytes + sum(map(int, peaks)) - manifest.input_bytes
+        footprint = module.embedded_bytes + sum(map(int, peaks)) - manifest.input_bytes
         trial = replace(trial, footprint_bytes=max(footprint, trial.constants_bytes or 0))
     return Reading(trial, outputs)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from hoistcheck.footprint.records import Interval
@@ -26,7 +27,7 @@ class Recipe:
     axes: dict[str, Any] = field(default_factory=dict)
     """Its place in an experiment's grid."""
 
-    @property
+    @cached_property
     def policy(self) -> Policy:
         return policy_from_table(self.table, self.name)
 

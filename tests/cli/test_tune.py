@@ -15,7 +15,7 @@ from hoistcheck.cli import main
 from hoistcheck.footprint.runtime import find_tool
 from hoistcheck.tuning import machine
 from tests.tuning.fixtures import run_json, sandbox, spy_on_compiler  # noqa: F401
-from tests.tuning.support import QUICK, WEIGHT_BYTES, layer
+from tests.tuning.support import QUICK, WEIGHT_BYTES
 
 TUNE = ("tune", "model.mlir", *QUICK)
 
@@ -149,11 +149,12 @@ def test_the_round_trip_to_a_device(tmp_path, capsys):
 
 
 def test_parameters_that_the_compiler_exports_go_with_their_trial(tmp_path, capsys):
-    Path("model.mlir").write_text(layer(seed=1))
     flag = "--iree-parameter-export=model=mine.irpa"
     assert main([*TUNE, "--trials=2", flag, "--export=trials"]) == 0
     run_on_device("trials", tmp_path / "device")
     stock, compact = run_json(capsys, "tune", "--results=trials")["trials"]
     assert (stock["status"], compact["status"]) == ("ok", "ok")
     assert compact["constants_bytes"] == WEIGHT_BYTES < stock["constants_bytes"]
+    assert compact["footprint_bytes"] == pytest.approx(WEIGHT_BYTES + 4 * 64 * 4, abs=256)
+    assert list(Path("trials").glob("*.irpa"))
     assert not Path("mine.irpa").exists()

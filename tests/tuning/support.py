@@ -8,12 +8,7 @@ import numpy as np
 
 from hoistcheck.analysis.records import (
     Analysis,
-    Candidate,
     Consumer,
-    Placement,
-    Reason,
-    Root,
-    Stock,
     Target,
     Use,
 )
@@ -28,6 +23,7 @@ from hoistcheck.tuning.log import TrialLog
 from hoistcheck.tuning.options import TuneOptions
 from hoistcheck.tuning.records import Status, Trial, Tuning
 from hoistcheck.tuning.study import Study, tolerance_for
+from tests.policy.test_planning import weight
 
 QUICK = ("--rounds=1", "--sample-time=0")
 WEIGHT_BYTES = 64 * 64 + 64 * 4
@@ -64,35 +60,11 @@ def layer(seed=0, weight=None):
     }}"""
 
 
-def weight(name, elements, reuse):
-    use = Use(Consumer.MATMUL, reuse, innermost=True, fusable=True)
-    return Candidate(
-        id=name,
-        name=name,
-        function="main",
-        location="",
-        source_type=f"{elements}xi8",
-        result_type=f"{elements}xf32",
-        element_type="i8",
-        elements=elements,
-        source_bytes=elements,
-        result_bytes=4 * elements,
-        net_bytes=3 * elements,
-        compact_bytes=elements,
-        widened=True,
-        sources_die=True,
-        cannot_fold=None,
-        stock=Stock(Placement.FOLD, Reason.HOISTED, Reason.HOISTED, 3 * elements),
-        roots=(Root(name, f"{elements}xi8", elements, name),),
-        uses=(use,),
-    )
-
-
 # Four groups of three weights, told apart by their rows.
 WEIGHTS = tuple(
-    weight(f"{group}{n}", 100_000, reuse)
+    weight(name, 100_000, Use(Consumer.MATMUL, reuse, innermost=True, fusable=True), id=name)
     for group, reuse in zip("abcd", (8, 9, 10, 11), strict=True)
-    for n in range(3)
+    for name in (f"{group}{n}" for n in range(3))
 )
 ALL_WEIGHTS = sum(each.source_bytes for each in WEIGHTS)
 GROUP_FOLDED = 900_000
@@ -125,12 +97,17 @@ class FormulaLab:
             threshold=1 << 20,
         )
         self.random, self.speed = random.Random(self.seed), 1.0
-        self.measured, self.finals = [], []
+        self.measured, self.finals, self._methods = [], [], {}
 
     def survey(self, flags):
         return Survey(self.analysis, quantizes=self.quantizes)
 
     def methods(self, recipe):
+        if (key := digest(recipe.table)) not in self._methods:
+            self._methods[key] = self._decide(recipe)
+        return self._methods[key]
+
+    def _decide(self, recipe):
         if FLAGS["zero"][0] in recipe.flags:
             return {each.id: "compiler" for each in WEIGHTS}
         decisions = {e.candidate.id: e.decision for e in decide(self.analysis, recipe.policy)}
