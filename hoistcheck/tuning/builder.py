@@ -103,7 +103,7 @@ class Builder:
         if not missing:
             return
         keys, timeout = list(missing), self._time_allowed()
-        _log.info("compiling %s", ", ".join(wanted[key].name for key in keys))
+        _log.info("compiling %s", "; ".join(wanted[key].name for key in keys))
         work = [(missing[key], self._folder(key)) for key in keys]
         for index, answer in self.executor.run(work, timeout):
             self._check_time(answer, timeout)

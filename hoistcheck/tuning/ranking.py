@@ -96,13 +96,14 @@ def conclude(tuning: Tuning, finals: Sequence[Trial], *, choose: bool = True) ->
         ]
     # A trial that only the search has timed may seem to fit, but it is never named.
     rest = [trial for trial in trials if excess(trial, limits.given)]
+    points = [trial.fingerprint for trial in front(trials if limits.given else confirmed)]
     return replace(
         tuning,
         trials=tuple(trials),
         baseline=baseline.name if baseline else None,
         winner=winner,
         nearest=nearest(rest, limits) if choose and not winner else None,
-        front=tuple(trial.name for trial in front(trials if limits.given else confirmed)),
+        front=tuple(t.name for point in points for t in trials if t.fingerprint == point),
     )
 
 

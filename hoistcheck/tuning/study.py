@@ -99,7 +99,7 @@ class Study:
         if not recipes:
             return []
         self._lab.build(recipes)
-        _log.info("measuring again, in turns: %s", ", ".join(recipe.name for recipe in recipes))
+        _log.info("measuring again, in turns: %s", "; ".join(recipe.name for recipe in recipes))
         return [reading.trial for reading in self._lab.measure(recipes, final=True)]
 
     @contextmanager

@@ -33,7 +33,7 @@ def test_a_sweep_gives_json_csv_and_a_plot(capsys):
         "size-only, threshold 1 MiB, bit-extension off": (1 + 4) * 64 * 64,
         "size-only, threshold 1 MiB, bit-extension on": WEIGHT_BYTES,
     }
-    assert model["front"][0] == "size-only, threshold 0, bit-extension off"
+    assert model["front"][:3] == [model["trials"][number]["name"] for number in (1, 2, 4)]
     assert len(Path("grid.trials.jsonl").read_text().splitlines()) == 3
     assert Path("a.html").read_text().count("<circle") == 3
     with Path("a.csv").open(newline="") as file:

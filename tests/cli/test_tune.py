@@ -123,7 +123,7 @@ def test_the_round_trip_to_a_device(tmp_path, capsys):
     for trial, stem in zip(result["trials"], ("trial01", "trial02"), strict=True):
         here = run_json(capsys, "measure", f"trials/{stem}.vmfb", *QUICK)
         assert trial["constants_bytes"] == here["constants_bytes"]
-        assert trial["footprint_bytes"] == pytest.approx(here["footprint_bytes"], abs=1024)
+        assert trial["footprint_bytes"] == here["footprint_bytes"]
         assert len(trial["samples"]) == 2
     run_json(capsys, "tune", "--results=trials", "--max-latency=0s", status=1)
 
@@ -150,7 +150,7 @@ def test_the_round_trip_to_a_device(tmp_path, capsys):
 
 def test_parameters_that_the_compiler_exports_go_with_their_trial(tmp_path, capsys):
     flag = "--iree-parameter-export=model=mine.irpa"
-    assert main([*TUNE, "--trials=2", flag, "--export=trials"]) == 0
+    assert main([*TUNE, "--trials=2", "--rounds=2", flag, "--export=trials"]) == 0
     run_on_device("trials", tmp_path / "device")
     stock, compact = run_json(capsys, "tune", "--results=trials")["trials"]
     assert (stock["status"], compact["status"]) == ("ok", "ok")
