@@ -17,6 +17,7 @@ from pathlib import Path
 from bench import tables
 from bench.models import HEADLINE, BenchModel, get
 from bench.reference import time_onnxruntime
+from hoistcheck.errors import ToolError
 from hoistcheck.files import write_text
 from hoistcheck.footprint.measuring import Subject, measure_side_by_side
 from hoistcheck.footprint.options import Input, RunOptions
@@ -64,9 +65,9 @@ def build(model: BenchModel, arguments: tuple[str, ...], output: Path, reuse: bo
 
 def compare(model: BenchModel, modules: dict[str, Path], driver: str) -> dict:
     """Measures in batches of rounds, until each limit on latency is outside its interval."""
-    options = RunOptions(driver=driver, inputs=[Input(model.inputs)], rounds=BATCH)
+    options = RunOptions(driver=driver, inputs=[Input(model.inputs)], rounds=BATCH, timeout=40)
     subjects = {name: Subject(path) for name, path in modules.items()}
-    outcomes = measure_side_by_side(list(subjects.values()), options, outputs=True)
+    outcomes = _batch(list(subjects.values()), options)
     first = dict(zip(subjects, outcomes, strict=True))
     times = {name: _times(outcome) for name, outcome in first.items()}
     limits = {n: MAX_OVER_FLAGS if n in FLAG_SETS else MAX_OVER_STOCK for n in modules}
@@ -82,7 +83,7 @@ def compare(model: BenchModel, modules: dict[str, Path], driver: str) -> dict:
         if not (rivals := [n for n, i in intervals.items() if i.low <= limits[n] < i.high]):
             break
         names = [*rivals, "hoistcheck"]
-        again = measure_side_by_side([subjects[name] for name in names], options)
+        again = _batch([subjects[name] for name in names], options)
         for name, outcome in zip(names, again, strict=True):
             times[name] += _times(outcome)
 
@@ -104,6 +105,15 @@ def compare(model: BenchModel, modules: dict[str, Path], driver: str) -> dict:
         }
     machine = asdict(first["stock"].measurement.machine)
     return {"builds": builds, "onnxruntime": reference, "machine": machine}
+
+
+def _batch(subjects: list[Subject], options: RunOptions) -> list:
+    """A call under local-task hangs on rare occasions, with a stock module too."""
+    try:
+        return measure_side_by_side(subjects, options, outputs=True)
+    except ToolError as error:
+        print(f"{error} Starting this batch again.", file=sys.stderr)
+        return measure_side_by_side(subjects, options, outputs=True)
 
 
 def _times(outcome) -> list[float]:
