@@ -39,7 +39,7 @@ UNHOISTED = (
     Recipe("stock+off+fuse", {"version": 1, "flags": [OFF, *FLAGS["fuse"]]}),
 )
 OUT_OF_REACH = 2
-"""A rival that takes this many times as long as the tuned build in two rounds is timed no more."""
+"""A rival that takes this many times as long as the tuned build in one round is timed no more."""
 
 
 def search(model: BenchModel, folder: Path, jobs: int | None) -> None:
@@ -78,14 +78,14 @@ def build_rivals(model: BenchModel, folder: Path, jobs: int | None) -> None:
 def confirm(model: BenchModel, folder: Path, rounds: int) -> list[str]:
     """Prints a model's row, and returns the targets that it misses."""
     cap, paths = CAP * model.weight_bytes, sorted(folder.glob("*.vmfb"))
-    first = _measure(model, paths, 2)
+    first = _measure(model, paths, 1)
     reach = OUT_OF_REACH * first["tuned"].latency_seconds.median
     fit = {n: m.latency_seconds.median for n, m in first.items() if m.constants_bytes <= cap}
     rivals = sorted(fit.keys() - {"tuned"}, key=fit.get)
     rivals = rivals[:1] + [name for name in rivals[1:] if fit[name] < reach]
     names = dict.fromkeys(["tuned", "stock", *rivals])
     final = _measure(model, [folder / f"{name}.vmfb" for name in names], rounds)
-    tuned = final.pop("tuned")
+    tuned = final["tuned"]
     ratios = {name: latency_ratio(tuned, other).interval for name, other in final.items()}
     best = max(rivals, key=lambda name: ratios[name].median)
     searched = json.loads((folder / "search.json").read_text())

@@ -61,7 +61,7 @@ class Grid:
 
 def read_grid(path: Path) -> Grid:
     """Reads an experiment, and checks each of its policies before anything is compiled."""
-    file = read_table(path, "experiment", ExperimentFile, VERSION)
+    file = read_table(path, "grid of trials", ExperimentFile, VERSION)
     axes = dict(_axes(file.vary, (), path))
     flag_sets = file.flags or {"": ()}
     points = len(file.policies) * math.prod(map(len, axes.values())) + len(file.baselines)
