@@ -34,11 +34,11 @@ def render_csv(report: Report, view: View) -> str:
     for build in report.builds:
         for row in largest(grouped(build.rows, view), view.top or 0, by_growth):
             cells = (build.policy, *(getattr(row, column) for column in _COLUMNS))
-            writer.writerow((*map(_inert, cells), str(build.estimated).lower()))
+            writer.writerow((*map(inert, cells), str(build.estimated).lower()))
     return text.getvalue()
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
     if not isinstance(cell, str):
         return cell

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 
 from hoistcheck.reporting.screen import Screen
-from hoistcheck.reporting.spreadsheet import _inert
+from hoistcheck.reporting.spreadsheet import inert
 from hoistcheck.reporting.summary import Grid
 from hoistcheck.tuning import ranking, wording
 from hoistcheck.tuning.records import Tuning
@@ -76,5 +76,5 @@ def to_csv(tunings: Sequence[Tuning]) -> str:
         columns,
         *([row.get(column) for column in columns] for row in rows),
     ]
-    csv.writer(text).writerows([_inert(cell) for cell in line] for line in lines)
+    csv.writer(text).writerows([inert(cell) for cell in line] for line in lines)
     return text.getvalue()
