@@ -1,6 +1,6 @@
 """What the wrapper itself costs, in time and memory, and how that scales. Linux only.
 
-    python -m bench.overhead [wrapper] [scale] [parameters]
+    python -m bench.overhead [wrapper] [start] [scale] [depth] [parameters]
 
 It exits 1 if a figure is over its limit.
 """
@@ -11,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ from bench.reference import status_bytes
 from tests.programs import HOST, Program
 
 BIN = Path(sys.executable).parent
-ROUNDS = 5
+ROUNDS = 3
 
 
 def run(*command: object) -> tuple[float, int]:
@@ -59,8 +61,6 @@ def wrapper(folder: Path) -> list[tuple[str, float, float]]:
         "plain": (BIN / "iree-compile", model, *HOST, "-o", output),
         "compile": (BIN / "hoistcheck", "compile", model, *HOST, "-o", output),
         "analyze": (BIN / "hoistcheck", "analyze", model, *HOST),
-        "help": (BIN / "hoistcheck", "--help"),
-        "compile help": (BIN / "hoistcheck-compile", "--help"),
     }
     rounds = [{name: run(*words) for name, words in commands.items()} for _ in range(ROUNDS)]
     seconds, peak = (statistics.median(r["plain"][i] for r in rounds) for i in (0, 1))
@@ -69,13 +69,21 @@ def wrapper(folder: Path) -> list[tuple[str, float, float]]:
     def ratio(name: str, figure: int) -> float:
         return statistics.median(r[name][figure] / r["plain"][figure] for r in rounds)
 
-    slowest = max(statistics.median(r[n][0] for r in rounds) for n in ("help", "compile help"))
     return [
         ("compile's time over iree-compile's", ratio("compile", 0), 1.25),
         ("compile's peak memory over iree-compile's", ratio("compile", 1), 1.25),
         ("analyze's time over iree-compile's", ratio("analyze", 0), 0.7),
-        ("--help, seconds", slowest, 0.2),
     ]
+
+
+def start(folder: Path) -> list[tuple[str, float, float]]:
+    """The median time of `--help`."""
+    found = []
+    for program in ("hoistcheck", "hoistcheck-compile"):
+        call = partial(subprocess.run, [BIN / program, "--help"], capture_output=True, check=True)
+        seconds = statistics.median(timeit.repeat(call, number=1, repeat=15))
+        found.append((f"{program} --help, seconds", seconds, 0.2))
+    return found
 
 
 # Times the Python side of a compilation on IR that needs no lowering.
@@ -96,7 +104,7 @@ with open_workspace(sys.argv[1]) as workspace:
 
 
 def scale(folder: Path) -> list[tuple[str, float, float]]:
-    """The process's CPU time to analyse, decide and rewrite, for many weights and for one chain."""
+    """The process's CPU time to analyse, decide and rewrite."""
     paths = {}
     for count in (2_000, 20_000):
         p = Program()
@@ -104,16 +112,25 @@ def scale(folder: Path) -> list[tuple[str, float, float]]:
         for _ in range(count):
             x = p.matmul(x, p.dequantized(p.weight(8, 8)))
         paths[count] = p.save(folder, x, name=f"{count}.mlir")
-    ratios = []
-    for _ in range(3):
-        seconds = {}
-        for count, path in paths.items():
-            taken, found = subprocess.check_output([sys.executable, "-c", _OWN_CODE, path]).split()
-            assert int(found) >= count
-            seconds[count] = float(taken)
-        print(", ".join(f"{count:,} weights: {taken:.1f} s" for count, taken in seconds.items()))
-        ratios.append(seconds[20_000] / seconds[2_000])
+    # The small model runs again and again beside the large one, so that both see the same machine.
+    commands = {count: [sys.executable, "-c", _OWN_CODE, path] for count, path in paths.items()}
+    small = []
+    with subprocess.Popen(commands[20_000], stdout=subprocess.PIPE) as process:
+        while process.poll() is None:
+            small.append(_own_seconds(subprocess.check_output(commands[2_000]), 2_000))
+        large = _own_seconds(process.communicate()[0], 20_000)
+    print(f"2,000 weights: {statistics.mean(small):.1f} s, 20,000 weights: {large:.1f} s")
+    return [("time for 20,000 weights over 2,000", large / statistics.mean(small), 12)]
 
+
+def _own_seconds(output: bytes, count: int) -> float:
+    seconds, candidates = output.split()
+    assert int(candidates) >= count
+    return float(seconds)
+
+
+def depth(folder: Path) -> list[tuple[str, float, float]]:
+    """One chain of 10,000 ops, which has only to work."""
     p = Program()
     value, other = p.cast(p.weight(8, 8), "sitofp", "f32"), p.weight(8, 8, dtype=np.float32)
     for _ in range(10_000):
@@ -122,7 +139,7 @@ def scale(folder: Path) -> list[tuple[str, float, float]]:
     print(
         f"a chain of 10,000 ops is analysed in {run(BIN / 'hoistcheck', 'analyze', deep)[0]:.1f} s"
     )
-    return [("time for 20,000 weights over 2,000", statistics.median(ratios), 12)]
+    return []
 
 
 def parameters(folder: Path) -> list[tuple[str, float, float]]:
@@ -136,7 +153,7 @@ def parameters(folder: Path) -> list[tuple[str, float, float]]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (wrapper, scale, parameters)}
+    parts = {part.__name__: part for part in (wrapper, start, scale, depth, parameters)}
     over = False
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or parts:

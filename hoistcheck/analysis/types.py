@@ -1,6 +1,7 @@
 """MLIR types as shapes and sizes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -24,16 +25,16 @@ class ValueType:
     def is_static(self) -> bool:
         return None not in (self.shape or ())
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[int, ...]:
         """The shape, with a dynamic dimension as 1, which is how IREE counts a root's."""
         return tuple(1 if size is None else size for size in self.shape or ())
 
-    @property
+    @cached_property
     def elements(self) -> int:
         return prod(self.sizes)
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         """A tensor's storage: sub-byte elements are packed, except i1. A scalar counts as 0."""
         if not self.is_tensor:
