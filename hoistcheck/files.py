@@ -1,7 +1,6 @@
 """Reading users' files with short errors, and writing outputs atomically."""
 
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -67,7 +66,7 @@ def write_text(path: Path, text: str) -> None:
 @contextmanager
 def _renamed(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.tmp")
+    draft = target.with_name(f".{target.name[:64]}.{os.urandom(4).hex()}.tmp")
     try:
         draft.touch(exist_ok=False)
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:

@@ -14,10 +14,8 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
-from hoistcheck.cli.arguments import parse_command
 from hoistcheck.errors import HoistcheckError, ToolError
 from hoistcheck.text import printable
-from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.version import __version__
 
 COMMANDS = {
@@ -47,12 +45,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     name = parser.parse_args(words[:1]).command
+    from hoistcheck.cli.arguments import parse_command
+
     command = import_module(f"hoistcheck.cli.{name}")
     return _guarded(lambda: command.run(parse_command(command, f"hoistcheck {name}", words[1:])))
 
 
 def compile_main(argv: Sequence[str] | None = None) -> int:
     """Runs `hoistcheck-compile`, which like iree-compile adds no target and prints no progress."""
+    from hoistcheck.cli.arguments import parse_command
+    from hoistcheck.toolchain.compiler import Compiler
+
     words = sys.argv[1:] if argv is None else argv
     command = import_module("hoistcheck.cli.compile")
 
