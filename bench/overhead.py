@@ -77,10 +77,13 @@ def wrapper(folder: Path) -> list[tuple[str, float, float]]:
 
 
 def start(folder: Path) -> list[tuple[str, float, float]]:
-    """The median time of `--help`."""
+    """The median time of `--help`, with Python's bytecode cached, as pip installs it."""
+    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder)}
     found = []
     for program in ("hoistcheck", "hoistcheck-compile"):
-        call = partial(subprocess.run, [BIN / program, "--help"], capture_output=True, check=True)
+        call = partial(
+            subprocess.run, [BIN / program, "--help"], capture_output=True, check=True, env=cached
+        )
         seconds = statistics.median(timeit.repeat(call, number=1, repeat=15))
         found.append((f"{program} --help, seconds", seconds, 0.2))
     return found
