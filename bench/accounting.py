@@ -20,14 +20,14 @@ import iree.runtime as rt
 
 from bench.models import HEADLINE, MODELS, get
 from hoistcheck import Input, OnnxOptions, RunOptions, load_policy
-from hoistcheck.files import write_text
-from hoistcheck.footprint.runtime import find_tool
+from hoistcheck.artifacts.runtime_tools import find_tool
 from hoistcheck.pipeline.workspace import open_workspace
-from hoistcheck.reporting.documents import to_text
-from hoistcheck.reporting.making import compile_all, estimate, measure_all
-from hoistcheck.reporting.page import render_html
-from hoistcheck.reporting.records import UNATTRIBUTED
-from hoistcheck.reporting.settings import DEFAULT_POLICIES, View
+from hoistcheck.reporting.model.build_report import compile_all, estimate, measure_all
+from hoistcheck.reporting.model.documents import to_text
+from hoistcheck.reporting.model.records import UNATTRIBUTED
+from hoistcheck.reporting.model.settings import DEFAULT_POLICIES, View
+from hoistcheck.reporting.render.page import render_html
+from hoistcheck.support.files import write_text
 
 _HEAD = (
     "model",

@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 import hoistcheck
-from hoistcheck.footprint.measuring import Subject, measure_side_by_side
 from hoistcheck.policy.loading import policy_from_table
+from hoistcheck.runtime.measuring import Subject, measure_side_by_side
 from tests.programs import Program
 
 LAYERS = 4

@@ -17,12 +17,12 @@ from pathlib import Path
 from bench import tables
 from bench.models import HEADLINE, BenchModel, get
 from bench.reference import time_onnxruntime
-from hoistcheck.errors import ToolError
-from hoistcheck.files import write_text
-from hoistcheck.footprint.measuring import Subject, measure_side_by_side
-from hoistcheck.footprint.options import Input, RunOptions
-from hoistcheck.footprint.outputs import compare_outputs
-from hoistcheck.footprint.statistics import median_interval, paired_ratio
+from hoistcheck.runtime.measuring import Subject, measure_side_by_side
+from hoistcheck.runtime.options import Input, RunOptions
+from hoistcheck.runtime.statistics import median_interval, paired_ratio
+from hoistcheck.support.errors import ToolError
+from hoistcheck.support.files import write_text
+from hoistcheck.verify.outputs import compare_outputs
 from hoistcheck.version import tool_versions
 
 ZERO = "--iree-opt-const-expr-max-size-increase-threshold=0"

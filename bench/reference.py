@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from bench.models import BenchModel
-from hoistcheck.footprint.options import RunOptions
-from hoistcheck.footprint.statistics import median_interval
+from hoistcheck.runtime.options import RunOptions
+from hoistcheck.runtime.statistics import median_interval
 
 
 def time_onnxruntime(model: BenchModel, options: RunOptions) -> tuple[dict, list]:

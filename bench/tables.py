@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from hoistcheck.files import write_text
+from hoistcheck.support.files import write_text
 
 DOCS = Path(__file__).parents[1] / "docs"
 

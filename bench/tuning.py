@@ -18,10 +18,10 @@ from pathlib import Path
 
 import hoistcheck
 from bench.models import BenchModel, get
-from hoistcheck.files import write_text
-from hoistcheck.footprint.measuring import Subject, measure_side_by_side
-from hoistcheck.footprint.statistics import latency_ratio
 from hoistcheck.pipeline.workspace import open_workspace
+from hoistcheck.runtime.measuring import Subject, measure_side_by_side
+from hoistcheck.runtime.statistics import latency_ratio
+from hoistcheck.support.files import write_text
 from hoistcheck.toolchain.flags import HOISTING
 from hoistcheck.tuning.builder import Built
 from hoistcheck.tuning.contenders import FLAGS, contenders

@@ -12,14 +12,14 @@ from hoistcheck.version import __version__
 if TYPE_CHECKING:
     from hoistcheck.analysis.records import Candidate, Placement
     from hoistcheck.api import analyze, compile, measure, report, tune
-    from hoistcheck.errors import CheckError, HoistcheckError, InputError, ToolError
-    from hoistcheck.footprint.options import Input, ParameterFile, RunOptions
     from hoistcheck.frontend.options import OnnxOptions
     from hoistcheck.policy.loading import load_policy
     from hoistcheck.policy.model import Override, Policy
     from hoistcheck.policy.plan import Plan
     from hoistcheck.policy.rules import Rule, Verdict
-    from hoistcheck.reporting.records import Report
+    from hoistcheck.reporting.model.records import Report
+    from hoistcheck.runtime.options import Input, ParameterFile, RunOptions
+    from hoistcheck.support.errors import CheckError, HoistcheckError, InputError, ToolError
     from hoistcheck.tuning.options import Limits, TuneOptions
     from hoistcheck.tuning.records import Tuning
 
@@ -55,14 +55,14 @@ __all__ = [
 _HOMES = {
     "analysis.records": ("Candidate", "Placement"),
     "api": ("analyze", "compile", "measure", "report", "tune"),
-    "errors": ("CheckError", "HoistcheckError", "InputError", "ToolError"),
-    "footprint.options": ("Input", "ParameterFile", "RunOptions"),
+    "support.errors": ("CheckError", "HoistcheckError", "InputError", "ToolError"),
+    "runtime.options": ("Input", "ParameterFile", "RunOptions"),
     "frontend.options": ("OnnxOptions",),
     "policy.loading": ("load_policy",),
     "policy.model": ("Override", "Policy"),
     "policy.plan": ("Plan",),
     "policy.rules": ("Rule", "Verdict"),
-    "reporting.records": ("Report",),
+    "reporting.model.records": ("Report",),
     "tuning.options": ("Limits", "TuneOptions"),
     "tuning.records": ("Tuning",),
 }

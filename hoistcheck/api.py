@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hoistcheck.footprint.options import RunOptions
-from hoistcheck.footprint.records import Measurement
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.pipeline.building import Build, build
 from hoistcheck.pipeline.workspace import open_workspace
 from hoistcheck.policy.loading import load_policy
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
-from hoistcheck.reporting.records import Report
-from hoistcheck.reporting.settings import DEFAULT_POLICIES
+from hoistcheck.reporting.model.records import Report
+from hoistcheck.reporting.model.settings import DEFAULT_POLICIES
+from hoistcheck.runtime.options import RunOptions
+from hoistcheck.runtime.records import Measurement
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Tuning
 
@@ -57,7 +57,7 @@ def compile(
 
 def measure(module: PathLike, options: RunOptions | None = None) -> Measurement:
     """Measures the file, memory and latency of a compiled module, in fresh processes."""
-    from hoistcheck.footprint.measuring import measure_module
+    from hoistcheck.runtime.measuring import measure_module
 
     return measure_module(Path(module), options)
 
@@ -78,7 +78,7 @@ def report(
     Outputs are compared with the first policy's, and on request with onnxruntime's; `passed` says
     whether they agree. Without `run`, or for another target, memory is estimated from the IR.
     """
-    from hoistcheck.reporting.making import make_report
+    from hoistcheck.reporting.model.build_report import make_report
 
     several = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
     loaded = [load_policy(policy) for policy in several]

@@ -8,8 +8,8 @@ import numpy as np
 
 import hoistcheck
 from hoistcheck.cli import main
-from hoistcheck.footprint.measuring import Subject, measure_side_by_side
-from tests.footprint.support import assert_rows_add_up, quick
+from hoistcheck.runtime.measuring import Subject, measure_side_by_side
+from tests.runtime.support import assert_rows_add_up, quick
 
 HOST = (
     "--iree-hal-target-device=local",

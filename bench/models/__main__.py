@@ -5,8 +5,8 @@ import logging
 import sys
 
 from bench.models import MODELS, get
-from hoistcheck.errors import HoistcheckError
-from hoistcheck.units import format_size
+from hoistcheck.support.errors import HoistcheckError
+from hoistcheck.support.units import format_size
 
 
 def main() -> int:

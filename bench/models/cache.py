@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from bench.models.catalog import MODELS
 from bench.models.originals import Feed
-from hoistcheck.errors import CheckError, InputError, ToolError
-from hoistcheck.files import atomic_output
+from hoistcheck.support.errors import CheckError, InputError, ToolError
+from hoistcheck.support.files import atomic_output
 
 _log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
-from hoistcheck.analysis import oracle
 from hoistcheck.analysis.expressions import Expressions
-from hoistcheck.analysis.graph import Node
-from hoistcheck.analysis.names import describe_location, symbol_name
 from hoistcheck.analysis.records import Candidate, Placement, Reason, Root, Step, Stock
-from hoistcheck.analysis.twins import find_twins
+from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.uses import describe_use
+from hoistcheck.analysis.value_numbering import find_twins
+from hoistcheck.ir.graph import Node
+from hoistcheck.ir.names import describe_location, symbol_name
 from hoistcheck.toolchain.flags import HoistingFlags
 
 _MOST_ROOTS = 8
@@ -120,7 +120,10 @@ class _Describer:
     def _obstacle(self, node: Node) -> Reason | None:
         if reason := self._all.obstacles.get(node):
             return reason
-        if not (oracle.const_eval_supports(node.type) or oracle.is_stored_as_bytes(node.type)):
+        if not (
+            hoistability.const_eval_supports(node.type)
+            or hoistability.is_stored_as_bytes(node.type)
+        ):
             return Reason.UNSUPPORTED_TYPE
         return None if self._flags.const_eval else Reason.CONST_EVAL_OFF
 
@@ -185,7 +188,7 @@ def _op_label(node: Node) -> str:
     if op.name != "linalg.generic" or not op.loops:
         return op.name
     if op.loops.copies:
-        return f"{op.name} ({'broadcast' if oracle.is_broadcast(op) else 'transpose'})"
+        return f"{op.name} ({'broadcast' if hoistability.is_broadcast(op) else 'transpose'})"
     quiet = ("linalg.yield", "linalg.index", "arith.constant", "arith.index_cast")
     verbs = list(
         dict.fromkeys(c.name.partition(".")[2] for c in op.children if c.name not in quiet)

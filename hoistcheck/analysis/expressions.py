@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from hoistcheck.analysis import oracle
-from hoistcheck.analysis.formula import Formulas
-from hoistcheck.analysis.graph import Graph, Node, Op
+from hoistcheck.analysis.chains.formula import Formulas
 from hoistcheck.analysis.growth import is_view, trace_growth
-from hoistcheck.analysis.hoisting import can_leave, model_hoisting
-from hoistcheck.analysis.names import Names
 from hoistcheck.analysis.roots import describe_roots, find_fold_obstacles
+from hoistcheck.analysis.stock import hoistability
+from hoistcheck.analysis.stock.hoisting import can_leave, model_hoisting
+from hoistcheck.ir.graph import Graph, Node, Op
+from hoistcheck.ir.names import Names
 
 _ROUNDING = frozenset(
     {
@@ -121,7 +121,7 @@ class Expressions:
             op = pending.pop()
             if op.results and op.results[0] in self.hoisting.constants:
                 continue
-            if oracle.is_control_flow(op) and op.children:
+            if hoistability.is_control_flow(op) and op.children:
                 pending += [child for child in op.children if node in child.inputs]
                 if node not in op.operands:
                     continue
@@ -134,7 +134,9 @@ def moves_data(node: Node) -> bool:
     op = node.op
     assert op
     return (
-        op.name in oracle.RESHAPES or op.name == "linalg.pack" or bool(op.loops and op.loops.copies)
+        op.name in hoistability.RESHAPES
+        or op.name == "linalg.pack"
+        or bool(op.loops and op.loops.copies)
     )
 
 

@@ -8,9 +8,9 @@ looked up on the way from that basis. Padding, broadcasts and products grow with
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hoistcheck.analysis import oracle
-from hoistcheck.analysis.graph import Node, Op
-from hoistcheck.analysis.hoisting import Hoisting
+from hoistcheck.analysis.stock import hoistability
+from hoistcheck.analysis.stock.hoisting import Hoisting
+from hoistcheck.ir.graph import Node, Op
 
 _UNPACKING = frozenset(
     f"arith.{name}"
@@ -18,7 +18,7 @@ _UNPACKING = frozenset(
 )
 _LOOK_UPS = frozenset({"tensor.extract", "tensor.gather", "iree_linalg_ext.gather"})
 _PADDING = frozenset({"tensor.concat", "tensor.insert_slice", "tensor.pad"})
-_VIEWS = oracle.RESHAPES | {
+_VIEWS = hoistability.RESHAPES | {
     "flow.tensor.bitcast",
     "iree_tensor_ext.bitcast",
     "tensor.extract_slice",
@@ -115,4 +115,4 @@ def _unpacks(op: Op, growth: Mapping[Node, Growth]) -> bool:
 
 def is_view(op: Op) -> bool:
     """Does this op show the data of its first operand in another shape, at no cost?"""
-    return op.name in _VIEWS or oracle.is_broadcast(op)
+    return op.name in _VIEWS or hoistability.is_broadcast(op)

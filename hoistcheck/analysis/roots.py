@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from hoistcheck.analysis import constants, oracle
-from hoistcheck.analysis.graph import Graph, Node
-from hoistcheck.analysis.hoisting import Hoisting
-from hoistcheck.analysis.names import Names, describe_location
 from hoistcheck.analysis.records import Reason, Root
-from hoistcheck.toolchain.outlining import SYMBOL_PREFIX
+from hoistcheck.analysis.stock import hoistability
+from hoistcheck.analysis.stock.hoisting import Hoisting
+from hoistcheck.ir import constants
+from hoistcheck.ir.graph import Graph, Node
+from hoistcheck.ir.names import Names, describe_location
+from hoistcheck.ir.outlining import SYMBOL_PREFIX
 
 
 def describe_roots(graph: Graph, hoisting: Hoisting, names: Names) -> dict[Node, Root]:
@@ -64,8 +65,8 @@ def find_fold_obstacles(
                 reason: Reason | None = Reason.READS_PARAMETER
             elif node in hoisting.constants:
                 inherited = next(filter(None, map(obstacles.get, op.inputs)), None)
-                reason = Reason.RUNTIME_VALUE if oracle.is_control_flow(op) else inherited
-            elif node.type.is_tensor and not oracle.const_eval_supports(node.type):
+                reason = Reason.RUNTIME_VALUE if hoistability.is_control_flow(op) else inherited
+            elif node.type.is_tensor and not hoistability.const_eval_supports(node.type):
                 reason = Reason.UNSUPPORTED_TYPE
             else:
                 reason = globals_.get(graph.global_of(op)) if "global" in op.name else None

@@ -1,10 +1,10 @@
 """What each call does with a candidate, as far as it bears on how the candidate is widened."""
 
-from hoistcheck.analysis.contraction import as_contraction, can_widen_tiles, plan_fusion
+from hoistcheck.analysis.chains.contraction import as_contraction, can_widen_tiles, plan_fusion
+from hoistcheck.analysis.chains.formula import Formulas
 from hoistcheck.analysis.expressions import Read
-from hoistcheck.analysis.formula import Formulas
-from hoistcheck.analysis.graph import Op
 from hoistcheck.analysis.records import Consumer, Use
+from hoistcheck.ir.graph import Op
 
 
 def describe_use(read: Read, formulas: Formulas) -> Use:

@@ -14,8 +14,8 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
-from hoistcheck.errors import HoistcheckError, ToolError
-from hoistcheck.text import printable
+from hoistcheck.support.errors import HoistcheckError, ToolError
+from hoistcheck.support.text import printable
 from hoistcheck.version import __version__
 
 COMMANDS = {

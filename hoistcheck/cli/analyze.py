@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from hoistcheck.pipeline.planning import plan_model
     from hoistcheck.policy.loading import load_policy
-    from hoistcheck.reporting.dot import render_dot
+    from hoistcheck.reporting.render.dot import render_dot
 
     require_writable((STDOUT if args.json else None, args.dot), (args.model, Path(args.policy)))
     policy = load_policy(args.policy)
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(plan.to_json(), indent=2))
     elif args.dot != STDOUT:
-        from hoistcheck.reporting.plans import print_plan
+        from hoistcheck.reporting.render.plans import print_plan
 
         print_plan(plan, everything=args.all)
     return 0

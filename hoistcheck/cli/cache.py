@@ -3,9 +3,9 @@
 import argparse
 import json
 
-from hoistcheck.cache import Cache
-from hoistcheck.text import printable
-from hoistcheck.units import format_size
+from hoistcheck.support.text import printable
+from hoistcheck.support.units import format_size
+from hoistcheck.tuning.cache import Cache
 from hoistcheck.version import tool_versions
 
 _SCHEMA = 1

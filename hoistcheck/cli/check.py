@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 from hoistcheck.cli import report_arguments as shared
 from hoistcheck.cli.arguments import add_model_arguments
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
-from hoistcheck.errors import InputError
-from hoistcheck.footprint.options import RunOptions
-from hoistcheck.units import parse_size
+from hoistcheck.runtime.options import RunOptions
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.units import parse_size
 from hoistcheck.version import tool_versions
 
 if TYPE_CHECKING:
-    from hoistcheck.reporting.budgets import Budgets
-    from hoistcheck.reporting.differences import Side
-    from hoistcheck.reporting.records import Report
+    from hoistcheck.reporting.model.budgets import Budgets
+    from hoistcheck.reporting.model.differences import Side
+    from hoistcheck.reporting.model.records import Report
 
 TAKES_COMPILER_FLAGS = True
 
@@ -53,9 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hoistcheck.reporting import budgets, documents
-    from hoistcheck.reporting.console import print_checks
-    from hoistcheck.reporting.modules import open_reports
+    from hoistcheck.reporting.model import budgets, documents
+    from hoistcheck.reporting.model.modules import open_reports
+    from hoistcheck.reporting.render.console import print_checks
 
     limits, baseline = _budgets(args), None
     if limits.baseline:
@@ -74,7 +74,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _budgets(args: argparse.Namespace) -> "Budgets":
-    from hoistcheck.reporting.budgets import Budgets, parse_allowance, read_budgets, require_limits
+    from hoistcheck.reporting.model.budgets import (
+        Budgets,
+        parse_allowance,
+        read_budgets,
+        require_limits,
+    )
 
     given: dict[str, object] = {"baseline": args.baseline} if args.baseline else {}
     for name in _SIZES | _ALLOWANCES:
@@ -90,9 +95,9 @@ def _budgets(args: argparse.Namespace) -> "Budgets":
 
 
 def _sides(args: argparse.Namespace) -> list["Side"]:
-    from hoistcheck.reporting.differences import choose_build, side_of
-    from hoistcheck.reporting.documents import is_report
-    from hoistcheck.reporting.modules import is_module, open_reports
+    from hoistcheck.reporting.model.differences import choose_build, side_of
+    from hoistcheck.reporting.model.documents import is_report
+    from hoistcheck.reporting.model.modules import is_module, open_reports
 
     path, bare = args.model, is_module(args.model)
     if not bare and not is_report(path):
@@ -109,7 +114,7 @@ def _sides(args: argparse.Namespace) -> list["Side"]:
 
 def _counterpart(label: str, baseline: "Report", side: "Side") -> "Side":
     """Returns the baseline's only build, or else the one under the same policy."""
-    from hoistcheck.reporting.differences import choose_build
+    from hoistcheck.reporting.model.differences import choose_build
 
     any_will_do = len(baseline.builds) == 1 or side.build.weight_bytes is None
     policy = baseline.builds[-1].policy if any_will_do else side.build.policy

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from hoistcheck.cli.arguments import add_model_arguments, add_policy_argument, workspace_for
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import Compiler, CompilerError
 from hoistcheck.version import __version__
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace, *, drop_in: bool = False) -> int:
 
     from hoistcheck.pipeline.building import STDOUT, build
     from hoistcheck.policy.loading import load_policy
-    from hoistcheck.units import format_size
+    from hoistcheck.support.units import format_size
 
     policy = load_policy(args.policy)
     try:

@@ -28,9 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hoistcheck.reporting import differences, documents, markdown
-    from hoistcheck.reporting.console import print_differences
-    from hoistcheck.reporting.modules import open_reports
+    from hoistcheck.reporting.model import differences, documents
+    from hoistcheck.reporting.model.modules import open_reports
+    from hoistcheck.reporting.render import markdown
+    from hoistcheck.reporting.render.console import print_differences
 
     view, paths = shared.view_of(args), (args.before, args.after)
     printed = shared.STDOUT if args.json else None

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from hoistcheck.pipeline.planning import plan_model
     from hoistcheck.policy.loading import load_policy
-    from hoistcheck.reporting.explanations import explain
+    from hoistcheck.reporting.render.explanations import explain
 
     policy = load_policy(args.policy)
     with workspace_for(args) as workspace:

@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hoistcheck.footprint.measuring import measure_module
-    from hoistcheck.footprint.records import SCHEMA
-    from hoistcheck.footprint.view import render_measurement
+    from hoistcheck.reporting.render.measurement import render_measurement
+    from hoistcheck.runtime.measuring import measure_module
+    from hoistcheck.runtime.records import SCHEMA
 
     measurement = measure_module(args.module, run_options(args), run=not args.no_run)
     measurement = replace(measurement, notes=(*measurement.notes, _BARE_MODULE))

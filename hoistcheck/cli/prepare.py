@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hoistcheck.cli.arguments import add_onnx_arguments, onnx_options
 from hoistcheck.frontend.onnx import prepare_model
-from hoistcheck.text import printable
+from hoistcheck.support.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

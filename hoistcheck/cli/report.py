@@ -12,11 +12,16 @@ from typing import TYPE_CHECKING
 from hoistcheck.cli import report_arguments as shared
 from hoistcheck.cli.arguments import add_model_arguments
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
-from hoistcheck.footprint.options import RunOptions
-from hoistcheck.reporting.settings import DEFAULT_POLICIES, QUANTIZED_TOLERANCE, TOLERANCE, View
+from hoistcheck.reporting.model.settings import (
+    DEFAULT_POLICIES,
+    QUANTIZED_TOLERANCE,
+    TOLERANCE,
+    View,
+)
+from hoistcheck.runtime.options import RunOptions
 
 if TYPE_CHECKING:
-    from hoistcheck.reporting.records import Report
+    from hoistcheck.reporting.model.records import Report
 
 TAKES_COMPILER_FLAGS = True
 
@@ -54,8 +59,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hoistcheck.reporting import documents, markdown, spreadsheet
-    from hoistcheck.reporting.console import print_report
+    from hoistcheck.reporting.model import documents
+    from hoistcheck.reporting.render import markdown, spreadsheet
+    from hoistcheck.reporting.render.console import print_report
 
     view = shared.view_of(args)
     printed = shared.STDOUT if args.json else None
@@ -84,8 +90,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _saved(args: argparse.Namespace) -> "Report":
-    from hoistcheck.reporting.differences import choose_build
-    from hoistcheck.reporting.documents import read_report
+    from hoistcheck.reporting.model.differences import choose_build
+    from hoistcheck.reporting.model.documents import read_report
 
     idle = shared.compiling_options(args) | {
         "--tolerance": args.tolerance is not None,
@@ -99,6 +105,6 @@ def _saved(args: argparse.Namespace) -> "Report":
 
 
 def _html(report: "Report", view: View) -> str:
-    from hoistcheck.reporting.page import render_html
+    from hoistcheck.reporting.render.page import render_html
 
     return render_html(report, view)

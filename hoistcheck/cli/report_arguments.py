@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from hoistcheck.cli.arguments import onnx_options, workspace_for
 from hoistcheck.cli.run_arguments import run_options
-from hoistcheck.errors import InputError
-from hoistcheck.files import write_text
-from hoistcheck.reporting.settings import TOP, By, View
+from hoistcheck.reporting.model.settings import TOP, By, View
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import write_text
 
 if TYPE_CHECKING:
-    from hoistcheck.reporting.records import Report
+    from hoistcheck.reporting.model.records import Report
 
 STDOUT = Path("-")
 
@@ -75,7 +75,7 @@ def write_outputs(outputs: Iterable[tuple[Path | None, Callable[[], str]]]) -> N
 def report_on_model(args: argparse.Namespace, policies: Sequence[str], **choices: Any) -> "Report":
     """Makes a report on the model that `add_model_arguments` added."""
     from hoistcheck.policy.loading import load_policy
-    from hoistcheck.reporting.making import make_report
+    from hoistcheck.reporting.model.build_report import make_report
 
     loaded, options = [load_policy(policy) for policy in policies], run_options(args)
     arguments = onnx_options(args).as_arguments()

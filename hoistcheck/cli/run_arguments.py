@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from hoistcheck.footprint.options import Input, ParameterFile, RunOptions
+from hoistcheck.runtime.options import Input, ParameterFile, RunOptions
 
 
 def add_run_arguments(parser: argparse.ArgumentParser, defaults: RunOptions | None = None) -> None:

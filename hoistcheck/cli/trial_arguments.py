@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from hoistcheck.files import write_text
-from hoistcheck.reporting.settings import QUANTIZED_TOLERANCE, TOLERANCE
+from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
+from hoistcheck.support.files import write_text
 from hoistcheck.tuning.options import TuneOptions, parse_duration
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from hoistcheck.cli.arguments import add_model_arguments, onnx_options, workspace_for
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
 from hoistcheck.cli.trial_arguments import add_trial_arguments, checked, tune_options, write_views
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.units import parse_size
 from hoistcheck.tuning.options import Limits, TuneOptions, parse_duration
 from hoistcheck.tuning.outputs import check_outputs, log_beside
-from hoistcheck.units import parse_size
 
 if TYPE_CHECKING:
     from hoistcheck.tuning.records import Tuning
@@ -86,7 +86,7 @@ def _arguments(args: argparse.Namespace) -> list[str]:
 
 
 def _export(args: argparse.Namespace, limits: Limits, options: TuneOptions) -> int:
-    from hoistcheck.reporting.screen import Screen
+    from hoistcheck.reporting.render.screen import Screen
     from hoistcheck.tuning.exporting import export_trials
 
     if args.output or args.csv or args.html or args.json or args.log:
@@ -107,7 +107,7 @@ def _export(args: argparse.Namespace, limits: Limits, options: TuneOptions) -> i
 
 
 def _present(args: argparse.Namespace, tuning: "Tuning") -> None:
-    from hoistcheck.reporting.screen import Screen
+    from hoistcheck.reporting.render.screen import Screen
     from hoistcheck.tuning import views, wording
     from hoistcheck.tuning.policy_file import compile_command, write_policy
 

@@ -4,12 +4,12 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
-from hoistcheck.analysis.attribution import attribute
-from hoistcheck.analysis.inventory import Item
 from hoistcheck.analysis.records import Placement, Storage, Stored
-from hoistcheck.errors import CheckError
+from hoistcheck.analysis.stock.attribution import attribute
+from hoistcheck.analysis.stock.inventory import Item
 from hoistcheck.policy.plan import Entry, Plan
-from hoistcheck.units import format_size
+from hoistcheck.support.errors import CheckError
+from hoistcheck.support.units import format_size
 
 _log = logging.getLogger(__name__)
 # IREE may move a tensor of up to this size into a dispatch's code, where it cannot be seen.

@@ -7,23 +7,23 @@ from typing import Any
 
 from iree.compiler import ir
 
-from hoistcheck.analysis import oracle
-from hoistcheck.analysis.contraction import as_contraction, can_widen_tiles, plan_fusion
+from hoistcheck.analysis.chains.contraction import as_contraction, can_widen_tiles, plan_fusion
 from hoistcheck.analysis.expressions import Expressions, Read
-from hoistcheck.analysis.graph import Node, Op
 from hoistcheck.analysis.records import Consumer, Placement
+from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.uses import look_ups
-from hoistcheck.enforce import builder
-from hoistcheck.enforce.barriers import barrier
-from hoistcheck.enforce.fusing import fuse, widen_tiles
-from hoistcheck.enforce.gathering import widen_after_gather
-from hoistcheck.enforce.scratch import widen_for
-from hoistcheck.enforce.sources import Sources
 from hoistcheck.enforce.storing import store
-from hoistcheck.errors import ToolError
+from hoistcheck.ir import builder
+from hoistcheck.ir.barriers import barrier
+from hoistcheck.ir.graph import Node, Op
+from hoistcheck.methods.after_gather import widen_after_gather
+from hoistcheck.methods.fused import fuse, widen_tiles
+from hoistcheck.methods.just_in_time import widen_for
+from hoistcheck.methods.sources import Sources
 from hoistcheck.policy.plan import Entry
 from hoistcheck.policy.widening import Widen, Widening
-from hoistcheck.toolchain.diagnostics import shorten
+from hoistcheck.support.compiler_messages import shorten
+from hoistcheck.support.errors import ToolError
 
 _WORTH_ORDERING = 1 << 16
 
@@ -115,7 +115,7 @@ class _Inliner:
         if method is Widen.JUST_IN_TIME or site.replaces_consumer:
             copies = self._in_scratch[anchor.handle.block]
             value = copies[read.node] = copies.get(read.node) or barrier(value)
-        nested = not oracle.is_control_flow(read.op)
+        nested = not hoistability.is_control_flow(read.op)
         builder.replace_inputs(read.op.handle, {read.node.value: value}, nested=nested)
 
 

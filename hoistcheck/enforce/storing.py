@@ -8,13 +8,13 @@ from typing import Any
 
 from iree.compiler import ir
 
-from hoistcheck.analysis import oracle
-from hoistcheck.analysis.attribution import global_name
 from hoistcheck.analysis.expressions import Expressions
-from hoistcheck.analysis.graph import Node
 from hoistcheck.analysis.records import Placement
-from hoistcheck.enforce import builder
-from hoistcheck.enforce.barriers import barrier
+from hoistcheck.analysis.stock import hoistability
+from hoistcheck.analysis.stock.attribution import global_name
+from hoistcheck.ir import builder
+from hoistcheck.ir.barriers import barrier
+from hoistcheck.ir.graph import Node
 from hoistcheck.policy.plan import Entry
 
 
@@ -77,7 +77,7 @@ def _define(
 
 def _storage_type(node: Node) -> Any:
     """Const-eval cannot return a sub-byte type, but it can return the same bytes."""
-    if oracle.is_stored_as_bytes(node.type):
+    if hoistability.is_stored_as_bytes(node.type):
         return ir.RankedTensorType.get([node.type.bytes], ir.IntegerType.get_signless(8))
     return node.value.type
 

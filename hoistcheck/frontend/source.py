@@ -1,40 +1,21 @@
-"""A user's model as a file that iree-compile can read. Its kind is told from its contents."""
+"""Opens a user's model with the front end that recognises its contents."""
 
-import codecs
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from hoistcheck.errors import InputError
-from hoistcheck.files import read_head
-from hoistcheck.frontend.nesting import refuse_deep_nesting
+from hoistcheck.frontend.base import Frontend, Source
+from hoistcheck.frontend.mlir import MlirFrontend
+from hoistcheck.frontend.onnx import OnnxFrontend
 from hoistcheck.frontend.options import OnnxOptions
-
-if TYPE_CHECKING:
-    from hoistcheck.frontend.onnx import Imported
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import read_head
 
 STDIN = Path("-")
 
-_BYTECODE = b"ML\xefR"
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTROL = frozenset(range(32)) - frozenset(b"\t\n\r\f")
-
-
-@dataclass(frozen=True)
-class Source:
-    """MLIR, as text or bytecode."""
-
-    path: Path
-    label: str
-    """What messages call the model."""
-    from_stdin: bool = False
-    onnx: "Imported | None" = None
+FRONTENDS: list[Frontend] = [MlirFrontend(), OnnxFrontend()]
+"""The first that recognises a file opens it. ONNX has no signature, so it takes all the rest."""
 
 
 def open_source(model: Path, options: OnnxOptions, folder: Path) -> Source:
@@ -48,27 +29,9 @@ def open_source(model: Path, options: OnnxOptions, folder: Path) -> Source:
             f"{label} is a compiled module or an archive, not a model. "
             "Give MLIR or ONNX; `hoistcheck measure` reads a .vmfb."
         )
-    encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
-    if not encoding and not _is_mlir(head, path):
-        from hoistcheck.frontend.onnx import import_model
-
-        output = folder / f"{path.stem[:64]}.mlirbc"
-        return Source(output, label, onnx=import_model(path, options, output))
-    if options.dims:
-        raise InputError(f"{label} is MLIR, which has no named dimensions. Remove --dim.")
-    if encoding:
-        path = _as_utf8(path, encoding, folder / "text" / path.name)
-    if not head.startswith(_BYTECODE):
-        refuse_deep_nesting(path, label)
-    return Source(path, label, from_stdin=model == STDIN)
-
-
-def _is_mlir(head: bytes, path: Path) -> bool:
-    if head.startswith(_BYTECODE):
-        return True
-    if _CONTROL.intersection(head[:256]):
-        return False
-    return path.suffix.lower() != ".onnx" or any(w in head for w in (b"func", b"module", b"//"))
+    frontend = next(each for each in FRONTENDS if each.recognises(head, path))
+    source = frontend.open(path, label, options, folder)
+    return replace(source, from_stdin=model == STDIN and not source.imported)
 
 
 def _drain(model: Path, copy: Path, label: str) -> Path:
@@ -81,15 +44,4 @@ def _drain(model: Path, copy: Path, label: str) -> Path:
                 shutil.copyfileobj(pipe, sink)
     if not copy.stat().st_size:
         raise InputError(f"{label} is empty, not a model. Check the command that writes it.")
-    return copy
-
-
-def _as_utf8(path: Path, encoding: str, copy: Path) -> Path:
-    """iree-compile takes a byte order mark for a syntax error."""
-    copy.parent.mkdir(exist_ok=True)
-    try:
-        with path.open(encoding=encoding) as text, copy.open("w", encoding="utf-8") as sink:
-            shutil.copyfileobj(text, sink)
-    except UnicodeError:
-        raise InputError(f"{path} is not valid {encoding} text. Save it as UTF-8.") from None
     return copy

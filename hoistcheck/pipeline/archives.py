@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from hoistcheck.analysis.constants import fingerprint, parameter_key
-from hoistcheck.footprint.archives import Entry, read_archive
+from hoistcheck.artifacts.archives import Entry, read_archive
+from hoistcheck.ir.constants import fingerprint, parameter_key
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, ARCHIVE_IMPORT, Flags, scoped_path
 
 

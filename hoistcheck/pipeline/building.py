@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hoistcheck.analysis.records import Stored
-from hoistcheck.errors import InputError
-from hoistcheck.files import atomic_output
 from hoistcheck.pipeline.configuration import Configuration, configure, in_order
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
 from hoistcheck.policy.widening import Widen
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import atomic_output
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import CompilerError
 from hoistcheck.toolchain.flags import ARCHIVE_OUTPUTS, PHASES, Flags, Stage, scoped_path
@@ -50,7 +50,7 @@ def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool =
     """
     configuration = configure(workspace, policy)
     source = workspace.source
-    inputs = (Path(source.label), *(source.onnx.data_files if source.onnx else ()))
+    inputs = (Path(source.label), *source.data_files)
     if output.is_file() and any(path.is_file() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is the model itself. Name another output.")
     with (

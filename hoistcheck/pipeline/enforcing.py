@@ -6,17 +6,17 @@ from pathlib import Path
 
 from iree.compiler import ir
 
-from hoistcheck.analysis.inventory import take_inventory
 from hoistcheck.analysis.records import Stored
+from hoistcheck.analysis.stock.inventory import take_inventory
 from hoistcheck.enforce.audit import audit
-from hoistcheck.enforce.barriers import remove_barriers
+from hoistcheck.ir import mlir_io
+from hoistcheck.ir.barriers import remove_barriers
 from hoistcheck.pipeline.archives import exported_keys
 from hoistcheck.pipeline.configuration import Configuration
 from hoistcheck.pipeline.planning import make_plan
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
-from hoistcheck.toolchain import library
 from hoistcheck.toolchain.flags import Flags, Stage
 
 _MARK = "hoistcheck.ordered"
@@ -41,14 +41,14 @@ def enforce(
     rewritten, audited = (workspace.path_for(name, token) for name in ("rewritten", "audited"))
     stock = workspace.observed(configuration.stock) if observe else None
     plan = make_plan(workspace, policy, configuration, stock=stock, rewritten=rewritten)
-    library.release_memory()
+    mlir_io.release_memory()
     hoisted = workspace.stage(Stage.HOIST, rewritten, flags, "preprocessing", "dispatch-creation")
-    with library.opened(hoisted) as module:
+    with mlir_io.opened(hoisted) as module:
         remove_barriers(module)
         stored = audit(plan, take_inventory(module, exported_keys(flags)))
-        library.save(module, audited)
+        mlir_io.save(module, audited)
     del module
-    library.release_memory()
+    mlir_io.release_memory()
     workspace.discard(hoisted)
     return Enforced(plan, stored, rewritten, audited)
 
@@ -58,22 +58,22 @@ def resume(workspace: Workspace, flags: Flags) -> Path:
     path = workspace.source.path
     hoisted = workspace.stage(Stage.HOIST, path, flags, "global-optimization", "dispatch-creation")
     output = workspace.path_for("resumed", hoisted.name)
-    with library.opened(hoisted) as module:
+    with mlir_io.opened(hoisted) as module:
         remove_barriers(module)
-        library.save(module, output)
+        mlir_io.save(module, output)
     return output
 
 
 def marked(workspace: Workspace, path: Path, *, ordered: bool) -> Path:
     """Returns a copy of some IR that says it is ours, and whether it must run in order."""
     output = workspace.path_for("marked", path.name)
-    with library.opened(path) as module:
+    with mlir_io.opened(path) as module:
         module.attributes[_MARK] = ir.BoolAttr.get(ordered)
-        library.save(module, output)
+        mlir_io.save(module, output)
     return output
 
 
 def read_mark(workspace: Workspace) -> bool | None:
     """Returns whether the input must run in order, or None if we did not write it."""
-    with library.opened(workspace.source.path, workspace.source.label) as module:
+    with mlir_io.opened(workspace.source.path, workspace.source.label) as module:
         return bool(module.attributes[_MARK].value) if _MARK in module.attributes else None

@@ -4,25 +4,26 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from hoistcheck.analysis.attribution import with_observed_stock
 from hoistcheck.analysis.candidates import describe_candidates
 from hoistcheck.analysis.expressions import Expressions
-from hoistcheck.analysis.inventory import take_inventory
-from hoistcheck.analysis.names import Names, find_names
-from hoistcheck.analysis.prediction import hoist_without_evaluating
 from hoistcheck.analysis.records import Analysis, Candidate, Consumer
+from hoistcheck.analysis.stock.attribution import with_observed_stock
+from hoistcheck.analysis.stock.inventory import take_inventory
+from hoistcheck.analysis.stock.prediction import hoist_without_evaluating
 from hoistcheck.enforce.rewriting import carry_out
-from hoistcheck.errors import InputError
-from hoistcheck.files import atomic_output
+from hoistcheck.ir import mlir_io
+from hoistcheck.ir.names import Names, find_names
+from hoistcheck.ir.outlining import outline_weights
 from hoistcheck.pipeline.archives import imported_names
 from hoistcheck.pipeline.configuration import Configuration, configure
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
 from hoistcheck.policy.planning import decide
-from hoistcheck.toolchain import library, targets
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import atomic_output
+from hoistcheck.toolchain import targets
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, EARLY_DATA_TILING, PHASES, Flags, Stage
-from hoistcheck.toolchain.outlining import outline_weights
 
 _log = logging.getLogger(__name__)
 
@@ -47,9 +48,9 @@ def _predicted(workspace: Workspace, flags: Flags) -> Path:
     lowered = workspace.lowered(flags)
     hoisted = workspace.path_for("predicted", lowered.name, flags.hoisting)
     if not hoisted.exists():
-        with atomic_output(hoisted) as draft, library.opened(lowered) as module:
+        with atomic_output(hoisted) as draft, mlir_io.opened(lowered) as module:
             hoist_without_evaluating(module, flags.hoisting)
-            library.save(module, draft)
+            mlir_io.save(module, draft)
     phases = "global-optimization", "dispatch-creation"
     return workspace.stage(Stage.OBSERVE, hoisted, flags, *phases)
 
@@ -73,9 +74,9 @@ def make_plan(
     names = _names(workspace, configuration)
     observed = None
     if stock:
-        with library.opened(stock) as module:
+        with mlir_io.opened(stock) as module:
             observed = take_inventory(module, {})
-    with library.opened(path, label if as_is else None) as module:
+    with mlir_io.opened(path, label if as_is else None) as module:
         hoisting = flags.hoisting
         expressions = Expressions(module, names, hoisting.threshold, as_is=as_is)
         records = describe_candidates(expressions, hoisting)
@@ -95,14 +96,14 @@ def make_plan(
             if any(name in flags for name in ARCHIVE_EXPORTS):
                 # IREE exports only globals, and it is hoisting that would have made them.
                 outline_weights(module, everything=True)
-            library.save(module, rewritten)
+            mlir_io.save(module, rewritten)
     return Plan(
         model=label, policy=policy.name, flags=flags.words, analysis=analysis, entries=entries
     )
 
 
 def _names(workspace: Workspace, configuration: Configuration) -> Names:
-    with library.opened(workspace.source.path, workspace.source.label) as module:
+    with mlir_io.opened(workspace.source.path, workspace.source.label) as module:
         return imported_names(configuration.ours) | dict(find_names(module))
 
 

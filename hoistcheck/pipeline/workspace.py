@@ -13,10 +13,11 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
-from hoistcheck.errors import InputError
-from hoistcheck.files import atomic_output
+from hoistcheck.frontend.base import Source
 from hoistcheck.frontend.options import OnnxOptions
-from hoistcheck.frontend.source import Source, open_source
+from hoistcheck.frontend.source import open_source
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import atomic_output
 from hoistcheck.toolchain import targets
 from hoistcheck.toolchain.compiler import Compiler, CompilerError
 from hoistcheck.toolchain.flags import CONST_EVAL, HOISTING, Flags, Stage
@@ -47,11 +48,11 @@ class Workspace:
         if start != "preprocessing":
             with _importing("hoistcheck.pipeline.enforcing"):
                 plain, label = self.stage(Stage.CONVERT, plain, flags, start, "preprocessing"), ""
-        from hoistcheck.toolchain import library, outlining
+        from hoistcheck.ir import mlir_io, outlining
 
-        with atomic_output(output) as draft, library.opened(plain, label) as module:
+        with atomic_output(output) as draft, mlir_io.opened(plain, label) as module:
             outlining.outline_weights(module)
-            library.save(module, draft)
+            mlir_io.save(module, draft)
         return output
 
     def lowered(self, flags: Flags) -> Path:
@@ -98,10 +99,10 @@ class Workspace:
                 self.compiler.run(command, self.source.label, show=show, stdin=stdin)
         except CompilerError as error:
             message = str(error)
-            if self.source.onnx and error.rejected:
-                from hoistcheck.frontend.onnx import explain_failure
-
-                cause = explain_failure(error.ended.stderr.decode(errors="replace"))
+            if error.rejected:
+                cause = self.source.frontend.explain_failure(
+                    error.ended.stderr.decode(errors="replace")
+                )
                 message = f"{self.source.label}: {cause}" if cause else message
             again = [str(self.compiler.path), name, *words]
             if self.rerun and ir.is_relative_to(self.folder):
@@ -121,7 +122,7 @@ class Workspace:
     @cached_property
     def _names_target(self) -> bool:
         source = self.source
-        return not source.onnx and targets.module_names_target(source.path, source.label)
+        return not source.imported and targets.module_names_target(source.path, source.label)
 
 
 @contextmanager

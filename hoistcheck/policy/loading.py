@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hoistcheck.errors import InputError
 from hoistcheck.policy.model import BUILT_IN, Override, Policy
 from hoistcheck.policy.rules import BitExtension, Budget, Duplicate, Rule, Size
 from hoistcheck.policy.schema import VERSION, PolicyFile, RulesTable
-from hoistcheck.tables import read_table, suggest, validate_table
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.toml_schema import read_table, suggest, validate_table
 from hoistcheck.toolchain.flags import Flags
 
 _RULES: dict[str, Any] = {

@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 
 from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason, meaning
-from hoistcheck.errors import InputError
 from hoistcheck.policy.model import Override, Policy
 from hoistcheck.policy.plan import Decision, Entry, Opinion
 from hoistcheck.policy.rules import Model, Rule, Size
 from hoistcheck.policy.widening import Chooser, Widen, is_possible
-from hoistcheck.tables import suggest
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.toml_schema import suggest
 
 _LEAST_SCRATCH_LIMIT = 1 << 20
 _HOISTABLE = (Reason.HOISTED, Reason.NO_ESCAPE)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason
-from hoistcheck.units import exact_size
+from hoistcheck.support.units import exact_size
 
 # IREE aligns each constant to this many bytes, so a smaller one takes no less space.
 _ALIGNMENT = 64

@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from hoistcheck.analysis.records import Consumer, Placement
 from hoistcheck.policy.widening import Widen
-from hoistcheck.tables import Table
-from hoistcheck.units import parse_size
+from hoistcheck.support.toml_schema import Table
+from hoistcheck.support.units import parse_size
 
 VERSION = 1
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hoistcheck.errors import InputError
-from hoistcheck.files import read_text
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import read_text
 
 _DEEPEST_NESTING = 16
 _MOST_WORDS = 100_000

@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from hoistcheck import processes
-from hoistcheck.errors import InputError, ToolError
-from hoistcheck.toolchain.diagnostics import clip_lines, shorten
+from hoistcheck.support import processes
+from hoistcheck.support.compiler_messages import clip_lines, shorten
+from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.toolchain.flags import PRINTS_IR
 
 TESTED = (3, 14)

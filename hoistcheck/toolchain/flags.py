@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from pathlib import Path
 
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
 from hoistcheck.toolchain.command_line import expand_response_files, is_flag, join_values, name_of
 
 PHASES = (

@@ -22,7 +22,7 @@ def module_names_target(path: Path, label: str) -> bool:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if data.find(b"hal.device") < 0:
             return False
-    from hoistcheck.toolchain.library import opened
+    from hoistcheck.ir.mlir_io import opened
 
     with opened(path, label) as module:
         return "hal.device.targets" in module.attributes or bool(_devices(module))

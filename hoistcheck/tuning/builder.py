@@ -14,16 +14,16 @@ from pathlib import Path
 from typing import ClassVar
 
 from hoistcheck.analysis.records import Target
-from hoistcheck.cache import Cache, digest, file_digest
-from hoistcheck.errors import HoistcheckError, InputError
-from hoistcheck.footprint.options import ParameterFile
 from hoistcheck.pipeline.configuration import Configuration, configure
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.loading import load_policy
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.planning import decide
+from hoistcheck.runtime.options import ParameterFile
+from hoistcheck.support.errors import HoistcheckError, InputError
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, Flags, Stage, scoped_path
 from hoistcheck.tuning import jobs, machine
+from hoistcheck.tuning.cache import Cache, digest, file_digest
 from hoistcheck.tuning.contenders import Survey
 from hoistcheck.tuning.jobs import Analyse, Answer, Compile, Job, Lower
 from hoistcheck.tuning.lab import OutOfTimeError
@@ -113,7 +113,7 @@ class Builder:
     def _model(self) -> str:
         """An imported model holds its external data. MLIR's locations hold the file's name."""
         source = self.workspace.source
-        name = None if source.onnx else source.path.name
+        name = None if source.imported else source.path.name
         return digest(file_digest(source.path), name, machine.tools(self.workspace.compiler))
 
     def _plan_key(self, policy: Policy) -> str:

@@ -15,12 +15,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hoistcheck import processes
-from hoistcheck.cache import file_digest
-from hoistcheck.errors import InputError, ToolError
+from hoistcheck.support import processes
+from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning import machine
+from hoistcheck.tuning.cache import file_digest
 from hoistcheck.tuning.jobs import ARCHIVE, MODULE, Answer, Job, perform
 from hoistcheck.tuning.pool import leash
 

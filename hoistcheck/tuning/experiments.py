@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hoistcheck.files import read_head
-from hoistcheck.footprint.options import Input, ParameterFile, RunOptions
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.pipeline.workspace import open_workspace
+from hoistcheck.runtime.options import Input, ParameterFile, RunOptions
+from hoistcheck.support.files import read_head
 from hoistcheck.tuning import ranking
 from hoistcheck.tuning.grids import Grid, ModelTable
 from hoistcheck.tuning.labs import LocalLab

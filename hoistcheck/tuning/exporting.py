@@ -13,14 +13,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from hoistcheck.errors import InputError
-from hoistcheck.footprint import elements, host, operands
-from hoistcheck.footprint.archives import read_archive
-from hoistcheck.footprint.inputs import Invocation, prepare_call
-from hoistcheck.footprint.module import CompiledModule, read_module
-from hoistcheck.footprint.options import RunOptions
-from hoistcheck.footprint.supply import find_supply
+from hoistcheck.artifacts import elements
+from hoistcheck.artifacts.archives import read_archive
+from hoistcheck.artifacts.module import CompiledModule, read_module
 from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.runtime import host, operands
+from hoistcheck.runtime.inputs import Invocation, prepare_call
+from hoistcheck.runtime.options import RunOptions
+from hoistcheck.runtime.parameter_binding import find_supply
+from hoistcheck.support.errors import InputError
 from hoistcheck.tuning.builder import Built
 from hoistcheck.tuning.labs import FileLab
 from hoistcheck.tuning.log import TrialLog

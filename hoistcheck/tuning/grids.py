@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from hoistcheck.errors import InputError
 from hoistcheck.policy import schema
 from hoistcheck.policy.loading import load_policy, policy_from_table
-from hoistcheck.tables import Table, read_table, suggest
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.toml_schema import Table, read_table, suggest
 from hoistcheck.tuning.records import Recipe
 
 VERSION = 1

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from hoistcheck.errors import InputError
-from hoistcheck.files import read_text
-from hoistcheck.footprint import elements
-from hoistcheck.footprint.runtime import complaint
+from hoistcheck.artifacts import elements
+from hoistcheck.artifacts.runtime_tools import complaint
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import read_text
 from hoistcheck.tuning import ranking
 from hoistcheck.tuning.exporting import MANIFEST, SCHEMA, Manifest, Module, output_name
 from hoistcheck.tuning.lab import Reading

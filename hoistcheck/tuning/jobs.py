@@ -16,14 +16,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from hoistcheck import processes
 from hoistcheck.analysis.records import Storage
-from hoistcheck.errors import HoistcheckError, ToolError
-from hoistcheck.frontend.source import Source
+from hoistcheck.frontend.base import Source
 from hoistcheck.pipeline.building import Build, build
 from hoistcheck.pipeline.configuration import Configuration
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
+from hoistcheck.support import processes
+from hoistcheck.support.errors import HoistcheckError, ToolError
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, ARCHIVE_OUTPUTS, Flags, scoped_path
@@ -93,16 +93,16 @@ class Analyse(Job):
     policy: Policy
 
     def do(self, folder: Path) -> Any:
+        from hoistcheck.ir import mlir_io
         from hoistcheck.pipeline.planning import make_plan
-        from hoistcheck.reporting.verifying import quantizes_activations
-        from hoistcheck.toolchain import library
+        from hoistcheck.reporting.model.verifying import quantizes_activations
         from hoistcheck.tuning.contenders import Survey
 
         workspace = self._workspace(folder, self.flags)
         configuration = Configuration(self.flags, self.flags)
         plan = make_plan(workspace, self.policy, configuration)
-        with library.opened(workspace.converted(self.flags), self.source.label) as module:
-            names = {op.name for op in library.nested_ops(module)}
+        with mlir_io.opened(workspace.converted(self.flags), self.source.label) as module:
+            names = {op.name for op in mlir_io.nested_ops(module)}
         convolves = any(name.startswith("linalg.") and "conv" in name for name in names)
         quantizes = quantizes_activations(Build(folder, (), ir=workspace.lowered(self.flags)))
         return Survey(plan.analysis, convolves, quantizes)

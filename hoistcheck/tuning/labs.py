@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from hoistcheck.cache import Cache, digest, file_digest
-from hoistcheck.errors import HoistcheckError, InputError
-from hoistcheck.footprint import host, measuring
-from hoistcheck.footprint.measuring import Outcome, Subject, measure_side_by_side
-from hoistcheck.footprint.module import read_module
-from hoistcheck.footprint.options import RunOptions
+from hoistcheck.artifacts.module import read_module
 from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.runtime import host, measuring
+from hoistcheck.runtime.measuring import Outcome, Subject, measure_side_by_side
+from hoistcheck.runtime.options import RunOptions
+from hoistcheck.support.errors import HoistcheckError, InputError
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning import machine
 from hoistcheck.tuning.builder import Builder, Built
+from hoistcheck.tuning.cache import Cache, digest, file_digest
 from hoistcheck.tuning.lab import Reading
 from hoistcheck.tuning.pool import Executor
 from hoistcheck.tuning.records import Recipe, Status, Trial
@@ -36,8 +36,7 @@ class FileLab(Builder):
         self, workspace: Workspace, executor: Executor, timeout: float, options: RunOptions
     ) -> None:
         super().__init__(workspace, executor, Cache.from_environment(), timeout)
-        onnx = workspace.source.onnx
-        names = options.input_names or (onnx.input_names if onnx else ())
+        names = options.input_names or workspace.source.input_names
         self.options = replace(options, input_names=names)
 
     @property

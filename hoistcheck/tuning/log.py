@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
 from hoistcheck.tuning.records import Trial
 
 VERSION = 1

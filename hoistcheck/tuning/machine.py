@@ -12,11 +12,11 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
-from hoistcheck import processes
-from hoistcheck.cache import digest, file_digest
-from hoistcheck.footprint.host import describe_machine
-from hoistcheck.footprint.runtime import find_tool
+from hoistcheck.artifacts.runtime_tools import find_tool
+from hoistcheck.runtime.host import describe_machine
+from hoistcheck.support import processes
 from hoistcheck.toolchain.compiler import Compiler
+from hoistcheck.tuning.cache import digest, file_digest
 from hoistcheck.version import tool_versions
 
 _log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
 
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6}
 _SECONDS |= {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}

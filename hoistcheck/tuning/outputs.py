@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
 
 
 def log_beside(path: Path) -> Path | None:

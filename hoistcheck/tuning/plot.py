@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import jinja2
 
-from hoistcheck.text import printable
+from hoistcheck.support.text import printable
 from hoistcheck.tuning import ranking, wording
 from hoistcheck.tuning.records import Trial, Tuning
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import tomlkit
 
-from hoistcheck.files import write_text
-from hoistcheck.reporting.screen import quote
-from hoistcheck.text import printable
+from hoistcheck.reporting.render.screen import quote
+from hoistcheck.support.files import write_text
+from hoistcheck.support.text import printable
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning import wording
 from hoistcheck.tuning.records import Tuning

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
-from hoistcheck.footprint.host import describe_machine
+from hoistcheck.runtime.host import describe_machine
 from hoistcheck.tuning.jobs import Answer, Job, perform
 
 _MOST_BY_DEFAULT = 4

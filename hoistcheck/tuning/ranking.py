@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from hoistcheck.footprint.statistics import Verdict, median_interval, paired_ratio
+from hoistcheck.runtime.statistics import Verdict, median_interval, paired_ratio
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Trial, Tuning
 

@@ -5,10 +5,10 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from hoistcheck.footprint.records import Interval
-from hoistcheck.footprint.statistics import Ratio
 from hoistcheck.policy.loading import policy_from_table
 from hoistcheck.policy.model import Policy
+from hoistcheck.runtime.records import Interval
+from hoistcheck.runtime.statistics import Ratio
 from hoistcheck.tuning.options import Limits
 from hoistcheck.version import tool_versions
 

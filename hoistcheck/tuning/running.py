@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from hoistcheck.cache import digest
-from hoistcheck.errors import InputError, ToolError
-from hoistcheck.footprint.options import RunOptions
 from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.runtime.options import RunOptions
+from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.tuning import machine, ranking
+from hoistcheck.tuning.cache import digest
 from hoistcheck.tuning.labs import FileLab, LocalLab
 from hoistcheck.tuning.log import TrialLog
 from hoistcheck.tuning.options import Limits, TuneOptions

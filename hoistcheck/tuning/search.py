@@ -9,8 +9,9 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import count
 
-from hoistcheck.errors import HoistcheckError
 from hoistcheck.policy.planning import decide
+from hoistcheck.support.errors import HoistcheckError
+from hoistcheck.support.units import format_size
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning import ranking
 from hoistcheck.tuning.contenders import FLAGS, contenders
@@ -19,7 +20,6 @@ from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Recipe, Skipped, Trial
 from hoistcheck.tuning.refining import Prospect, Refiner
 from hoistcheck.tuning.space import Point, Space, estimate
-from hoistcheck.units import format_size
 
 _ALWAYS_TRIED = ("stock", "compact")
 _ESTIMATE_ERROR = 1.05

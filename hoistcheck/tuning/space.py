@@ -10,14 +10,14 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from hoistcheck.analysis.records import Analysis, Candidate, Consumer, Placement
-from hoistcheck.errors import InputError
 from hoistcheck.policy.model import Override, Policy
 from hoistcheck.policy.plan import Decision, Entry
 from hoistcheck.policy.planning import decide
 from hoistcheck.policy.widening import Widen
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.units import format_size
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Recipe
-from hoistcheck.units import format_size
 
 Point = tuple[int, ...]
 

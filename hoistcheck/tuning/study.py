@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from statistics import median
 
-from hoistcheck.footprint.outputs import compare_outputs
-from hoistcheck.footprint.view import format_seconds
-from hoistcheck.reporting.settings import QUANTIZED_TOLERANCE, TOLERANCE
+from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
+from hoistcheck.reporting.render.measurement import format_seconds
+from hoistcheck.support.units import format_size
 from hoistcheck.tuning import ranking
 from hoistcheck.tuning.lab import Lab, OutOfTimeError, Reading
 from hoistcheck.tuning.log import TrialLog
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Recipe, Skipped, Status, Trial
 from hoistcheck.tuning.search import Search
-from hoistcheck.units import format_size
+from hoistcheck.verify.outputs import compare_outputs
 
 _log = logging.getLogger(__name__)
 _ALWAYS_RUN = 2

@@ -4,9 +4,9 @@ import csv
 import io
 from collections.abc import Sequence
 
-from hoistcheck.reporting.screen import Screen
-from hoistcheck.reporting.spreadsheet import inert
-from hoistcheck.reporting.summary import Grid
+from hoistcheck.reporting.render.screen import Screen
+from hoistcheck.reporting.render.spreadsheet import inert
+from hoistcheck.reporting.render.summary import Grid
 from hoistcheck.tuning import ranking, wording
 from hoistcheck.tuning.records import Tuning
 

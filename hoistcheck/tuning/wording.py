@@ -1,11 +1,11 @@
 """Sentences about a result, which the terminal, the page and the policy file share."""
 
-from hoistcheck.footprint.statistics import Ratio
-from hoistcheck.footprint.view import format_seconds
+from hoistcheck.reporting.render.measurement import format_seconds
+from hoistcheck.runtime.statistics import Ratio
+from hoistcheck.support.units import format_size
 from hoistcheck.tuning import ranking
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Trial, Tuning
-from hoistcheck.units import format_size
 
 HEADINGS = ("file", "constants", "footprint", "latency", "ratio")
 

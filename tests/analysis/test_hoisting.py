@@ -9,7 +9,7 @@ import pytest
 from iree.compiler import ir, passmanager
 
 import hoistcheck
-from hoistcheck.analysis.types import value_type
+from hoistcheck.ir.types import value_type
 from tests.programs import Program
 
 ORACLE = "builtin.module(iree-global-optimization-hoist-constant-expressions)"

@@ -1,8 +1,8 @@
 import os
 from pathlib import Path
 
-from hoistcheck.cache import Cache, digest
 from hoistcheck.cli import main
+from hoistcheck.tuning.cache import Cache, digest
 from tests.tuning.fixtures import run_json, sandbox  # noqa: F401
 
 

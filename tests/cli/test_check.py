@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.footprint import support as modules
 from tests.programs import command, layers
 from tests.reporting.support import build, report, saved, weight, widening
+from tests.runtime import support as modules
 
 
 @pytest.fixture(autouse=True)

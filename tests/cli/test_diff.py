@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.footprint import support as modules
 from tests.programs import command
 from tests.reporting.support import STEADY, build, report, saved, weight, widening
+from tests.runtime import support as modules
 
 
 @pytest.fixture

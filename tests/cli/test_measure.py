@@ -13,7 +13,7 @@ import pytest
 
 from hoistcheck.cli import main
 from hoistcheck.cli.run_arguments import add_run_arguments
-from tests.footprint.support import FAULTS, PARAMETER_DIES, SCALED, TORCH, WEIGHT, build, write_irpa
+from tests.runtime.support import FAULTS, PARAMETER_DIES, SCALED, TORCH, WEIGHT, build, write_irpa
 
 QUICK = ["--rounds=1", "--sample-time=0"]
 

@@ -6,9 +6,9 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.footprint.support import VMVX, WEIGHT
 from tests.programs import command, layers, policy_file
 from tests.reporting.support import AWKWARD, accounted, saved, widening
+from tests.runtime.support import VMVX, WEIGHT
 
 QUICK = ["--rounds=1", "--sample-time=0"]
 

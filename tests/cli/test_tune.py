@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import hoistcheck
-from hoistcheck.cache import Cache
+from hoistcheck.artifacts.runtime_tools import find_tool
 from hoistcheck.cli import main
-from hoistcheck.footprint.runtime import find_tool
 from hoistcheck.tuning import machine
+from hoistcheck.tuning.cache import Cache
 from tests.tuning.fixtures import run_json, sandbox, spy_on_compiler  # noqa: F401
 from tests.tuning.support import QUICK, WEIGHT_BYTES
 

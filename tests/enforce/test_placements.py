@@ -6,8 +6,8 @@ import pytest
 import hoistcheck
 from hoistcheck import CheckError, InputError, ParameterFile
 from hoistcheck.pipeline import planning
-from tests.footprint.support import WEIGHT, write_gguf, write_safetensors
 from tests.programs import Program, against_stock, command, layers, measured, policy_file
+from tests.runtime.support import WEIGHT, write_gguf, write_safetensors
 
 THREE = """
 [[override]]

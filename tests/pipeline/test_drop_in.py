@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import hoistcheck
+from hoistcheck.artifacts.module import read_module
 from hoistcheck.cli import compile_main
-from hoistcheck.footprint.module import read_module
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import PHASES
 from tests.programs import HOST, Program, command, layers, measured, policy_file

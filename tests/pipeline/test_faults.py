@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hoistcheck.footprint.module import read_module
+from hoistcheck.artifacts.module import read_module
 from hoistcheck.toolchain.compiler import Compiler
 from tests.programs import HOST, command, layers, policy_file
 

@@ -6,7 +6,7 @@ import pytest
 from hoistcheck import InputError, load_policy
 from hoistcheck.policy.model import BUILT_IN
 from hoistcheck.policy.rules import BitExtension, Budget, Duplicate, Size
-from hoistcheck.units import exact_size, parse_size
+from hoistcheck.support.units import exact_size, parse_size
 from tests.programs import policy_file
 
 # Version 1 as released. It must open, with this meaning, in every later release.

@@ -8,9 +8,9 @@ from pathlib import Path
 import jsonschema
 
 from hoistcheck.analysis.records import Placement, Step
-from hoistcheck.footprint.records import Machine, Sample
-from hoistcheck.footprint.statistics import median_interval
-from hoistcheck.reporting.records import BuildReport, Chain, Choice, Report, WeightRow
+from hoistcheck.reporting.model.records import BuildReport, Chain, Choice, Report, WeightRow
+from hoistcheck.runtime.records import Machine, Sample
+from hoistcheck.runtime.statistics import median_interval
 
 SCHEMA_FILE = Path(__file__).parents[2] / "docs" / "report.schema.json"
 MADE_UP = ["[code]", "[metadata]", "[padding]", "[unattributed]"]

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from hoistcheck import InputError
+from hoistcheck.support.compiler_messages import shorten
 from hoistcheck.toolchain.command_line import expand_response_files, split_words
 from hoistcheck.toolchain.compiler import Compiler
-from hoistcheck.toolchain.diagnostics import shorten
 from hoistcheck.toolchain.flags import Flags
 
 

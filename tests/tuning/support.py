@@ -12,11 +12,11 @@ from hoistcheck.analysis.records import (
     Target,
     Use,
 )
-from hoistcheck.cache import digest
 from hoistcheck.policy.planning import decide
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning import ranking
+from hoistcheck.tuning.cache import digest
 from hoistcheck.tuning.contenders import FLAGS, Survey
 from hoistcheck.tuning.lab import Reading
 from hoistcheck.tuning.log import TrialLog

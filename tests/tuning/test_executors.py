@@ -10,15 +10,15 @@ from pathlib import Path
 
 import pytest
 
-from hoistcheck.cache import Cache
-from hoistcheck.errors import ToolError
-from hoistcheck.frontend.source import Source
+from hoistcheck.frontend.base import Source
 from hoistcheck.pipeline.workspace import open_workspace
 from hoistcheck.policy.loading import load_policy
+from hoistcheck.support.errors import ToolError
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning import cluster, machine
 from hoistcheck.tuning.builder import Builder
+from hoistcheck.tuning.cache import Cache
 from hoistcheck.tuning.jobs import Compile
 from hoistcheck.tuning.lab import OutOfTimeError
 from hoistcheck.tuning.pool import Pool

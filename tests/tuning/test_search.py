@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from hoistcheck.analysis.records import Target
-from hoistcheck.errors import InputError
 from hoistcheck.policy.model import BUILT_IN
+from hoistcheck.support.errors import InputError
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning import wording
 from hoistcheck.tuning.contenders import FLAGS, Survey, contenders

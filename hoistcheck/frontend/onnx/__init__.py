@@ -5,20 +5,23 @@ The work runs in a child process, so this module imports neither onnx nor the co
 
 import logging
 import mmap
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from hoistcheck.errors import InputError
-from hoistcheck.files import atomic_output, read_head
+from hoistcheck.frontend.base import Frontend, Source
 from hoistcheck.frontend.onnx.diagnostics import explain_failure
-from hoistcheck.frontend.onnx.isolation import call_isolated
 from hoistcheck.frontend.onnx.records import Change, DataFile, Imported, Prepared, summarize
 from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import atomic_output, read_head
+from hoistcheck.support.isolation import call_isolated
 
 __all__ = [
     "Change",
     "Imported",
+    "OnnxFrontend",
     "Prepared",
     "data_files",
     "explain_failure",
@@ -29,6 +32,33 @@ __all__ = [
 _logger = logging.getLogger(__name__)
 _LOCATION_KEY = b"\n\x08location"
 _MOST_WARNINGS = 10
+
+
+class OnnxFrontend(Frontend):
+    reference = "onnxruntime"
+
+    def recognises(self, head: bytes, path: Path) -> bool:
+        return True
+
+    def open(self, path: Path, label: str, options: OnnxOptions, folder: Path) -> Source:
+        output = folder / f"{path.stem[:64]}.mlirbc"
+        facts = import_model(path, options, output)
+        return Source(
+            output,
+            label,
+            self,
+            imported=True,
+            input_names=facts.input_names,
+            output_names=facts.output_names,
+            data_files=facts.data_files,
+        )
+
+    def explain_failure(self, stderr: str) -> str | None:
+        return explain_failure(stderr)
+
+    def run_reference(self, source: Source, inputs: Sequence[Any]) -> Sequence[Any]:
+        feed = dict(zip(source.input_names, inputs, strict=True))
+        return list(call_isolated(f"{__name__}.reference:run", (source.label, feed), source.label))
 
 
 def import_model(path: Path, options: OnnxOptions, output: Path) -> Imported:
@@ -69,7 +99,7 @@ def data_files(path: Path) -> tuple[Path, ...]:
 
 
 def _run(job: str, path: Path, *arguments: object) -> Any:
-    return call_isolated(f"{__name__}.jobs:{job}", (path, *arguments), subject=str(path))
+    return call_isolated(f"{__name__}.child_process:{job}", (path, *arguments), subject=str(path))
 
 
 def _warn(path: Path, warnings: tuple[str, ...]) -> None:

@@ -5,7 +5,7 @@ Each op is located by its node's name, which the compiler prints as `loc("name")
 
 import re
 
-from hoistcheck.text import printable
+from hoistcheck.support.text import printable
 
 _STRING = r'"((?:[^"\\]|\\.)*)"'
 _ERROR = re.compile(rf"error: loc\([a-z(\[]*{_STRING}.*?\): (.*)")

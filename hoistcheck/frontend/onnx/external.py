@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
 
 
 class DataFiles:

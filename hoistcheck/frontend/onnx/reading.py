@@ -10,12 +10,12 @@ import onnx.inliner
 import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from hoistcheck.errors import InputError
-from hoistcheck.files import read_head
 from hoistcheck.frontend.onnx import weights
 from hoistcheck.frontend.onnx.errors import ONNX_ERRORS, first_cause
 from hoistcheck.frontend.onnx.external import DataFiles
 from hoistcheck.frontend.onnx.repairs import typed_fields
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import read_head
 
 _PROTOBUF_LIMIT = 2**31
 _DEFAULT_OPSET = 17

@@ -14,7 +14,10 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 # With `importing` loaded here, each forked child need not load the compiler again.
-from hoistcheck.frontend.onnx import import_model, importing, jobs  # noqa: F401
+from hoistcheck.frontend.onnx import (
+    child_process,
+    import_model,
+)
 from hoistcheck.frontend.options import OnnxOptions
 
 MICROSOFT = "com.microsoft"
@@ -182,8 +185,10 @@ class Repaired:
 def repair(net, folder, **options):
     """Prepares a model, and checks that the result is valid and that a second run keeps it."""
     once, twice, options = folder / "once.onnx", folder / "twice.onnx", OnnxOptions(**options)
-    prepared = jobs.prepare_file(net.save(folder), options, once, None)
-    again = jobs.prepare_file(once, OnnxOptions(lossy=options.lossy, strict=True), twice, None)
+    prepared = child_process.prepare_file(net.save(folder), options, once, None)
+    again = child_process.prepare_file(
+        once, OnnxOptions(lossy=options.lossy, strict=True), twice, None
+    )
     assert again.changes == ()
     assert once.read_bytes() == twice.read_bytes()
     onnx.checker.check_model(once, full_check=True)

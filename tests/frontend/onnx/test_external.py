@@ -3,10 +3,10 @@ import tracemalloc
 import onnx
 import pytest
 
-from hoistcheck.errors import InputError
-from hoistcheck.frontend.onnx import data_files, import_model, jobs, prepare_model
+from hoistcheck.frontend.onnx import child_process, data_files, import_model, prepare_model
 from hoistcheck.frontend.onnx.records import DataFile
 from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.support.errors import InputError
 from tests.frontend.onnx.support import Net, assert_close, run_iree, run_onnxruntime
 
 OPTIONS = OnnxOptions()
@@ -55,8 +55,10 @@ def test_weights_are_mapped_and_never_copied(tmp_path):
     _, path = saved(tmp_path, 4096)
     tracemalloc.start()
     try:
-        jobs.prepare_file(path, OPTIONS, tmp_path / "out.onnx", DataFile(tmp_path / "data", "data"))
-        facts = jobs.import_file(path, OPTIONS, tmp_path / "out.mlirbc")
+        child_process.prepare_file(
+            path, OPTIONS, tmp_path / "out.onnx", DataFile(tmp_path / "data", "data")
+        )
+        facts = child_process.import_file(path, OPTIONS, tmp_path / "out.mlirbc")
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -6,9 +6,9 @@ import pytest
 from iree.compiler import ir
 from onnx import helper, numpy_helper
 
-from hoistcheck.errors import InputError
 from hoistcheck.frontend.onnx import data_files, explain_failure, import_model
 from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.support.errors import InputError
 from tests.frontend.onnx.support import (
     Net,
     assert_close,

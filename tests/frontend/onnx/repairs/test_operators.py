@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
 from tests.frontend.onnx.families import activation, kernel, parameters
 from tests.frontend.onnx.support import (
     Net,

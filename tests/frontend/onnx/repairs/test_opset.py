@@ -1,6 +1,6 @@
 import pytest
 
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
 from tests.frontend.onnx.families import kernel, shape_of
 from tests.frontend.onnx.support import Net, repair, repair_faithfully
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from hoistcheck.errors import InputError
+from hoistcheck.support.errors import InputError
 from tests.frontend.onnx.families import activation, parameters, shape_of
 from tests.frontend.onnx.support import Net, assert_close, repair, run_iree, run_onnxruntime
 

@@ -1,0 +1,1 @@
+"""What unmodified IREE hoists and folds, and what a compiled module keeps."""

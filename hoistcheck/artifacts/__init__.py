@@ -1,0 +1,1 @@
+"""Readers of compiled modules and parameter archives."""

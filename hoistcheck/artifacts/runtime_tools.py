@@ -1,0 +1,23 @@
+"""The programs in IREE's runtime wheel, and the way that the runtime words its errors."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+from hoistcheck.support.errors import ToolError
+
+
+def find_tool(name: str) -> Path:
+    """Returns one of the wheel's binaries. The one on PATH is a slow Python launcher."""
+    package = find_spec("iree._runtime_libs")
+    if not package or not package.origin:
+        raise ToolError("IREE's runtime is missing. Run `pip install iree-base-runtime`.")
+    return Path(package.origin).with_name(name)
+
+
+def complaint(text: str) -> str:
+    """Returns the cause in an IREE status, without source positions and the stack."""
+    match = re.search(r"\b[A-Z_]{5,}; (.*)", text, re.DOTALL)
+    cause = re.split(r"\n|; *(?:while invoking|stack:)", match[1] if match else text.strip())[0]
+    cause = cause.strip(";:. ")
+    return cause if len(cause) <= 200 else cause[:200] + "..."

@@ -1,1 +1,0 @@
-"""What a compiled module costs: its file, its memory and its latency."""

@@ -1,0 +1,54 @@
+"""What every front end provides. Nothing outside frontend/ knows which format a model came in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from hoistcheck.frontend.options import OnnxOptions
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as MLIR, in text or bytecode."""
+
+    path: Path
+    label: str
+    """What messages call the model."""
+    frontend: "Frontend"
+    imported: bool = False
+    """Whether a front end wrote the MLIR, rather than the user."""
+    from_stdin: bool = False
+    input_names: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()
+    data_files: tuple[Path, ...] = ()
+    """Other files that are part of the model."""
+
+
+class Frontend(ABC):
+    """One format of model file."""
+
+    reference: ClassVar[str | None] = None
+    """The runtime that `run_reference` uses, if the format has one."""
+
+    @abstractmethod
+    def recognises(self, head: bytes, path: Path) -> bool:
+        """Is a file that starts with these bytes in this format?"""
+
+    @abstractmethod
+    def open(self, path: Path, label: str, options: OnnxOptions, folder: Path) -> Source:
+        """Returns the model as MLIR. Any file that this takes goes into `folder`."""
+
+    def explain_failure(self, stderr: str) -> str | None:
+        """Says in the source's own terms why iree-compile rejected it."""
+        return None
+
+    def run_reference(
+        self, source: Source, inputs: Sequence["NDArray[Any]"]
+    ) -> Sequence["NDArray[Any]"]:
+        """Returns the outputs of the original file under the format's own runtime."""
+        raise NotImplementedError

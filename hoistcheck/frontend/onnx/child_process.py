@@ -1,0 +1,102 @@
+"""The whole jobs that run in the child process."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx_ir as ir
+
+from hoistcheck.frontend.onnx import graphs, inference, writing
+from hoistcheck.frontend.onnx.editing import Session
+from hoistcheck.frontend.onnx.preparation import prepare
+from hoistcheck.frontend.onnx.reading import find_data_files, read_model
+from hoistcheck.frontend.onnx.records import Change, DataFile, Imported, Prepared
+from hoistcheck.frontend.onnx.repairs.shapes import StaleShapeError
+from hoistcheck.frontend.onnx.repairs.sub_byte import CARRIERS
+from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.support.errors import InputError
+
+
+def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
+    """Reads, repairs and imports a model."""
+    from hoistcheck.frontend.onnx.importing import write_bytecode
+
+    with _reported(path):
+        source = read_model(path)
+        session = _start(path, source.model, options)
+        if options.prepare:
+            prepare(session)
+        else:
+            inference.infer(session.model)
+            _warn_of_sub_byte(session)
+        write_bytecode(session.model, output)
+    graph = session.model.graph
+    return Imported(
+        changes=tuple(session.changes),
+        warnings=tuple(session.warnings),
+        weight_bytes=source.weight_bytes,
+        input_names=tuple(str(value.name) for value in graphs.runtime_inputs(graph)),
+        output_names=tuple(str(value.name) for value in graph.outputs),
+        data_files=source.data_files,
+        function=str(graph.name),
+    )
+
+
+def prepare_file(path: Path, options: OnnxOptions, draft: Path, data: DataFile | None) -> Prepared:
+    """Reads and repairs a model, and saves it as ONNX."""
+    with _reported(path):
+        source = read_model(path)
+        session = _start(path, source.model, options)
+        untouched = writing.skeleton(session.model)
+        prepare(session)
+        # Without the inferred shapes, so that a second run writes the very same file.
+        result = writing.skeleton(session.model) if session.changes else untouched
+        writing.save(result, draft, data)
+    return Prepared(tuple(session.changes), tuple(session.warnings))
+
+
+def list_data_files(path: Path) -> tuple[Path, ...]:
+    """Returns the files that hold a model's external data."""
+    return find_data_files(path)
+
+
+@contextmanager
+def _reported(path: Path) -> Iterator[None]:
+    # onnx-ir logs the faults that the checks here turn into errors.
+    logging.getLogger("onnx_ir").setLevel(logging.ERROR)
+    try:
+        yield
+    except graphs.MalformedError as error:
+        raise InputError(f"{path}: {error}. Correct the model, or export it again.") from None
+    except StaleShapeError as error:
+        raise InputError(
+            f"{path}: {error}. Correct the stale shape, or leave out --strict to have it replaced."
+        ) from None
+
+
+def _start(path: Path, model: ir.Model, options: OnnxOptions) -> Session:
+    names = inference.dimension_names(model)
+    if unknown := sorted(options.dims.keys() - names):
+        known = (
+            f"Its inputs have {', '.join(map(repr, names))}" if names else "Its inputs name none"
+        )
+        raise InputError(f"{path} has no dimension {unknown[0]!r}. {known}.")
+    if huge := [name for name, size in options.dims.items() if not 0 < size < 2**63]:
+        raise InputError(f"{path}: dimension {huge[0]!r} needs a size from 1 to 2^63 - 1.")
+    session = Session(model, options)
+    if options.dims:
+        inference.fix_dimensions(model, options.dims)
+        session.changes += (
+            Change("dims", n, f"fixed at {s}") for n, s in sorted(options.dims.items())
+        )
+    return session
+
+
+def _warn_of_sub_byte(session: Session) -> None:
+    value = next((v for v in graphs.values(session.model) if v.dtype in CARRIERS), None)
+    if value is not None:
+        session.warnings.append(
+            f"tensor {value.name!r} is {graphs.type_name(value.dtype)}, which IREE rejects or "
+            "misreads. Leave out --no-prepare to have it repaired."
+        )

@@ -1,0 +1,1 @@
+"""MLIR's bindings behind typed helpers: reading, writing, walking and building."""

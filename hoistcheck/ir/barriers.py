@@ -1,0 +1,30 @@
+"""Temporary barriers.
+
+Nothing after a `util.optimization_barrier` is constant, in any of IREE's three hoisting runs, and
+nothing is fused across one. A barrier that stayed would cost a wait for the device, so ours carry a
+mark and are removed once dispatches are formed.
+"""
+
+from typing import Any
+
+from iree.compiler import ir
+
+from hoistcheck.analysis.stock.hoistability import DISPATCHES
+from hoistcheck.ir import builder
+from hoistcheck.ir.mlir_io import nested_ops
+
+_OP = "util.optimization_barrier"
+_MARK = "hoistcheck.barrier"
+
+
+def barrier(value: Any) -> Any:
+    """Returns `value` behind a marked barrier."""
+    return builder.create(_OP, value.type, value, **{_MARK: ir.UnitAttr.get()})
+
+
+def remove_barriers(module: Any) -> None:
+    """Removes the marked barriers, and leaves the user's own."""
+    ops = nested_ops(module, skip=DISPATCHES)
+    for op in [op for op in ops if op.name == _OP and _MARK in op.attributes]:
+        op.result.replace_all_uses_with(op.operands[0])
+        op.erase()

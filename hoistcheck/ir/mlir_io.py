@@ -1,0 +1,89 @@
+"""IREE's compiler library, used in this process to read and write MLIR."""
+
+import ctypes
+import gc
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from iree.compiler import _mlir_libs, ir
+
+from hoistcheck.support.compiler_messages import shorten
+from hoistcheck.support.errors import HoistcheckError, InputError, ToolError
+
+_WORTH_RELEASING = 1 << 20
+_large = threading.Event()
+"""Set when a module has been opened that is worth the time of a full collection."""
+
+
+def compiler_library() -> ctypes.CDLL:
+    """Returns the shared library behind the bindings, which also exports MLIR's C API."""
+    return ctypes.CDLL(str(next(Path(_mlir_libs.__file__).parent.glob("*IREECompiler.*"))))
+
+
+@contextmanager
+def opened(path: Path, label: str | None = None) -> Iterator[Any]:
+    """Yields the module in an MLIR file, within a context of its own.
+
+    `label` is for a user's file. Without one, the file is a stage that the compiler wrote.
+    """
+    release_memory()
+    if path.stat().st_size >= _WORTH_RELEASING:
+        _large.set()
+    context = ir.Context()
+    context.enable_multithreading(False)
+    collecting = gc.isenabled()
+    # A graph is many small objects that all live to the end, so collections would find nothing.
+    gc.disable()
+    try:
+        with context, ir.Location.unknown():
+            try:
+                module = ir.Module.parseFile(str(path))
+            except ir.MLIRError as error:
+                raise _unreadable(label, shorten(str(error))) from None
+            yield module.operation
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _unreadable(label: str | None, cause: str) -> HoistcheckError:
+    if label:
+        return InputError(
+            f"{label} is not MLIR that this release of IREE can read. "
+            f"Fix it, or export it again.\n{cause}"
+        )
+    return ToolError(
+        "IREE's Python bindings cannot read what iree-compile wrote. If that is your own build, "
+        f"install the iree-base-compiler that goes with it.\n{cause}"
+    )
+
+
+def release_memory() -> None:
+    """Gives back the memory of the modules that were opened, before the compiler needs its own."""
+    if not _large.is_set():
+        return
+    _large.clear()
+    gc.collect()
+    with suppress(AttributeError):  # Only glibc has it, and needs it.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def save(module: Any, path: Path) -> None:
+    """Writes a module as bytecode."""
+    with path.open("wb") as file:
+        module.write_bytecode(file)
+
+
+def nested_ops(op: Any, skip: frozenset[str] = frozenset()) -> Iterator[Any]:
+    """Yields the ops inside `op` in order, without entering those named in `skip`."""
+    pending = [op]
+    while pending:
+        current = pending.pop()
+        if current is not op:
+            yield current
+        if current.name not in skip:
+            blocks = (block for region in current.regions for block in region.blocks)
+            pending += reversed([view.operation for block in blocks for view in block.operations])

@@ -1,0 +1,175 @@
+"""Widening just in time.
+
+Ensures that a weight is widened by a dispatch of its own, right before its consumer, with the same
+arithmetic as before. A large weight goes through in panels, each with its part of the consumer.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from iree.compiler import ir
+
+from hoistcheck.analysis.chains.contraction import Contraction
+from hoistcheck.analysis.chains.formula import Axes, Axis, Formula, Leaf, Term, atoms
+from hoistcheck.ir import builder
+from hoistcheck.ir.barriers import barrier
+from hoistcheck.methods import emit_scalar
+from hoistcheck.methods.contractions import with_weight
+from hoistcheck.methods.sources import Sources
+
+# Panels start on a multiple of this, so that IREE's vector tiles fit them.
+_PANEL_STEP = 32
+
+
+@dataclass(frozen=True)
+class _Panel:
+    axis: Axis
+    start: int
+    size: int
+
+
+def widen_for(
+    contraction: Contraction, formula: Formula, sources: Sources, panels: int, *, repack: bool
+) -> None:
+    """Replaces the contraction's result. The insertion point is before it.
+
+    With `repack`, the narrow data is stored in the consumer's layout, which const-eval makes.
+    """
+    op = contraction.op.handle
+    order = contraction.stored_order(formula)
+    dims = [formula.dims[dim] for dim in order]
+    loops = [axis for dim in dims for axis in dim]
+    tensors = {leaf: _tensor(leaf, loops if repack else None, sources) for leaf in formula.leaves}
+    captured = emit_scalar.captures(formula.term, sources)
+    element = op.operands[contraction.weight].type.element_type
+
+    def contract(panel: _Panel | None, init: Any) -> Any:
+        weight = _widen(formula.term, dims, tensors, captured, element, panel)
+        return with_weight(contraction, barrier(weight), order, init)
+
+    init, dim = op.operands[2], contraction.panel_dim(formula)
+    if panels == 1 or dim is None:
+        op.result.replace_all_uses_with(contract(None, init))
+        return
+    axis, *inner = formula.dims[dim]
+    stride = prod(each.size for each in inner)
+    size = -(-axis.size // panels)
+    if size > _PANEL_STEP:
+        size += -size % _PANEL_STEP
+    output_dim = contraction.loops.output.index(contraction.loops.dims[contraction.weight][dim])
+    sizes, accumulator = builder.sizes_of(init), init.type.element_type
+    result = builder.empty(sizes, accumulator)
+    # IREE would compute all of the initial value in each dispatch that takes a slice of it.
+    whole = None if contraction.starts_at_zero else barrier(init)
+    for start in range(0, axis.size, size):
+        panel = _Panel(axis, start, min(size, axis.size - start))
+        sizes[output_dim] = panel.size * stride
+        if whole is None:
+            part = builder.zeros(sizes, accumulator)
+        else:
+            part = builder.extract_slice(whole, output_dim, start * stride, sizes[output_dim])
+        result = builder.insert_slice(contract(panel, part), result, output_dim, start * stride)
+    op.result.replace_all_uses_with(result)
+
+
+def _tensor(leaf: Leaf, layout: list[Axis] | None, sources: Sources) -> tuple[Any, Axes]:
+    """Returns a leaf with a dimension for each of its axes, and those axes."""
+    axes = atoms(leaf.axes)
+    shape = [axis.size for axis in axes]
+    wanted = tuple(sorted(axes, key=layout.index)) if layout else axes
+    constant = sources.constant(leaf.node)
+    if wanted == axes or constant is None:
+        return builder.reshape(sources.inline(leaf.node), shape), axes
+    transposed = builder.generic(
+        [(builder.reshape(constant, shape), [wanted.index(axis) for axis in axes])],
+        (builder.empty([a.size for a in wanted], constant.type.element_type), range(len(axes))),
+        len(axes),
+        lambda arguments: arguments[0],
+    )
+    return barrier(transposed), wanted
+
+
+def _widen(
+    term: Term,
+    dims: list[Axes],
+    tensors: dict[Leaf, tuple[Any, Axes]],
+    captured: dict[Term, Any],
+    element: Any,
+    panel: _Panel | None,
+) -> Any:
+    axes = [axis for dim in dims for axis in dim]
+    sizes = {axis: panel.size if panel and axis is panel.axis else axis.size for axis in axes}
+    pair = _pair_axis(axes, tensors, element, panel)
+    loops = [axis for axis in axes if axis is not pair]
+    inputs = []
+    for value, indexed in tensors.values():
+        if pair in indexed:
+            value = builder.bitcast(value, value.type.shape[:-1], _doubled(value.type.element_type))
+        if panel and panel.axis in indexed:
+            value = builder.extract_slice(value, indexed.index(panel.axis), panel.start, panel.size)
+        inputs.append((value, [loops.index(axis) for axis in indexed if axis is not pair]))
+
+    def element_at(half: int, arguments: Sequence[Any]) -> Any:
+        def position(axis: Axis) -> Any:
+            if axis is pair:
+                return builder.index(half)
+            dim = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), loops.index(axis))
+            value = builder.create("linalg.index", ir.IndexType.get(), dim=dim)
+            start = panel.start if panel and axis is panel.axis else 0
+            return builder.arithmetic("add", value, builder.index(start))
+
+        known = dict(captured)
+        for (leaf, (tensor, indexed)), value in zip(tensors.items(), arguments, strict=False):
+            known[leaf] = _half(value, half, tensor.type.element_type) if pair in indexed else value
+        return emit_scalar.evaluate(term, known, position)
+
+    def body(arguments: Sequence[Any]) -> Any:
+        low = element_at(0, arguments)
+        return _joined(low, element_at(1, arguments)) if pair else low
+
+    init = builder.empty([sizes[axis] for axis in loops], _doubled(element) if pair else element)
+    wide = builder.generic(inputs, (init, range(len(loops))), len(loops), body)
+    shape = [prod(sizes[axis] for axis in dim) for dim in dims]
+    return builder.bitcast(wide, shape, element) if pair else builder.reshape(wide, shape)
+
+
+def _pair_axis(
+    axes: list[Axis], tensors: dict[Leaf, tuple[Any, Axes]], element: Any, panel: _Panel | None
+) -> Axis | None:
+    """Returns an innermost axis of 2, such as a byte's nibbles, if it can go inside the element.
+
+    IREE vectorizes along the innermost loop. Computing both values at once, as the halves of one
+    little-endian integer, is about three times as fast as a loop of 2.
+    """
+    if len(axes) < 2 or axes[-1].size != 2 or (panel and panel.axis is axes[-1]):
+        return None
+    pair = axes[-1]
+    spanning = [(value, indexed) for value, indexed in tensors.values() if pair in indexed]
+    elements = (element, *(value.type.element_type for value, _ in spanning))
+    fits = all(
+        isinstance(e, ir.IntegerType | ir.FloatType) and e.width in (8, 16, 32) for e in elements
+    )
+    return pair if fits and all(indexed[-1] is pair for _, indexed in spanning) else None
+
+
+def _doubled(element: Any) -> Any:
+    return ir.IntegerType.get_signless(2 * element.width)
+
+
+def _half(value: Any, half: int, element: Any) -> Any:
+    shift = builder.constant(ir.IntegerAttr.get(value.type, half * element.width))
+    shifted = builder.create("arith.shrui", value.type, value, shift)
+    bits = builder.convert(shifted, ir.IntegerType.get_signless(element.width))
+    return builder.create("arith.bitcast", element, bits)
+
+
+def _joined(low: Any, high: Any) -> Any:
+    bits, wide = ir.IntegerType.get_signless(low.type.width), _doubled(low.type)
+    low, high = (
+        builder.convert(builder.create("arith.bitcast", bits, half), wide, unsigned=True)
+        for half in (low, high)
+    )
+    shift = builder.constant(ir.IntegerAttr.get(wide, bits.width))
+    return builder.create("arith.ori", wide, low, builder.create("arith.shli", wide, high, shift))

@@ -1,0 +1,234 @@
+"""Makes a report: compiles under each policy, measures side by side, and accounts for the bytes."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from hoistcheck.artifacts.archives import read_archive
+from hoistcheck.artifacts.module import CompiledModule, read_module
+from hoistcheck.ir import mlir_io
+from hoistcheck.pipeline.building import Build, build
+from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.policy.model import Policy
+from hoistcheck.reporting.model import verifying
+from hoistcheck.reporting.model.accounting import weight_rows
+from hoistcheck.reporting.model.parameters import list_parameters, own_archives, with_own_archives
+from hoistcheck.reporting.model.records import BuildReport, Chain, Choice, Report
+from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
+from hoistcheck.runtime.estimates import Estimate, estimate_memory
+from hoistcheck.runtime.inputs import choose_function, input_shapes
+from hoistcheck.runtime.measuring import UNCOUNTED, Outcome, Subject, measure_side_by_side
+from hoistcheck.runtime.options import ParameterFile, RunOptions
+from hoistcheck.runtime.records import Measurement
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import read_head
+from hoistcheck.toolchain.flags import Flags, Stage
+from hoistcheck.version import tool_versions
+
+_log = logging.getLogger(__name__)
+_WHOLE_MODULE = {
+    "compile-to": "end",
+    "compile-mode": "std",
+    "output-format": "vm-bytecode",
+}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """One policy's module, in the workspace's folder."""
+
+    policy: str
+    build: Build
+    module: CompiledModule
+    archives: tuple[ParameterFile, ...]
+    """Those that it needs beside the user's."""
+
+
+def make_report(
+    workspace: Workspace,
+    policies: Sequence[Policy],
+    options: RunOptions,
+    *,
+    arguments: Sequence[str] = (),
+    tolerance: float | None = None,
+    onnxruntime: bool = False,
+    run: bool = True,
+) -> Report:
+    """Returns the report. `arguments` are hoistcheck's own options that the model needs."""
+    if tolerance is not None and not (math.isfinite(tolerance) and tolerance >= 0):
+        raise InputError(f"the tolerance is {tolerance}. Give 0 or more, such as 0.01.")
+    if onnxruntime:
+        verifying.require_onnxruntime(workspace.source, run=run)
+    compiled = compile_all(workspace, policies, options)
+    report = measure_all(
+        workspace, compiled, options, tolerance=tolerance, onnxruntime=onnxruntime, run=run
+    )
+    return replace(report, arguments=(*arguments, *workspace.flags))
+
+
+def compile_all(
+    workspace: Workspace, policies: Sequence[Policy], options: RunOptions
+) -> list[Compiled]:
+    """Compiles under each policy, having first checked what can be checked without that."""
+    names = [policy.name for policy in policies]
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"a report needs different policies, not {', '.join(names) or 'none'}.")
+    for flags in (workspace.flags, *(Flags(policy.flags) for policy in policies)):
+        _require_whole_module(flags)
+    for file in options.parameters:
+        read_archive(file.path)
+    for given in options.inputs:
+        if isinstance(given.source, Path) and not given.source.is_fifo():
+            read_head(given.source, "NumPy array")
+    compiled = []
+    for number, policy in enumerate(policies, 1):
+        _log.info("build %d of %d: %s", number, len(policies), policy.name)
+        folder = workspace.folder / f"build-{number}"
+        folder.mkdir(exist_ok=True)
+        own = with_own_archives(workspace, policy, folder)
+        built = build(*own, folder / "module.vmfb", observe=True)
+        module = replace(read_module(built.output), label=workspace.source.label)
+        if module.functions:
+            choose_function(module, options.function)  # A mistake need not wait for the others.
+        archives = own_archives(module, Flags(built.flags), options.parameters)
+        compiled.append(Compiled(policy.name, built, module, archives))
+    return compiled
+
+
+def measure_all(
+    workspace: Workspace,
+    compiled: Sequence[Compiled],
+    options: RunOptions,
+    *,
+    tolerance: float | None = None,
+    onnxruntime: bool = False,
+    run: bool = True,
+) -> Report:
+    """Measures the modules, or estimates what cannot be measured here, and compares outputs."""
+    source = workspace.source
+    if not options.input_names:
+        options = replace(options, input_names=source.input_names)
+    subjects = [
+        Subject(each.build.output, each.archives, f"{source.label} under {each.policy}")
+        for each in compiled
+    ]
+    outcomes = measure_side_by_side(
+        subjects, options, outputs=True, run=run, needs_parameters=False
+    )
+    builds = [_describe(workspace, *pair, options) for pair in zip(compiled, outcomes, strict=True)]
+    modules = [each.module for each in compiled]
+    if tolerance is None:
+        compared = (onnxruntime or len(builds) > 1) and any(each.samples for each in builds)
+        steps = compared and verifying.quantizes_activations(compiled[0].build)
+        tolerance = QUANTIZED_TOLERANCE if steps else TOLERANCE
+    builds = verifying.verify(source, builds, outcomes, modules, options, tolerance, onnxruntime)
+    chains: dict[str, Chain] = {}
+    for each in compiled:
+        chains |= {chain.id: chain for chain in _chains(each.build) if chain.id not in chains}
+    return Report(
+        versions=tool_versions() | {"iree-compile": workspace.compiler.version},
+        model=source.label,
+        tolerance=tolerance,
+        builds=tuple(builds),
+        candidates=tuple(chains.values()),
+    )
+
+
+def estimate(workspace: Workspace, compiled: Compiled, options: RunOptions) -> Estimate:
+    """Takes a build's IR on to the stream phase, where its allocations can be read."""
+    _log.info("estimating memory under %s", compiled.policy)
+    built, module = compiled.build, compiled.module
+    assert built.ir
+    function = choose_function(module, options.function) if module.functions else None
+    shapes, notes = input_shapes(module, function, options) if function else ([], ())
+    flags = Flags(built.flags)
+    path = workspace.stage(Stage.OBSERVE, built.ir, flags, "dispatch-creation", "stream")
+    with mlir_io.opened(path, workspace.source.label) as ir:
+        found = estimate_memory(ir, function.name if function else None, shapes)
+    return replace(found, notes=notes + found.notes)
+
+
+def _require_whole_module(flags: Flags) -> None:
+    partial = [name for name, whole in _WHOLE_MODULE.items() if flags.value(name, whole) != whole]
+    partial += ["split-input-file"] * flags.is_on("split-input-file")
+    if flags.phase("compile-from", "start") > Flags().phase("compile-from", "preprocessing"):
+        partial.append("compile-from")
+    if partial:
+        raise InputError(f"a report compiles a whole model to one .vmfb. Remove --{partial[0]}.")
+
+
+def _describe(
+    workspace: Workspace, compiled: Compiled, outcome: Outcome, options: RunOptions
+) -> BuildReport:
+    built, measured = compiled.build, outcome.measurement
+    assert built.plan and built.stored is not None
+    estimated = measured.load_bytes is None
+    if estimated:
+        measured = _with_estimate(measured, estimate(workspace, compiled, options))
+    parameters = list_parameters(compiled.module, measured.archives, Flags(built.flags))
+    rows = weight_rows(measured, built.plan, built.stored, parameters)
+
+    def lasting(path: str) -> str:
+        return Path(path).name if Path(path).is_relative_to(workspace.folder) else path
+
+    figures: dict[str, Any] = {
+        field.name: getattr(measured, field.name) for field in fields(Measurement)
+    } | {
+        "module": lasting(measured.module),
+        "archives": tuple(replace(each, path=lasting(each.path)) for each in measured.archives),
+        "rows": rows,
+    }
+    return BuildReport(
+        **figures,
+        policy=compiled.policy,
+        flags=tuple(word.replace(f"{built.output.parent}/", "") for word in built.flags),
+        weight_bytes=sum(row.source_bytes for row in rows),
+        estimated=estimated,
+        decisions=tuple(
+            Choice(
+                id=entry.candidate.id,
+                placement=entry.decision.placement,
+                rule=entry.decision.rule,
+                reason=str(entry.decision.reason),
+                net_bytes=entry.decision.net_bytes,
+            )
+            for entry in built.plan.entries
+        ),
+    )
+
+
+def _with_estimate(measured: Measurement, found: Estimate) -> Measurement:
+    constants = measured.embedded_bytes + (measured.parameter_bytes or 0) + found.load_bytes
+    scratch = found.scratch_bytes
+    return replace(
+        measured,
+        load_bytes=found.load_bytes,
+        scratch_bytes=scratch,
+        constants_bytes=constants,
+        footprint_bytes=None if scratch is None else constants + scratch,
+        notes=(
+            *(note for note in measured.notes if note != UNCOUNTED),
+            "Load and scratch bytes are estimates from the compiler's IR.",
+            *found.notes,
+        ),
+    )
+
+
+def _chains(built: Build) -> list[Chain]:
+    assert built.plan
+    return [
+        Chain(
+            id=candidate.id,
+            name=candidate.name,
+            function=candidate.function,
+            source_type=candidate.source_type,
+            source_bytes=candidate.source_bytes,
+            result_type=candidate.result_type,
+            result_bytes=candidate.result_bytes,
+            steps=candidate.chain,
+        )
+        for candidate in built.plan.analysis.candidates
+    ]

@@ -1,0 +1,1 @@
+"""Plans, reports and differences for the terminal, Markdown, CSV, HTML and Graphviz."""

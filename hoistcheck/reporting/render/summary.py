@@ -1,0 +1,234 @@
+"""What a report says, in words and cells that the terminal, Markdown and HTML all share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from hoistcheck.reporting.model.grouping import by_growth, conversion, grouped, largest
+from hoistcheck.reporting.model.records import UNATTRIBUTED, BuildReport, Report, WeightRow
+from hoistcheck.reporting.model.settings import View
+from hoistcheck.reporting.render.measurement import format_seconds
+from hoistcheck.runtime.statistics import Ratio, Verdict, latency_ratio
+from hoistcheck.support.units import format_size
+
+ESTIMATE = "~"
+_WORST = 3
+_PLACES = {"fold": "in the file", "load": "at load"}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of text. The first column names each line."""
+
+    head: tuple[str, ...]
+    lines: tuple[tuple[str, ...], ...]
+    words: frozenset[int] = frozenset()
+    """The columns after the first that hold words, not numbers."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What hoisting costs, which weights cost the most, and what to do about it."""
+
+    cost: str
+    detail: str
+    worst: tuple[tuple[str, str], ...]
+    """Each weight's name, and what happened to it."""
+    remedy: str
+    command: tuple[str, ...]
+
+
+def answer(report: Report) -> Answer:
+    """Judges the first build, and recommends the one with the least constants that is right."""
+    first = report.builds[0]
+    grown = [row for row in first.rows if row.growth_bytes > 0]
+    grown.sort(key=by_growth, reverse=True)
+    worst = tuple((row.name, _fate(row)) for row in grown[:_WORST])
+    right = [build for build in report.builds[1:] if build.passed]
+    best = min(right, key=lambda b: (b.constants_bytes or 0, b.footprint_bytes or 0), default=None)
+    saved = (first.constants_bytes or 0) - (best.constants_bytes or 0) if best else 0
+    policy, remedy = None, ""
+    if best and saved > 0:
+        policy = best.policy
+        remedy = f"{policy} saves {_about(best)}{format_size(saved)} of constants"
+        if first.footprint_bytes is not None and best.footprint_bytes is not None:
+            before, after = format_size(first.footprint_bytes), format_size(best.footprint_bytes)
+            verb = "but raises" if best.footprint_bytes > first.footprint_bytes else "and takes"
+            remedy += f", {verb} the footprint from {before} to {after}"
+        remedy += ". To compile with it:"
+    elif grown and all(build.policy != "compact" for build in report.builds):
+        policy, remedy = "compact", "compact, not measured here, keeps weights narrow. To use it:"
+    elif grown and len(report.builds) > 1:
+        matching = " and matching outputs" * (not report.passed)
+        remedy = f"No other policy here has fewer constants{matching}."
+    return Answer(*_cost(first, grown), worst, remedy, _command(report, policy))
+
+
+def figures(builds: Sequence[BuildReport]) -> Grid:
+    """Returns the builds side by side. A line that no build has a figure for is left out."""
+
+    def sizes(label: str, key: str, *, estimable: bool = False) -> tuple[str, ...]:
+        return label, *(size_cell(getattr(b, key), estimable and b.estimated) for b in builds)
+
+    def resident(label: str, key: str) -> tuple[str, ...]:
+        return label, *(size_cell(getattr(b.rss, key) if b.rss else None) for b in builds)
+
+    archives = [sum(each.file_bytes for each in build.archives) or None for build in builds]
+    latencies = [build.latency_seconds for build in builds]
+    spans = [each if each and each.confidence else None for each in latencies]
+    ratios = [None, *(latency_ratio(build, builds[0]) for build in builds[1:])]
+    loads = [build.load_seconds for build in builds]
+    lines = [
+        sizes("file", "file_bytes"),
+        ("archives", *map(size_cell, archives)),
+        sizes("footprint", "footprint_bytes", estimable=True),
+        sizes("  constants", "constants_bytes", estimable=True),
+        sizes("    embedded", "embedded_bytes"),
+        ("    parameters", *(size_cell(build.parameter_bytes or None) for build in builds)),
+        sizes("    made at load", "load_bytes", estimable=True),
+        sizes("  scratch", "scratch_bytes", estimable=True),
+        resident("peak RSS growth", "peak_bytes"),
+        resident("  during load", "load_peak_bytes"),
+        resident("  mapped", "mapped_bytes"),
+        resident("  anonymous", "anonymous_bytes"),
+        ("latency", *(format_seconds(each.median) if each else "-" for each in latencies)),
+        ("  interval from", *(format_seconds(each.low) if each else "-" for each in spans)),
+        ("  interval to", *(format_seconds(each.high) if each else "-" for each in spans)),
+        ("  ratio", *(f"{ratio.interval.median:.2f}x" if ratio else "-" for ratio in ratios)),
+        ("load time", *(format_seconds(each.median) if each else "-" for each in loads)),
+    ]
+    known = (line for line in lines if set(line[1:]) != {"-"})
+    return Grid(("", *(build.policy for build in builds)), tuple(known))
+
+
+def weights(build: BuildReport, view: View) -> Grid:
+    """Returns a build's rows, those that grew the most first, and their total."""
+    rows = largest(grouped(build.rows, view), view.rows, by_growth)
+    return row_grid(rows, view, estimated=build.estimated)
+
+
+def row_grid(
+    rows: Sequence[WeightRow], view: View, *, estimated: bool = False, signed: bool = False
+) -> Grid:
+    """Returns rows as a table, with a total."""
+    shown = {"source": "source_bytes", "file": "file_bytes"}
+    shown |= {"archive": "archive_bytes"} if any(row.archive_bytes for row in rows) else {}
+    shown |= {"at load": "load_bytes"} if any(row.load_bytes for row in rows) else {}
+    shown |= {"growth": "growth_bytes"}
+
+    def cell(key: str, size: int) -> str:
+        text = format_size(size, signed=signed or key == "growth_bytes")
+        return ESTIMATE * (estimated and key == "load_bytes") + text if size else ""
+
+    lines = [
+        (
+            row.name,
+            conversion(row),
+            *(cell(key, getattr(row, key)) for key in shown.values()),
+            row.placement or "",
+            row.rule or "",
+        )
+        for row in rows
+    ]
+    totals = (cell(key, sum(getattr(row, key) for row in rows)) for key in shown.values())
+    lines.append(("total", "", *totals, "", ""))
+    head = (view.by, "type", *shown, "placed", "rule")
+    return Grid(head, tuple(lines), frozenset({1, len(head) - 2, len(head) - 1}))
+
+
+def findings(report: Report) -> Iterator[str]:
+    """Yields a sentence for each comparison of outputs and of latency."""
+    first = report.builds[0]
+    for build in report.builds:
+        for each in build.outputs:
+            mark = "" if each.passed else "MISMATCH: "
+            yield f"{mark}{build.policy} against {each.reference}: {each.summary}."
+        if build is not first and (ratio := latency_ratio(build, first)):
+            yield f"Latency of {build.policy} against {first.policy}: {describe_ratio(ratio)}."
+
+
+def describe_ratio(ratio: Ratio) -> str:
+    """Returns a ratio of times with its interval, and whether it stands out from the noise."""
+    span = ratio.interval
+    if ratio.verdict is Verdict.UNKNOWN:
+        return f"{span.median:.2f}x, but too few rounds to tell that from noise"
+    measured = (
+        f"{span.median:.2f}x, {span.confidence:.0%} interval {span.low:.2f} to {span.high:.2f}"
+    )
+    noise = ", inside the noise" * (ratio.verdict is Verdict.SAME)
+    return f"{ratio.verdict}{noise} ({measured})"
+
+
+def notes(builds: Sequence[BuildReport]) -> list[str]:
+    """Returns each note once, with the policies that it is about unless that is all of them."""
+    about: dict[str, list[str]] = {}
+    for build in builds:
+        for note in build.notes:
+            about.setdefault(note, []).append(build.policy)
+    found = [n if len(p) >= len(builds) else f"{', '.join(p)}: {n}" for n, p in about.items()]
+    return found + [f"{ESTIMATE} marks an estimate."] * any(build.estimated for build in builds)
+
+
+def setting(report: Report) -> str:
+    """Returns a sentence on what was run, and where."""
+    build = next((build for build in report.builds if build.samples), report.builds[0])
+    version = report.versions.get("iree-compile") or report.versions.get("iree-base-compiler")
+    text = f"IREE {version or 'of an unknown version'}, {', '.join(build.formats) or 'no code'}."
+    if not build.samples or not build.latency_seconds:
+        return text
+    count = len(build.samples)
+    rounds = f"{count} processes each, {build.latency_seconds.confidence:.0%} intervals"
+    inputs = ", ".join(build.inputs[:6]) + ", ..." * (len(build.inputs) > 6)
+    return (
+        f"{text} {build.function}({inputs}) on {build.driver}, {build.machine.cpu}; "
+        f"{rounds if count > 1 else 'one process each'}."
+    )
+
+
+def size_cell(size: int | None, estimated: bool = False) -> str:
+    """Returns a size, marked if it is an estimate, or a dash if it is unknown."""
+    return "-" if size is None else ESTIMATE * estimated + format_size(size)
+
+
+def _about(build: BuildReport) -> str:
+    return "an estimated " * build.estimated
+
+
+def _cost(build: BuildReport, grown: Sequence[WeightRow]) -> tuple[str, str]:
+    """The cost is what the weights that grew have gained. What others lost is told apart."""
+    if build.constants_bytes is None or build.weight_bytes is None:
+        return f"What hoisting costs under {build.policy} is unknown without the model.", ""
+    cost = sum(row.growth_bytes for row in grown)
+    saved = -sum(min(row.growth_bytes, 0) for row in build.rows)
+    verdict = _about(build) + format_size(cost) if cost else "nothing"
+    constants, weights = format_size(build.constants_bytes), format_size(build.weight_bytes)
+    details = [f"There are {constants} of constants for {weights} of weights."]
+    if saved and 100 * saved >= cost:
+        details.append(f"Folding saves {format_size(saved)}{' elsewhere' * bool(cost)}.")
+    if build.load_bytes:
+        details.append(f"The file does not show the {format_size(build.load_bytes)} made at load.")
+    untraced = sum(row.memory_bytes or 0 for row in build.rows if row.id == UNATTRIBUTED)
+    if 100 * untraced > build.constants_bytes:
+        details.append(f"{format_size(untraced)} could not be traced to a weight.")
+    if count := len(grown):
+        details.append(
+            f"{count:,} weight{'s' * (count > 1)} grew{', most of all' * (count > _WORST)}:"
+        )
+    return f"Under {build.policy}, hoisting costs {verdict}.", " ".join(details)
+
+
+def _fate(row: WeightRow) -> str:
+    where = _PLACES.get(row.placement or "", "")
+    return " ".join(
+        filter(None, (format_size(row.growth_bytes, signed=True), conversion(row), where))
+    )
+
+
+def _command(report: Report, policy: str | None) -> tuple[str, ...]:
+    if not policy:
+        return ()
+    piped = report.model == "<stdin>"
+    model = "-" if piped else "./" * report.model.startswith(("-", "@")) + report.model
+    output = "module" if piped else PurePath(report.model).stem.lstrip("-@") or "module"
+    words = (model, f"--policy={policy}", *report.arguments, "-o", f"{output}.vmfb")
+    return ("hoistcheck", "compile", *words)

@@ -1,0 +1,1 @@
+"""Runs compiled modules, and measures their memory and latency."""

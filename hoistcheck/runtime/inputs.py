@@ -1,0 +1,221 @@
+"""The values that a function is called with: the user's, or generated from its signature.
+
+Generated floats lie in [0, 1). Integers and booleans are 0 or 1, and each row starts with a 1.
+So they serve as indices into a table, and as an attention mask that hides no whole row.
+"""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hoistcheck.artifacts import elements
+from hoistcheck.artifacts.module import CompiledModule
+from hoistcheck.artifacts.signatures import Function, Port
+from hoistcheck.runtime.options import Input, RunOptions
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import read_head
+
+Array = NDArray[Any]
+_Given = tuple[str | None, str, Array]
+"""The input that a value is for, if it says; where it came from; and the value."""
+
+_MAX_GENERATED_ELEMENTS = 1 << 30
+_UNREADABLE = (ValueError, OSError, EOFError, MemoryError, SyntaxError, TokenError)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A function and its arguments."""
+
+    function: Function
+    arrays: tuple[Array, ...]
+    """One for each input. A scalar is an array of rank 0."""
+    notes: tuple[str, ...]
+
+
+def prepare_call(module: CompiledModule, options: RunOptions) -> Invocation:
+    """Chooses the function and makes its inputs. The same options give the same values."""
+    function = choose_function(module, options.function)
+    notes: list[str] = []
+    arrays = []
+    for index, (port, label, shape, given) in enumerate(_slots(module, function, options, notes)):
+        if not _can_be_passed(port):
+            raise InputError(
+                f"{label} is not a scalar or a tensor of whole bytes, so it cannot be passed. "
+                "Choose another --function, or pass --no-run."
+            )
+        random = np.random.default_rng([options.seed, index])
+        arrays.append(_generate(port, shape, random, label) if given is None else given)
+    return Invocation(function, tuple(arrays), tuple(dict.fromkeys(notes)))
+
+
+def input_shapes(
+    module: CompiledModule, function: Function, options: RunOptions
+) -> tuple[list[tuple[int, ...]], tuple[str, ...]]:
+    """Returns the shapes that `prepare_call` would pass, and its notes."""
+    notes: list[str] = []
+    shapes = [shape for _, _, shape, _ in _slots(module, function, options, notes)]
+    return shapes, tuple(dict.fromkeys(notes))
+
+
+def _slots(
+    module: CompiledModule, function: Function, options: RunOptions, notes: list[str]
+) -> Iterator[tuple[Port, str, tuple[int, ...], Array | None]]:
+    """Yields each input's port, label and shape, and its value if the user gave one."""
+    ports = function.inputs
+    names = list(options.input_names) or [port.name for port in ports]
+    subject = f"{function.name} in {module.name}"
+    if len(names) != len(ports):
+        raise InputError(f"{subject} has {len(ports)} inputs, but {len(names)} names were given.")
+    found = [item for one in options.inputs for item in _arrays(one, names, notes)]
+    given = _assign(found, names, subject)
+    shapes = {_position(key, names, subject): tuple(s) for key, s in options.shapes.items()}
+    for index, (name, port) in enumerate(zip(names, ports, strict=True)):
+        label = f"input {name!r} of {subject}"
+        if index in given and _can_be_passed(port):
+            source, array = given[index]
+            array = _fitted(array, port, f"{source} does not fit {label}")
+            yield port, label, array.shape, array
+            continue
+        size = 1 if options.dynamic_size is None else options.dynamic_size
+        shape = shapes.get(index, tuple(size if s is None else s for s in port.shape))
+        _check_shape(shape, port, f"the shape does not fit {label}")
+        if None in port.shape and index not in shapes and options.dynamic_size is None:
+            notes.append("Dynamic sizes were taken as 1. Set them with --shape or --dynamic-size.")
+        yield port, label, shape, None
+
+
+def _can_be_passed(port: Port) -> bool:
+    return port.kind != "other" and not (port.element and elements.to_dtype(port.element) is None)
+
+
+def choose_function(module: CompiledModule, name: str | None) -> Function:
+    """Returns the function called `name`, or else the only one, or else `main`."""
+    functions = {function.name: function for function in module.functions}
+    plain = [n for n in functions if not (n.endswith("$async") and n[:-6] in functions)]
+    if not functions:
+        raise InputError(f"{module.name} exports no function. Pass --no-run.")
+    chosen = name or (plain[0] if len(plain) == 1 else "main")
+    if chosen not in functions:
+        problem = f"no function {name!r}" if name else "several functions"
+        raise InputError(
+            f"{module.name} has {problem}. Choose one with --function: {_listed(plain)}."
+        )
+    return functions[chosen]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "") or "none"
+
+
+def _position(key: str, names: Sequence[str], subject: str) -> int:
+    if key in names:
+        return names.index(key)
+    match = re.fullmatch(r"(?:arr_|input)?([0-9]{1,9})", key)
+    if match and int(match[1]) < len(names):
+        return int(match[1])
+    raise InputError(
+        f"{subject} has no input {key!r}. Give a position from 0, or one of: {_listed(names)}."
+    )
+
+
+def _assign(
+    found: Sequence[_Given], names: Sequence[str], subject: str
+) -> dict[int, tuple[str, Array]]:
+    """Returns the source and value of each input that was given."""
+    given: dict[int, tuple[str, Array]] = {}
+    for key, source, array in sorted(found, key=lambda item: item[0] is None):
+        free = (index for index in range(len(names)) if index not in given)
+        index = next(free, None) if key is None else _position(key, names, subject)
+        if index is None:
+            raise InputError(f"{subject} has {len(names)} inputs, so {source} is one too many.")
+        if index in given:
+            raise InputError(f"input {names[index]!r} of {subject} is given twice. Drop one.")
+        given[index] = source, array
+    return given
+
+
+def _arrays(given: Input, names: Sequence[str], notes: list[str]) -> Iterator[_Given]:
+    if not isinstance(given.source, Path):
+        yield given.name, "the array", np.asarray(given.source)
+        return
+    loaded = _load(given.source)
+    if not isinstance(loaded, dict):
+        yield given.name, str(given.source), loaded
+        return
+    if given.name is not None and len(loaded) != 1:
+        raise InputError(f"{given.source} holds {len(loaded)} arrays. Give it without a name.")
+    # A module that has lost its inputs' names can only take the arrays in the file's order.
+    nameless = all(name == f"input{index}" for index, name in enumerate(names))
+    in_order = nameless and not all(re.fullmatch(r"(arr_|input)?[0-9]+", key) for key in loaded)
+    if in_order and len(names) > 1 and given.name is None:
+        order = _listed(list(loaded))
+        notes.append(f"The module's inputs have no names, so arrays went in this order: {order}.")
+    for key, array in loaded.items():
+        yield given.name or (None if in_order else key), f"{key!r} in {given.source}", array
+
+
+def _load(path: Path) -> Array | dict[str, Array]:
+    if not read_head(path, "NumPy array").startswith((b"\x93NUMPY", b"PK")):
+        raise InputError(f"{path} is not a .npy or .npz file. Write it with numpy.save.")
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return loaded
+            return {key: np.asarray(loaded[key]) for key in loaded.files}
+    except (*_UNREADABLE, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {str(error)[:100]}. Save it again.") from None
+
+
+def _check_shape(shape: tuple[int, ...], port: Port, problem: str) -> None:
+    fits = len(shape) == len(port.shape) and all(
+        size >= 0 and wanted in (None, size) for size, wanted in zip(shape, port.shape, strict=True)
+    )
+    if port.element and not fits:
+        found = "x".join(map(str, shape)) or "a scalar"
+        raise InputError(f"{problem}: it is {found}, and the input is {port.type}.")
+
+
+def _fitted(array: Array, port: Port, problem: str) -> Array:
+    """Returns `array` in the input's type. Floats are rounded; any other change is an error."""
+    _check_shape(array.shape, port, problem)
+    wanted = elements.to_dtype(port.element or elements.from_dtype(array.dtype) or "f32")
+    assert wanted is not None
+    have = array.dtype
+    if have == wanted:
+        return array
+    # NumPy saves bf16 and fp8 as plain bytes, and a signless input takes unsigned values as bits.
+    is_bytes = have.kind == "V" and have.name.startswith("void") and not have.names
+    is_unsigned = have.kind == "u" and (port.element or "").startswith("i") and wanted.kind == "i"
+    if have.itemsize == wanted.itemsize and have.isnative and (is_bytes or is_unsigned):
+        return array.view(wanted)
+    if elements.from_dtype(have) and (have.kind != "c" or wanted.kind == "c"):
+        with np.errstate(all="ignore"):
+            result = array.astype(wanted)
+        if wanted.kind in "iub" and np.array_equal(result, array):
+            return result
+        if wanted.kind not in "iub" and np.array_equal(np.isfinite(result), np.isfinite(array)):
+            return result
+    raise InputError(f"{problem}: its {have.name} values cannot be held in {port.element}.")
+
+
+def _generate(port: Port, shape: tuple[int, ...], random: np.random.Generator, label: str) -> Array:
+    if prod(size or 1 for size in shape) > _MAX_GENERATED_ELEMENTS:
+        raise InputError(f"{label} would have over 2^30 elements. Give a smaller --shape.")
+    dtype = elements.to_dtype(port.element or "f32")
+    assert dtype is not None
+    if dtype.kind not in "iub":
+        return np.asarray(random.random(shape, np.float32)).astype(dtype)
+    values = np.asarray(random.integers(0, 2, shape, np.int8))
+    np.atleast_1d(values)[..., :1] = 1
+    return values.astype(dtype)

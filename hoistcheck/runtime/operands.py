@@ -1,0 +1,37 @@
+"""Arrays to and from the raw form in which a worker takes and returns them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hoistcheck.artifacts import elements
+from hoistcheck.artifacts.signatures import Port
+from hoistcheck.runtime.requests import Operand, Tensor
+
+
+def to_operand(array: NDArray[Any], port: Port) -> Operand:
+    """Returns an input that already has its port's type."""
+    if port.kind == "scalar":
+        return float(array) if array.dtype.kind == "f" else int(array)
+    return Tensor(elements.to_code(_element(array, port)), array.shape, array.tobytes())
+
+
+def describe(array: NDArray[Any], port: Port) -> str:
+    """Returns an input's type, with its dynamic sizes filled in."""
+    return Port(port.name, port.kind, _element(array, port), array.shape).type
+
+
+def to_array(operand: Operand | None, port: Port) -> NDArray[Any]:
+    """Returns a result. Packed sub-byte elements come as bytes, and a non-tensor as no elements."""
+    if not isinstance(operand, Tensor):
+        return np.empty(0) if operand is None else np.asarray(operand)
+    element = elements.from_code(operand.code)
+    dtype = elements.to_dtype(f"u{element}" if port.element == f"u{element}" else element)
+    if dtype is None:
+        return np.frombuffer(operand.data, np.uint8)
+    return np.frombuffer(operand.data, dtype).reshape(operand.shape)
+
+
+def _element(array: NDArray[Any], port: Port) -> str:
+    return port.element or elements.from_dtype(array.dtype) or "f32"

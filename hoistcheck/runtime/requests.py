@@ -1,0 +1,80 @@
+"""What is asked of a worker process, and what it answers. Both travel as pickles over pipes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hoistcheck.runtime.records import Sample
+
+Stage = Literal["starting", "opening the device", "reading parameters", "loading", "calling"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor's bytes, with the HAL's code for its element type."""
+
+    code: int
+    shape: tuple[int, ...]
+    data: bytes
+
+
+Operand = Tensor | int | float
+
+
+@dataclass(frozen=True)
+class ArchiveFile:
+    """A parameter archive whose format is known."""
+
+    path: str
+    format: str
+    scope: str = ""
+
+
+@dataclass(frozen=True)
+class ListEntries:
+    """Asks for the key, offset and length of each of an archive's entries."""
+
+    archive: ArchiveFile
+
+
+@dataclass(frozen=True)
+class OpenDevice:
+    """Asks whether a driver has a device."""
+
+    driver: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunModule:
+    """Asks for a module to be loaded and called."""
+
+    path: str
+    driver: str
+    function: str
+    asynchronous: bool
+    inputs: tuple[Operand, ...]
+    archives: tuple[ArchiveFile, ...]
+    seconds: float | None
+    """For how long to time calls. None makes a single call."""
+    send_outputs: bool = False
+    aligned: frozenset[tuple[str, str]] = frozenset()
+    """The scope and key of parameters to serve from aligned memory, so that they are mapped."""
+
+
+Job = ListEntries | OpenDevice | RunModule
+
+
+@dataclass(frozen=True)
+class Ran:
+    """The answer to `RunModule`, with the allocator's counts, which hold under local-sync."""
+
+    sample: Sample
+    live_bytes: int
+    """What loading allocated and still held at its end."""
+    scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The runtime raised an error."""
+
+    message: str

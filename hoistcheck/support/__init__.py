@@ -1,0 +1,1 @@
+"""Errors, files, units and processes. Nothing here knows about models."""

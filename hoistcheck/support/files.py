@@ -1,0 +1,90 @@
+"""Reading users' files with short errors, and writing outputs atomically."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hoistcheck.support.errors import InputError, ToolError
+
+_LFS_POINTER = b"version https://git-lfs"
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+def read_head(path: Path, kind: str, size: int = 4096) -> bytes:
+    """Returns a file's first bytes, having checked that it can hold a `kind`, such as "model"."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(size)
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path of the {kind}.") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give a readable {kind} file.") from None
+    if not head:
+        raise InputError(f"{path} is empty, not a {kind}. Save or download it again.")
+    if head.startswith(_LFS_POINTER):
+        raise InputError(
+            f"{path} is a Git LFS pointer ({path.stat().st_size} bytes), not a {kind}. "
+            "Run `git lfs pull`."
+        )
+    return head
+
+
+def read_text(path: Path, kind: str, limit: int = 1 << 26) -> str:
+    """Returns a text file of up to `limit` bytes, whatever its byte order mark and line ends."""
+    data = read_head(path, kind, limit + 1)
+    if len(data) > limit:
+        raise InputError(f"{path} is over {limit >> 20} MiB, the limit for a {kind}.")
+    try:
+        text = data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: not UTF-8 text. Save the {kind} as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which replaces `path` only if the block succeeds."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    try:
+        with _in_place(path) if path.exists() and not path.is_file() else _renamed(path) as draft:
+            yield draft
+    except OSError as error:
+        raise ToolError(f"cannot write {path}: {error.strerror or error}.") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    """Writes `text` to `path` atomically, as UTF-8."""
+    with atomic_output(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")
+
+
+@contextmanager
+def _renamed(path: Path) -> Iterator[Path]:
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name[:64]}.{os.urandom(4).hex()}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+        raise InputError(
+            f"cannot write {path}: {error.strerror}. Name a file in a writable folder."
+        ) from None
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _in_place(path: Path) -> Iterator[Path]:
+    """For /dev/null and pipes, which a rename would replace."""
+    with tempfile.TemporaryDirectory(prefix="hoistcheck-") as folder:
+        draft = Path(folder, "output")
+        yield draft
+        with draft.open("rb") as source, path.open("wb") as sink:
+            shutil.copyfileobj(source, sink)
