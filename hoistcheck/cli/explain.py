@@ -18,10 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from hoistcheck.pipeline.planning import plan_model
     from hoistcheck.policy.loading import load_policy
-    from hoistcheck.reporting.render.explanations import explain
+    from hoistcheck.reporting.render.explanations import print_explanation
 
     policy = load_policy(args.policy)
     with workspace_for(args) as workspace:
         plan = plan_model(workspace, policy)
-    print(explain(plan, args.name))
+    print_explanation(plan, args.name)
     return 0

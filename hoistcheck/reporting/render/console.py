@@ -8,7 +8,7 @@ from hoistcheck.reporting.model.differences import Difference
 from hoistcheck.reporting.model.records import Report
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render import summary
-from hoistcheck.reporting.render.screen import Screen
+from hoistcheck.support.terminal import Screen
 from hoistcheck.support.units import format_size
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def print_report(report: Report, view: View) -> None:
     if findings := list(summary.findings(report)):
         screen.line()
     for finding in findings:
-        screen.paragraph(finding, "bold red" * finding.startswith("MISMATCH"), hang="  ")
+        screen.paragraph(finding, "bold red" if finding.startswith("MISMATCH") else "", hang="  ")
     for build in report.builds:
         screen.line()
         screen.paragraph(f"Bytes under {build.policy}", "bold")
@@ -78,17 +78,19 @@ def print_checks(results: Sequence["Checked"]) -> None:
 def _print_check(screen: Screen, each: "Checked") -> None:
     relative = each.budget in ("max-growth", "max-increase")
     what = {"max-growth": "growth over source", "max-increase": f"{each.figure} over baseline"}
-    size = format_size(each.bytes, signed=relative) + " (estimate)" * each.estimated
+    size = format_size(each.bytes, signed=relative) + (" (estimate)" if each.estimated else "")
     text, limit = f"{what.get(each.budget, each.figure)} {size}", format_size(each.limit_bytes)
     if not each.excess_bytes:
         screen.paragraph(f"{text}, within {each.budget} {limit}", indent="ok    ", hang=" " * 6)
         return
     excess = format_size(each.excess_bytes)
-    excess += f" ({each.excess_bytes:,} bytes)" * (not excess.endswith(" B"))
+    excess += "" if excess.endswith(" B") else f" ({each.excess_bytes:,} bytes)"
     text += f" exceeds {each.budget} {limit} by {excess}"
     screen.paragraph(text, "bold red", indent="FAIL  ", hang=" " * 6)
     for blamed in each.blame:
         facts = [format_size(blamed.bytes, signed=relative)]
-        facts += [f"grown by {format_size(blamed.growth_bytes)}"] * bool(blamed.growth_bytes)
-        facts += [f"{blamed.placement} ({blamed.rule})"] * bool(blamed.placement)
+        if blamed.growth_bytes:
+            facts.append(f"grown by {format_size(blamed.growth_bytes)}")
+        if blamed.placement:
+            facts.append(f"{blamed.placement} ({blamed.rule})")
         screen.paragraph(f"{blamed.name}: {', '.join(facts)}", indent=" " * 8, hang=" " * 10)

@@ -38,7 +38,7 @@ def render_dot(plan: Plan) -> str:
         fill = _FILLS[node.entry.decision.placement] if node.entry else fill
         lines.append(f'  n{node.number} [label={_label(node, plan)}, fillcolor="{fill}"];')
         for source in node.inputs:
-            cut = ' [style=dashed, label="cut"]' * ((source, node.number) in cuts)
+            cut = ' [style=dashed, label="cut"]' if (source, node.number) in cuts else ""
             lines.append(f"  n{source} -> n{node.number}{cut};")
     return "\n".join((*lines, "}\n"))
 
@@ -69,7 +69,8 @@ def _merge(plan: Plan) -> tuple[list[_Node], set[tuple[int, int]]]:
 
 def _label(node: _Node, plan: Plan) -> str:
     step = node.step
-    lines = [step.name or "", step.op + " - widens" * step.widens, f"{step.type}, {step.bytes:,} B"]
+    op = f"{step.op} - widens" if step.widens else step.op
+    lines = [step.name or "", op, f"{step.type}, {step.bytes:,} B"]
     if node.entry:
         stock, decision = node.entry.candidate.stock, node.entry.decision
         lines += [

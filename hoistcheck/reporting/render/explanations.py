@@ -1,24 +1,26 @@
 """One weight's chain and verdicts, in words."""
 
-import textwrap
 from fnmatch import fnmatchcase
 
 from hoistcheck.analysis.records import Placement, Step, meaning
 from hoistcheck.policy.plan import Entry, Plan
 from hoistcheck.support.errors import InputError
+from hoistcheck.support.terminal import Screen
 from hoistcheck.support.text import printable
 from hoistcheck.support.toml_schema import suggest
 
 _MOST_SHOWN = 8
 
 
-def explain(plan: Plan, name: str) -> str:
+def print_explanation(plan: Plan, name: str) -> None:
     """Describes the candidates that `name` stands for."""
-    entries = find_entries(plan, name)
-    texts = ["\n".join(_describe(entry, plan)) for entry in entries[:_MOST_SHOWN]]
+    screen, entries = Screen(), find_entries(plan, name)
+    for number, entry in enumerate(entries[:_MOST_SHOWN]):
+        if number:
+            screen.line()
+        _describe(screen, entry, plan)
     if (more := len(entries) - _MOST_SHOWN) > 0:
-        texts.append(f"{more} more candidates match. Give a longer name, or an id.")
-    return "\n\n".join(texts)
+        screen.line(f"\n{more} more candidates match. Give a longer name, or an id.")
 
 
 def find_entries(plan: Plan, name: str) -> list[Entry]:
@@ -47,43 +49,38 @@ def _names(entry: Entry) -> list[str]:
     return [candidate.id, candidate.name, *roots]
 
 
-def _describe(entry: Entry, plan: Plan) -> list[str]:
+def _describe(screen: Screen, entry: Entry, plan: Plan) -> None:
+    def item(label: str, text: str) -> None:
+        screen.paragraph(text, indent=f"  {printable(label):<15} ", hang=" " * 18)
+
     candidate, decision, stock = entry.candidate, entry.decision, entry.candidate.stock
-    lines = [
-        printable(f"{candidate.name} (id {candidate.id}, in {candidate.function})"),
-        "",
-        "chain",
-    ]
+    screen.line(printable(f"{candidate.name} (id {candidate.id}, in {candidate.function})"))
+    screen.line("\nchain")
     width = max(len(step.type) for step in candidate.chain)
-    lines += [_step(number, step, width) for number, step in enumerate(candidate.chain)]
-    lines += ["", f"stock IREE: {stock.placement}, {stock.net_bytes:+,} bytes"]
+    for number, step in enumerate(candidate.chain):
+        screen.line(_step(number, step, width))
+    screen.line(f"\nstock IREE: {stock.placement}, {stock.net_bytes:+,} bytes")
     if stock.first_run is not stock.reason:
-        lines += _item("first run", meaning(stock.first_run))
-    lines += _item(stock.reason, meaning(stock.reason))
-    lines += ["", printable(f"{plan.policy}: {decision.placement}, {decision.net_bytes:+,} bytes")]
+        item("first run", meaning(stock.first_run))
+    item(stock.reason, meaning(stock.reason))
+    screen.line(f"\n{printable(plan.policy)}: {decision.placement}, {decision.net_bytes:+,} bytes")
     for opinion in decision.opinions:
         said = "lets it pass"
         if opinion.placement:
             said = "stops it" if opinion.placement is Placement.INLINE else "says"
             said = f"{said}: {opinion.placement}"
         detail = opinion.detail or meaning(opinion.reason or "")
-        lines += _item(opinion.rule, f"{said} ({detail})" if detail else said)
-    lines += _item("decided by", f"{decision.rule}: {meaning(decision.reason)}")
+        item(opinion.rule, f"{said} ({detail})" if detail else said)
+    item("decided by", f"{decision.rule}: {meaning(decision.reason)}")
     for widening in decision.widening:
-        panels = f", in {widening.panels} panels" * (widening.panels > 1)
-        lines += _item(f"{widening.consumer} use", f"{widening.method}{panels} ({widening.detail})")
-    return lines
+        panels = f", in {widening.panels} panels" if widening.panels > 1 else ""
+        item(f"{widening.consumer} use", f"{widening.method}{panels} ({widening.detail})")
 
 
 def _step(number: int, step: Step, width: int) -> str:
     what = f"{step.op} {step.name}" if step.name else step.op
-    inputs = f" of {', '.join(f'%{index}' for index in step.inputs)}" * bool(step.inputs)
-    notes = "  <- widens" * step.widens + "  <- cut" * step.cut
+    inputs = f" of {', '.join(f'%{index}' for index in step.inputs)}" if step.inputs else ""
+    notes = ("  <- widens" if step.widens else "") + ("  <- cut" if step.cut else "")
     return printable(
         f"  %{number:<2} {step.type:<{width}} {step.bytes:>11,} B  {what}{inputs}{notes}"
     )
-
-
-def _item(label: str, text: str) -> list[str]:
-    first = f"  {printable(label):<15} "
-    return textwrap.wrap(printable(text), 80, initial_indent=first, subsequent_indent=" " * 18)

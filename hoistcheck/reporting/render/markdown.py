@@ -8,8 +8,7 @@ from hoistcheck.reporting.model.differences import Difference
 from hoistcheck.reporting.model.records import Report
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render import summary
-from hoistcheck.reporting.render.screen import command_lines
-from hoistcheck.reporting.render.summary import Grid
+from hoistcheck.support.terminal import Grid, command_lines
 from hoistcheck.support.text import printable
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}

@@ -1,16 +1,15 @@
-"""One measurement, as text for a terminal of 80 columns."""
+"""One measurement, for the terminal."""
 
-import textwrap
 from collections.abc import Iterator
 
-from rich.cells import chop_cells
-
 from hoistcheck.runtime.records import Interval, Measurement
-from hoistcheck.support.text import printable
+from hoistcheck.support.terminal import Screen
 from hoistcheck.support.units import format_size
 
-_WIDTH = 80
 _MOST_PARAMETERS = 10
+
+_Figure = tuple[str, str, str]
+"""A label, a value and a remark."""
 
 
 def format_seconds(seconds: float) -> str:
@@ -23,46 +22,52 @@ def format_seconds(seconds: float) -> str:
 
 
 def render_measurement(measurement: Measurement) -> str:
-    """Returns the figures that a measurement has, and its notes."""
-    sections = (_heading, _file, _memory, _parameters, _resident, _times, _notes)
-    return "\n\n".join(filter(None, ("\n".join(section(measurement)) for section in sections)))
+    print_measurement(measurement)
+    return ""
 
 
-def _wrapped(text: str, indent: str = "") -> Iterator[str]:
-    lines = textwrap.wrap(printable(text), _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
-    for line in lines:
-        yield from chop_cells(line, _WIDTH)  # Some characters take two columns.
+def print_measurement(m: Measurement) -> None:
+    """Prints the figures that a measurement has, and its notes."""
+    screen = Screen()
+    screen.paragraph(f"{m.module} ({', '.join(m.formats) or 'no executables'})")
+    screen.paragraph(describe_call(m) if m.function else "")
+    for section in (_file, _memory, _parameters, _resident, _times):
+        if figures := list(section(m)):
+            screen.line()
+        for label, value, remark in figures:
+            if remark:
+                screen.paragraph(remark, indent=f"{label:<18}{value:>10}  ", hang=" " * 30)
+            else:
+                screen.line(f"{label:<18}{value:>10}")
+    screen.line()
+    for note in m.notes:
+        screen.paragraph(f"note: {note}", hang="      ")
 
 
-def _line(label: str, value: str, remark: str = "") -> str:
-    return f"{label:<18}{value:>10}  {remark}".rstrip()
+def describe_call(m: Measurement) -> str:
+    """Returns the call that was measured, and where it ran."""
+    inputs = ", ".join(m.inputs[:6]) + (", ..." if len(m.inputs) > 6 else "")
+    return f"{m.function}({inputs}) on {m.driver}, {m.machine.cpu}"
 
 
-def _size(label: str, size: int | None, remark: str = "") -> str:
-    return _line(label, "unknown" if size is None else format_size(size), remark)
+def _size(label: str, size: int | None, remark: str = "") -> _Figure:
+    return label, "unknown" if size is None else format_size(size), remark
 
 
-def _heading(m: Measurement) -> Iterator[str]:
-    yield from _wrapped(f"{m.module} ({', '.join(m.formats) or 'no executables'})")
-    if m.function:
-        inputs = ", ".join(m.inputs[:6]) + (", ..." if len(m.inputs) > 6 else "")
-        yield from _wrapped(f"{m.function}({inputs}) on {m.driver}, {m.machine.cpu}")
-
-
-def _file(m: Measurement) -> Iterator[str]:
+def _file(m: Measurement) -> Iterator[_Figure]:
     yield _size("file", m.file_bytes)
     for row in m.rows:
         count = len(m.segments)
-        data = f"constant data, in {count} segment{'s' * (count != 1)}"
+        data = f"constant data, in {count} segment{'' if count == 1 else 's'}"
         remark = data if row.name == "[unattributed]" else ""
         yield _size(f"  {row.name}", row.file_bytes, remark)
     for archive in m.archives:
         used, overhead = format_size(archive.used_bytes), format_size(archive.overhead_bytes)
-        yield _size("archive", archive.file_bytes, f"{used} used, {overhead} of index and padding")
-        yield from _wrapped(f"  {archive.path}", "  ")
+        remark = f"{used} used, {overhead} of index and padding, in {archive.path}"
+        yield _size("archive", archive.file_bytes, remark)
 
 
-def _memory(m: Measurement) -> Iterator[str]:
+def _memory(m: Measurement) -> Iterator[_Figure]:
     yield _size("footprint", m.footprint_bytes)
     yield _size("  constants", m.constants_bytes)
     yield _size("    embedded", m.embedded_bytes)
@@ -71,15 +76,15 @@ def _memory(m: Measurement) -> Iterator[str]:
     yield _size("  scratch", m.scratch_bytes, "the peak of one call, with its results")
 
 
-def _parameters(m: Measurement) -> Iterator[str]:
+def _parameters(m: Measurement) -> Iterator[_Figure]:
     for each in m.parameters[:_MOST_PARAMETERS]:
         name = f"{each.scope}::{each.key}" if each.scope else each.key
-        yield from _wrapped(_size("parameter", each.bytes, name), " " * 30)
+        yield _size("parameter", each.bytes, name)
     if rest := m.parameters[_MOST_PARAMETERS:]:
         yield _size("parameters", sum(each.bytes for each in rest), f"[{len(rest):,} others]")
 
 
-def _resident(m: Measurement) -> Iterator[str]:
+def _resident(m: Measurement) -> Iterator[_Figure]:
     if m.rss:
         whole = format_size(m.rss.process_peak_bytes)
         yield _size("peak RSS growth", m.rss.peak_bytes, f"the whole process peaks at {whole}")
@@ -88,10 +93,10 @@ def _resident(m: Measurement) -> Iterator[str]:
         yield _size("  anonymous", m.rss.anonymous_bytes, "after the last call")
 
 
-def _times(m: Measurement) -> Iterator[str]:
+def _times(m: Measurement) -> Iterator[_Figure]:
     for label, interval in (("latency", m.latency_seconds), ("load time", m.load_seconds)):
         if interval:
-            yield _line(label, format_seconds(interval.median), _range(interval, len(m.samples)))
+            yield label, format_seconds(interval.median), _range(interval, len(m.samples))
 
 
 def _range(interval: Interval, count: int) -> str:
@@ -99,8 +104,3 @@ def _range(interval: Interval, count: int) -> str:
         return "one process, so no interval"
     low, high = format_seconds(interval.low), format_seconds(interval.high)
     return f"{low} to {high} ({interval.confidence:.0%}, {count} processes)"
-
-
-def _notes(m: Measurement) -> Iterator[str]:
-    for note in m.notes:
-        yield from _wrapped(f"note: {note}", "      ")

@@ -17,7 +17,7 @@ from hoistcheck.reporting.model.records import BuildReport, Report
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render import summary, treemap
 from hoistcheck.reporting.render.measurement import format_seconds
-from hoistcheck.reporting.render.screen import quote
+from hoistcheck.support.terminal import quote
 from hoistcheck.support.text import printable
 from hoistcheck.support.units import format_size
 

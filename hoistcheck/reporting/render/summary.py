@@ -7,23 +7,14 @@ from pathlib import PurePath
 from hoistcheck.reporting.model.grouping import by_growth, conversion, grouped, largest
 from hoistcheck.reporting.model.records import UNATTRIBUTED, BuildReport, Report, WeightRow
 from hoistcheck.reporting.model.settings import View
-from hoistcheck.reporting.render.measurement import format_seconds
+from hoistcheck.reporting.render.measurement import describe_call, format_seconds
 from hoistcheck.runtime.statistics import Ratio, Verdict, latency_ratio
+from hoistcheck.support.terminal import Grid
 from hoistcheck.support.units import format_size
 
 ESTIMATE = "~"
 _WORST = 3
 _PLACES = {"fold": "in the file", "load": "at load"}
-
-
-@dataclass(frozen=True)
-class Grid:
-    """A table of text. The first column names each line."""
-
-    head: tuple[str, ...]
-    lines: tuple[tuple[str, ...], ...]
-    words: frozenset[int] = frozenset()
-    """The columns after the first that hold words, not numbers."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,7 @@ def answer(report: Report) -> Answer:
     elif grown and all(build.policy != "compact" for build in report.builds):
         policy, remedy = "compact", "compact, not measured here, keeps weights narrow. To use it:"
     elif grown and len(report.builds) > 1:
-        matching = " and matching outputs" * (not report.passed)
+        matching = "" if report.passed else " and matching outputs"
         remedy = f"No other policy here has fewer constants{matching}."
     return Answer(*_cost(first, grown), worst, remedy, _command(report, policy))
 
@@ -118,7 +109,8 @@ def row_grid(
 
     def cell(key: str, size: int) -> str:
         text = format_size(size, signed=signed or key == "growth_bytes")
-        return ESTIMATE * (estimated and key == "load_bytes") + text if size else ""
+        mark = ESTIMATE if estimated and key == "load_bytes" else ""
+        return mark + text if size else ""
 
     lines = [
         (
@@ -155,7 +147,7 @@ def describe_ratio(ratio: Ratio) -> str:
     measured = (
         f"{span.median:.2f}x, {span.confidence:.0%} interval {span.low:.2f} to {span.high:.2f}"
     )
-    noise = ", inside the noise" * (ratio.verdict is Verdict.SAME)
+    noise = ", inside the noise" if ratio.verdict is Verdict.SAME else ""
     return f"{ratio.verdict}{noise} ({measured})"
 
 
@@ -166,7 +158,9 @@ def notes(builds: Sequence[BuildReport]) -> list[str]:
         for note in build.notes:
             about.setdefault(note, []).append(build.policy)
     found = [n if len(p) >= len(builds) else f"{', '.join(p)}: {n}" for n, p in about.items()]
-    return found + [f"{ESTIMATE} marks an estimate."] * any(build.estimated for build in builds)
+    if any(build.estimated for build in builds):
+        found.append(f"{ESTIMATE} marks an estimate.")
+    return found
 
 
 def setting(report: Report) -> str:
@@ -178,20 +172,16 @@ def setting(report: Report) -> str:
         return text
     count = len(build.samples)
     rounds = f"{count} processes each, {build.latency_seconds.confidence:.0%} intervals"
-    inputs = ", ".join(build.inputs[:6]) + ", ..." * (len(build.inputs) > 6)
-    return (
-        f"{text} {build.function}({inputs}) on {build.driver}, {build.machine.cpu}; "
-        f"{rounds if count > 1 else 'one process each'}."
-    )
+    return f"{text} {describe_call(build)}; {rounds if count > 1 else 'one process each'}."
 
 
 def size_cell(size: int | None, estimated: bool = False) -> str:
     """Returns a size, marked if it is an estimate, or a dash if it is unknown."""
-    return "-" if size is None else ESTIMATE * estimated + format_size(size)
+    return "-" if size is None else (ESTIMATE if estimated else "") + format_size(size)
 
 
 def _about(build: BuildReport) -> str:
-    return "an estimated " * build.estimated
+    return "an estimated " if build.estimated else ""
 
 
 def _cost(build: BuildReport, grown: Sequence[WeightRow]) -> tuple[str, str]:
@@ -204,16 +194,15 @@ def _cost(build: BuildReport, grown: Sequence[WeightRow]) -> tuple[str, str]:
     constants, weights = format_size(build.constants_bytes), format_size(build.weight_bytes)
     details = [f"There are {constants} of constants for {weights} of weights."]
     if saved and 100 * saved >= cost:
-        details.append(f"Folding saves {format_size(saved)}{' elsewhere' * bool(cost)}.")
+        details.append(f"Folding saves {format_size(saved)}{' elsewhere' if cost else ''}.")
     if build.load_bytes:
         details.append(f"The file does not show the {format_size(build.load_bytes)} made at load.")
     untraced = sum(row.memory_bytes or 0 for row in build.rows if row.id == UNATTRIBUTED)
     if 100 * untraced > build.constants_bytes:
         details.append(f"{format_size(untraced)} could not be traced to a weight.")
     if count := len(grown):
-        details.append(
-            f"{count:,} weight{'s' * (count > 1)} grew{', most of all' * (count > _WORST)}:"
-        )
+        grew = "1 weight grew" if count == 1 else f"{count:,} weights grew"
+        details.append(f"{grew}, most of all:" if count > _WORST else f"{grew}:")
     return f"Under {build.policy}, hoisting costs {verdict}.", " ".join(details)
 
 
@@ -228,7 +217,13 @@ def _command(report: Report, policy: str | None) -> tuple[str, ...]:
     if not policy:
         return ()
     piped = report.model == "<stdin>"
-    model = "-" if piped else "./" * report.model.startswith(("-", "@")) + report.model
+    path = f"./{report.model}" if report.model.startswith(("-", "@")) else report.model
     output = "module" if piped else PurePath(report.model).stem.lstrip("-@") or "module"
-    words = (model, f"--policy={policy}", *report.arguments, "-o", f"{output}.vmfb")
+    words = (
+        "-" if piped else path,
+        f"--policy={policy}",
+        *report.arguments,
+        "-o",
+        f"{output}.vmfb",
+    )
     return ("hoistcheck", "compile", *words)

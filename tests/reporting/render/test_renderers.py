@@ -13,9 +13,9 @@ from hoistcheck.reporting.model.records import Agreement
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render.console import print_report
 from hoistcheck.reporting.render.markdown import render_report
-from hoistcheck.reporting.render.screen import command_lines
 from hoistcheck.reporting.render.spreadsheet import render_csv
 from hoistcheck.reporting.render.summary import answer
+from hoistcheck.support.terminal import command_lines
 from tests.reporting.support import AWKWARD, STEADY, build, report, weight, widening
 
 
