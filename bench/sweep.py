@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bench import models
 from hoistcheck import cli
-from hoistcheck.tuning.grids import read_grid
+from hoistcheck.tuning.experiment_file import read_grid
 
 SWEEP = Path(__file__).with_name("sweep.toml")
 

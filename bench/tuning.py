@@ -23,12 +23,12 @@ from hoistcheck.runtime.measuring import Subject, measure_side_by_side
 from hoistcheck.runtime.statistics import latency_ratio
 from hoistcheck.support.files import write_text
 from hoistcheck.toolchain.flags import HOISTING
-from hoistcheck.tuning.builder import Built
-from hoistcheck.tuning.contenders import FLAGS, contenders
-from hoistcheck.tuning.labs import LocalLab
-from hoistcheck.tuning.plot import to_html
-from hoistcheck.tuning.pool import Pool
+from hoistcheck.tuning.executors.builder import Built
+from hoistcheck.tuning.executors.evaluators import LocalEvaluator
+from hoistcheck.tuning.executors.pool import Pool
 from hoistcheck.tuning.records import Recipe
+from hoistcheck.tuning.search.contenders import FLAGS, contenders
+from hoistcheck.tuning.views.plot import to_html
 
 MODELS = ("minilm_w8", "minilm_dynamic", "resnet50_w8")
 CAP, TRIALS, MAX_OVER_RIVAL = 1.15, 12, 1.05
@@ -64,12 +64,14 @@ def build_rivals(model: BenchModel, folder: Path, jobs: int | None) -> None:
     ruled_out = {s["name"] for s in searched["skipped"] if s["reason"].startswith("an estimated")}
     ruled_out |= {trial["name"] for trial in searched["trials"] if trial["status"] != "ok"}
     with open_workspace(model.path, onnx=hoistcheck.OnnxOptions(model.dims)) as workspace:
-        lab = LocalLab(workspace, Pool(jobs), hoistcheck.TuneOptions.compile_timeout, _run(model))
-        offered = contenders(lab.survey(()), lab.flags, lab.known_flags)
+        evaluator = LocalEvaluator(
+            workspace, Pool(jobs), hoistcheck.TuneOptions.compile_timeout, _run(model)
+        )
+        offered = contenders(evaluator.survey(()), evaluator.flags, evaluator.known_flags)
         rivals = [recipe for recipe in (*offered, *UNHOISTED) if recipe.name not in ruled_out]
-        lab.build(rivals)
+        evaluator.build(rivals)
         for recipe in rivals:
-            if isinstance(built := lab.built(recipe), Built):
+            if isinstance(built := evaluator.built(recipe), Built):
                 shutil.copyfile(built.module, folder / f"{recipe.name}.vmfb")
             else:
                 logging.warning("%s did not compile: %s", recipe.name, built)
@@ -95,7 +97,7 @@ def confirm(model: BenchModel, folder: Path, rounds: int) -> list[str]:
         searched["winner"],
         f"{tuned.constants_bytes / 1e6:.1f} ({cap / 1e6:.1f})",
         f"{tuned.latency_seconds.median * 1000:.1f}",
-        best + " (the same bytes)" * same,
+        f"{best} (the same bytes)" if same else best,
         *(f"{r.median:.2f} ({r.low:.2f} to {r.high:.2f})" for r in (ratios[best], ratios["stock"])),
     ]
     print(f"| {' | '.join(cells)} |")

@@ -5,7 +5,7 @@ import json
 
 from hoistcheck.support.text import printable
 from hoistcheck.support.units import format_size
-from hoistcheck.tuning.cache import Cache
+from hoistcheck.tuning.executors.cache import Cache
 from hoistcheck.version import tool_versions
 
 _SCHEMA = 1

@@ -26,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from hoistcheck.reporting.render.screen import Screen
+    from hoistcheck.tuning.experiment_file import read_grid
     from hoistcheck.tuning.experiments import run_experiment
-    from hoistcheck.tuning.grids import read_grid
     from hoistcheck.tuning.records import SCHEMA
-    from hoistcheck.tuning.views import print_trials
+    from hoistcheck.tuning.views.terminal import print_trials
 
     grid, folder = read_grid(args.experiment), args.models or args.experiment.parent
     options = tune_options(args, log_beside(Path(args.experiment.name)))

@@ -72,8 +72,8 @@ def write_views(
     args: argparse.Namespace, tunings: "Sequence[Tuning]", title: str, *, verdicts: bool
 ) -> None:
     """Writes the files that `--csv` and `--html` name."""
-    from hoistcheck.tuning.plot import to_html
-    from hoistcheck.tuning.views import to_csv
+    from hoistcheck.tuning.views.plot import to_html
+    from hoistcheck.tuning.views.spreadsheet import to_csv
 
     if args.csv:
         write_text(args.csv, to_csv(tunings))

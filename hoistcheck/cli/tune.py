@@ -67,11 +67,11 @@ def run(args: argparse.Namespace) -> int:
     if args.export:
         return _export(args, limits, options)
     if args.results:
-        from hoistcheck.tuning.importing import read_results
+        from hoistcheck.tuning.remote.results import read_results
 
         tuning = read_results(args.results, limits if limits.given else None, args.tolerance)
     else:
-        from hoistcheck.tuning.running import tune_model
+        from hoistcheck.tuning.tuner import tune_model
 
         how = run_options(args)
         with workspace_for(args) as workspace:
@@ -87,7 +87,7 @@ def _arguments(args: argparse.Namespace) -> list[str]:
 
 def _export(args: argparse.Namespace, limits: Limits, options: TuneOptions) -> int:
     from hoistcheck.reporting.render.screen import Screen
-    from hoistcheck.tuning.exporting import export_trials
+    from hoistcheck.tuning.remote.exporting import export_trials
 
     if args.output or args.csv or args.html or args.json or args.log:
         raise InputError(
@@ -108,8 +108,8 @@ def _export(args: argparse.Namespace, limits: Limits, options: TuneOptions) -> i
 
 def _present(args: argparse.Namespace, tuning: "Tuning") -> None:
     from hoistcheck.reporting.render.screen import Screen
-    from hoistcheck.tuning import views, wording
-    from hoistcheck.tuning.policy_file import compile_command, write_policy
+    from hoistcheck.tuning.views import terminal, wording
+    from hoistcheck.tuning.views.policy_file import compile_command, write_policy
 
     if args.output and tuning.winner:
         write_policy(tuning, args.output)
@@ -119,8 +119,8 @@ def _present(args: argparse.Namespace, tuning: "Tuning") -> None:
         _log.info("%s", wording.verdict(tuning))
         return
     screen = Screen()
-    views.print_trials(screen, tuning)
-    views.print_verdict(screen, tuning)
+    terminal.print_trials(screen, tuning)
+    terminal.print_verdict(screen, tuning)
     if tuning.winner:
         screen.line()
         screen.line("To build it:" if args.output else "-o POLICY.toml writes its policy.")

@@ -9,12 +9,12 @@ from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.pipeline.workspace import open_workspace
 from hoistcheck.runtime.options import Input, ParameterFile, RunOptions
 from hoistcheck.support.files import read_head
-from hoistcheck.tuning import ranking
-from hoistcheck.tuning.grids import Grid, ModelTable
-from hoistcheck.tuning.labs import LocalLab
+from hoistcheck.tuning.executors.evaluators import LocalEvaluator
+from hoistcheck.tuning.experiment_file import Grid, ModelTable
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Skipped, Tuning
-from hoistcheck.tuning.running import describe, executor_for, open_study
+from hoistcheck.tuning.search import ranking
+from hoistcheck.tuning.tuner import describe, executor_for, open_study
 
 
 def run_experiment(
@@ -27,8 +27,8 @@ def run_experiment(
         for model, own in zip(grid.models, runs, strict=True):
             path, onnx = _path(folder, model.path), OnnxOptions(model.dims)
             with open_workspace(path, [*model.flags, *flags], onnx) as workspace:
-                lab = LocalLab(workspace, executor, options.compile_timeout, own)
-                study = open_study(lab, Limits(), options, started)
+                evaluator = LocalEvaluator(workspace, executor, options.compile_timeout, own)
+                study = open_study(evaluator, Limits(), options, started)
                 made = study.run_all(grid.recipes)
                 trials = [trial for trial in made if trial]
                 finals = study.confirm([trial for trial in trials if trial.ok])
@@ -37,7 +37,9 @@ def run_experiment(
                     for recipe, trial in zip(grid.recipes, made, strict=True)
                     if not trial
                 ]
-                result = describe(lab, Limits(), options, trials, skipped, onnx.as_arguments())
+                result = describe(
+                    evaluator, Limits(), options, trials, skipped, onnx.as_arguments()
+                )
                 reference = study.reference.name if study.reference else None
             result = replace(result, model=model.name or model.path, reference=reference)
             results.append(ranking.conclude(result, finals, choose=False))

@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 from hoistcheck.cli import main
-from hoistcheck.tuning.cache import Cache, digest
+from hoistcheck.tuning.executors.cache import Cache, digest
 from tests.tuning.fixtures import run_json, sandbox  # noqa: F401
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from hoistcheck.cli import main
-from hoistcheck.tuning.grids import read_grid
+from hoistcheck.tuning.experiment_file import read_grid
 from tests.tuning.fixtures import run_json, sandbox, spy_on_compiler  # noqa: F401
 from tests.tuning.support import QUICK, WEIGHT_BYTES
 
@@ -16,6 +16,7 @@ def write(text):
     return Path("grid.toml")
 
 
+@pytest.mark.compiles
 def test_a_sweep_gives_json_csv_and_a_plot(capsys):
     write(f"""
         baselines = ["stock"]
@@ -41,6 +42,7 @@ def test_a_sweep_gives_json_csv_and_a_plot(capsys):
     assert thresholds == ["", "0", "0", "1 MiB", "1 MiB"]
 
 
+@pytest.mark.compiles
 def test_a_point_that_is_refused_or_killed_fails_alone(tmp_path, monkeypatch, capsys):
     spy_on_compiler(tmp_path, monkeypatch, "*level=O1*) kill -s KILL $PPID; exit;;")
     write(f"""

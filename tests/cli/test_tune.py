@@ -12,12 +12,14 @@ import pytest
 import hoistcheck
 from hoistcheck.artifacts.runtime_tools import find_tool
 from hoistcheck.cli import main
-from hoistcheck.tuning import machine
-from hoistcheck.tuning.cache import Cache
+from hoistcheck.tuning.executors import machine
+from hoistcheck.tuning.executors.cache import Cache
 from tests.tuning.fixtures import run_json, sandbox, spy_on_compiler  # noqa: F401
 from tests.tuning.support import QUICK, WEIGHT_BYTES
 
 TUNE = ("tune", "model.mlir", *QUICK)
+
+pytestmark = pytest.mark.compiles
 
 
 def modules_in(cache, folder):

@@ -1,4 +1,4 @@
-"""Tiny models for the real compiler, and a lab whose figures come from a formula."""
+"""Tiny models for the real compiler, and a evaluator whose figures come from a formula."""
 
 import math
 import random
@@ -15,14 +15,14 @@ from hoistcheck.analysis.records import (
 from hoistcheck.policy.planning import decide
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning import ranking
-from hoistcheck.tuning.cache import digest
-from hoistcheck.tuning.contenders import FLAGS, Survey
-from hoistcheck.tuning.lab import Reading
-from hoistcheck.tuning.log import TrialLog
+from hoistcheck.tuning.executors.cache import digest
 from hoistcheck.tuning.options import TuneOptions
 from hoistcheck.tuning.records import Status, Trial, Tuning
-from hoistcheck.tuning.study import Study, tolerance_for
+from hoistcheck.tuning.search import ranking
+from hoistcheck.tuning.search.contenders import FLAGS, Survey
+from hoistcheck.tuning.search.evaluator import Reading
+from hoistcheck.tuning.search.study import Study, tolerance_for
+from hoistcheck.tuning.search.trial_log import TrialLog
 from tests.policy.test_planning import weight
 
 QUICK = ("--rounds=1", "--sample-time=0")
@@ -71,7 +71,7 @@ GROUP_FOLDED = 900_000
 
 
 @dataclass
-class FormulaLab:
+class Formula:
     """`times` gives a group's milliseconds under each method. The rest of a call takes one."""
 
     times: dict = field(default_factory=dict)
@@ -160,18 +160,18 @@ def failed(reading):
     return Reading(replace(bare, status=Status.FAILED, failure="it crashed"))
 
 
-def search(lab, limits, log=None, started=0, **options):
+def search(evaluator, limits, log=None, started=0, **options):
     """Runs a search as `tune` does."""
     options = TuneOptions(**{"trials": 12} | options)
-    study = Study(lab, limits, options, log or TrialLog(), started)
+    study = Study(evaluator, limits, options, log or TrialLog(), started)
     skipped = study.search()
     finals = study.confirm(ranking.finalists(study.trials, limits))
     tuning = Tuning(
         model="model.mlir",
-        flags=lab.flags.words,
+        flags=evaluator.flags.words,
         machine="a formula",
         limits=limits,
-        tolerance=tolerance_for(lab, options),
+        tolerance=tolerance_for(evaluator, options),
         trials=tuple(study.trials),
         skipped=skipped,
         reference=study.reference.name,

@@ -10,12 +10,12 @@ from statistics import median
 from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
 from hoistcheck.reporting.render.measurement import format_seconds
 from hoistcheck.support.units import format_size
-from hoistcheck.tuning import ranking
-from hoistcheck.tuning.lab import Lab, OutOfTimeError, Reading
-from hoistcheck.tuning.log import TrialLog
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Recipe, Skipped, Status, Trial
-from hoistcheck.tuning.search import Search
+from hoistcheck.tuning.search import ranking
+from hoistcheck.tuning.search.evaluator import Evaluator, OutOfTimeError, Reading
+from hoistcheck.tuning.search.proposals import Search
+from hoistcheck.tuning.search.trial_log import TrialLog
 from hoistcheck.verify.outputs import compare_outputs
 
 _log = logging.getLogger(__name__)
@@ -35,20 +35,25 @@ def verified(reading: Reading, reference: Reading, tolerance: float) -> Trial:
     return replace(trial, status=Status.WRONG, failure=failure)
 
 
-def tolerance_for(lab: Lab, options: TuneOptions) -> float:
+def tolerance_for(evaluator: Evaluator, options: TuneOptions) -> float:
     """Returns the user's tolerance, or else the one that suits the model."""
     if options.tolerance is not None:
         return options.tolerance
-    return QUANTIZED_TOLERANCE if lab.survey(()).quantizes else TOLERANCE
+    return QUANTIZED_TOLERANCE if evaluator.survey(()).quantizes else TOLERANCE
 
 
 class Study:
     """The trials so far, those in the log included."""
 
     def __init__(
-        self, lab: Lab, limits: Limits, options: TuneOptions, log: TrialLog, started: float
+        self,
+        evaluator: Evaluator,
+        limits: Limits,
+        options: TuneOptions,
+        log: TrialLog,
+        started: float,
     ) -> None:
-        self._lab, self._limits, self._options, self._log = lab, limits, options, log
+        self._evaluator, self._limits, self._options, self._log = evaluator, limits, options, log
         self.trials, self._made = log.read()
         self._end = None if options.time_limit is None else started + options.time_limit
         self._reference: Reading | None = None
@@ -61,19 +66,19 @@ class Study:
     def search(self) -> tuple[Skipped, ...]:
         """Makes the trials that a search chooses. Returns the contenders that it left out."""
         budget = self._options.trials
-        search = Search(self._lab, self._limits, budget)
+        search = Search(self._evaluator, self._limits)
         with self._until_time_is_up():
             while (left := budget - self._made) > 0:
                 self._check_time()
-                if not (recipes := search.propose(self.trials, self._made, left)):
-                    _log.info("nothing else promises a gain")
+                if not (recipes := search.propose(self.trials, left)):
+                    _log.info("nothing is left to try")
                     break
                 self._run(recipes, budget)
         return tuple(search.skipped(self.trials))
 
     def run_all(self, recipes: Sequence[Recipe]) -> list[Trial | None]:
         """Returns a trial for each recipe, or None if time ran out. Like builds share one."""
-        builds = [self._lab.fingerprint(recipe) for recipe in recipes]
+        builds = [self._evaluator.fingerprint(recipe) for recipe in recipes]
         wanted: dict[str, Recipe] = {}
         for build, recipe in zip(builds, recipes, strict=True):
             wanted.setdefault(build, recipe)
@@ -84,7 +89,7 @@ class Study:
         with self._until_time_is_up():
             while missing:
                 self._check_time()
-                width = self._lab.width
+                width = self._evaluator.width
                 self._run(missing[:width], len(set(builds)))
                 del missing[:width]
         made = {trial.fingerprint: trial for trial in self.trials}
@@ -98,9 +103,9 @@ class Study:
         recipes = list({trial.fingerprint: trial.recipe for trial in trials}.values())
         if not recipes:
             return []
-        self._lab.build(recipes)
+        self._evaluator.build(recipes)
         _log.info("measuring again, in turns: %s", "; ".join(recipe.name for recipe in recipes))
-        return [reading.trial for reading in self._lab.measure(recipes, final=True)]
+        return [reading.trial for reading in self._evaluator.measure(recipes, final=True)]
 
     @contextmanager
     def _until_time_is_up(self) -> Iterator[None]:
@@ -109,16 +114,16 @@ class Study:
         except OutOfTimeError:
             _log.warning("the time limit is reached, after %d trials.", len(self.trials))
         finally:
-            self._lab.deadline = None
+            self._evaluator.deadline = None
 
     def _check_time(self) -> None:
         if self._end is not None and len(self.trials) >= _ALWAYS_RUN:
-            self._lab.deadline = self._end
+            self._evaluator.deadline = self._end
             if time.monotonic() >= self._end:
                 raise OutOfTimeError
 
     def _run(self, recipes: Sequence[Recipe], total: int) -> None:
-        self._lab.build(recipes)
+        self._evaluator.build(recipes)
         for recipe in recipes:
             self._check_time()
             trial = self._measure(recipe)
@@ -134,8 +139,8 @@ class Study:
         # After a resumption, the reference runs once more for its outputs.
         others = [pace, None if self._reference else self.reference]
         recipes = list({t.fingerprint: t.recipe for t in others if t and t.samples}.values())
-        self._lab.build(recipes)
-        reading, *rest = self._lab.measure([recipe, *recipes], final=False)
+        self._evaluator.build(recipes)
+        reading, *rest = self._evaluator.measure([recipe, *recipes], final=False)
         if not self._reference and (first := rest[-1] if rest else reading).trial.ok:
             self._reference = first
         if not reading.trial.ok or not reading.trial.samples:
@@ -143,7 +148,7 @@ class Study:
         if not self._reference:
             failure = f"its outputs cannot be verified: {rest[-1].trial.failure}"
             return replace(reading.trial, status=Status.FAILED, failure=failure)
-        trial = verified(reading, self._reference, tolerance_for(self._lab, self._options))
+        trial = verified(reading, self._reference, tolerance_for(self._evaluator, self._options))
         seconds = median(trial.samples)
         if pace and rest and rest[0].trial.ok:
             pairs = zip(trial.samples, rest[0].trial.samples, strict=True)
@@ -153,7 +158,7 @@ class Study:
     def _leader(self) -> str:
         leader = ranking.best(self.trials, self._limits)
         if not leader:
-            return "; nothing fits yet" * bool(self._limits.given and self.trials[-1].samples)
+            return "; nothing fits yet" if self._limits.given and self.trials[-1].samples else ""
         if not leader.latency_seconds:
             return ""
         return f"; best so far: {leader.name}, {format_seconds(leader.latency_seconds)}"

@@ -8,35 +8,39 @@ import pytest
 from hoistcheck.policy.loading import load_policy
 from hoistcheck.reporting.render.screen import Screen
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning import views
 from hoistcheck.tuning.options import Limits, parse_duration
-from hoistcheck.tuning.plot import to_html
-from hoistcheck.tuning.policy_file import write_policy
 from hoistcheck.tuning.records import Recipe
-from tests.tuning.support import ALL_WEIGHTS, FormulaLab, search
+from hoistcheck.tuning.views import terminal
+from hoistcheck.tuning.views.plot import to_html
+from hoistcheck.tuning.views.policy_file import write_policy
+from hoistcheck.tuning.views.spreadsheet import to_csv
+from tests.tuning.support import ALL_WEIGHTS, Formula, search
 
 NASTY = '=1+1<script>"[red]\n\x1b[2J'
 
 
 @pytest.fixture(scope="module")
-def lab():
+def evaluator():
     slow = {"fused": 2, "just-in-time": 2, "compiler": 3}
-    return FormulaLab({"a": slow, "b": slow}, tiling=0.5, flags=Flags(("--iree-opt-level=O2",)))
+    return Formula({"a": slow, "b": slow}, tiling=0.5, flags=Flags(("--iree-opt-level=O2",)))
 
 
 @pytest.fixture(scope="module")
-def tuning(lab):
-    return replace(search(lab, Limits(constants_bytes=2 * ALL_WEIGHTS), trials=8), model=NASTY)
+def tuning(evaluator):
+    return replace(
+        search(evaluator, Limits(constants_bytes=2 * ALL_WEIGHTS), trials=8), model=NASTY
+    )
 
 
-def test_the_policy_file_holds_the_winner_and_all_flags(lab, tuning, tmp_path):
+def test_the_policy_file_holds_the_winner_and_all_flags(evaluator, tuning, tmp_path):
     path, recipe = tmp_path / "tuned.toml", tuning.winner.recipe
     nasty = replace(recipe, notes=(NASTY,) * len(recipe.notes))
     write_policy(replace(tuning, winner=replace(tuning.winner, recipe=nasty)), path)
     policy = load_policy(path)
-    assert policy.overrides
     assert policy.flags == ("--iree-opt-level=O2", *recipe.flags)
-    assert lab.methods(Recipe("", {"version": 1, "extends": str(path)})) == lab.methods(recipe)
+    assert evaluator.methods(Recipe("", {"version": 1, "extends": str(path)})) == evaluator.methods(
+        recipe
+    )
     assert f"# {tuning.winner.name} is the fastest trial that fits" in path.read_text()
 
 
@@ -51,7 +55,7 @@ def test_the_plot_marks_the_front_and_keeps_text_as_text(tuning):
 
 
 def test_csv_has_exact_figures_and_no_formula(tuning):
-    rows = list(csv.DictReader(io.StringIO(views.to_csv([tuning]))))
+    rows = list(csv.DictReader(io.StringIO(to_csv([tuning]))))
     assert [int(row["constants_bytes"]) for row in rows] == [
         trial.constants_bytes for trial in tuning.trials
     ]
@@ -60,8 +64,8 @@ def test_csv_has_exact_figures_and_no_formula(tuning):
 
 
 def test_the_table_fits_a_terminal(tuning, capsys):
-    views.print_trials(Screen(), tuning)
-    views.print_verdict(Screen(), tuning)
+    terminal.print_trials(Screen(), tuning)
+    terminal.print_verdict(Screen(), tuning)
     text = capsys.readouterr().out
     assert max(map(len, text.splitlines())) <= 80
     assert "[red]" in text

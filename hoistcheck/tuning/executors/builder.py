@@ -22,14 +22,14 @@ from hoistcheck.policy.planning import decide
 from hoistcheck.runtime.options import ParameterFile
 from hoistcheck.support.errors import HoistcheckError, InputError
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, Flags, Stage, scoped_path
-from hoistcheck.tuning import jobs, machine
-from hoistcheck.tuning.cache import Cache, digest, file_digest
-from hoistcheck.tuning.contenders import Survey
-from hoistcheck.tuning.jobs import Analyse, Answer, Compile, Job, Lower
-from hoistcheck.tuning.lab import OutOfTimeError
-from hoistcheck.tuning.pool import Executor, Pool
+from hoistcheck.tuning.executors import jobs, machine
+from hoistcheck.tuning.executors.cache import Cache, digest, file_digest
+from hoistcheck.tuning.executors.jobs import Analyse, Answer, Compile, Job, Lower
+from hoistcheck.tuning.executors.pool import Executor, Pool
 from hoistcheck.tuning.records import Recipe
-from hoistcheck.tuning.space import effect
+from hoistcheck.tuning.search.contenders import Survey
+from hoistcheck.tuning.search.evaluator import OutOfTimeError
+from hoistcheck.tuning.search.plan_sizes import effect
 
 _log = logging.getLogger(__name__)
 _NO_MODULE = ("compile-to", "compile-mode", "split-input-file")
@@ -155,7 +155,7 @@ class Builder:
         if not (folder / jobs.STAGE).exists() and self._cache.fetch("ir", key, folder) is None:
             own = self._flags(Policy(name="stock")).words
             added = [word for word in job.flags if word not in own]
-            with_flags = f" with {' '.join(added)}" * bool(added and job.converted)
+            with_flags = f" with {' '.join(added)}" if added and job.converted else ""
             _log.info("%s %s%s", doing, job.source.label, with_flags)
             self._do_here(job, folder)
             self._cache.store("ir", key, [folder / jobs.STAGE], {})

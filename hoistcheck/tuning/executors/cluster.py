@@ -19,10 +19,10 @@ from hoistcheck.support import processes
 from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning import machine
-from hoistcheck.tuning.cache import file_digest
-from hoistcheck.tuning.jobs import ARCHIVE, MODULE, Answer, Job, perform
-from hoistcheck.tuning.pool import leash
+from hoistcheck.tuning.executors import machine
+from hoistcheck.tuning.executors.cache import file_digest
+from hoistcheck.tuning.executors.jobs import ARCHIVE, MODULE, Answer, Job, perform
+from hoistcheck.tuning.executors.pool import leash
 
 _PATIENCE = 60
 """The seconds to wait for a cluster that has no worker."""

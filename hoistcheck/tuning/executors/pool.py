@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from hoistcheck.runtime.host import describe_machine
-from hoistcheck.tuning.jobs import Answer, Job, perform
+from hoistcheck.tuning.executors.jobs import Answer, Job, perform
 
 _MOST_BY_DEFAULT = 4
 """iree-compile has threads of its own, and each run holds several copies of the weights."""

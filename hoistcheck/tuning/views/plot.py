@@ -8,8 +8,9 @@ from importlib.resources import files
 import jinja2
 
 from hoistcheck.support.text import printable
-from hoistcheck.tuning import ranking, wording
 from hoistcheck.tuning.records import Trial, Tuning
+from hoistcheck.tuning.search import ranking
+from hoistcheck.tuning.views import wording
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 740, 16, 350
 _LABEL_GAP = 26

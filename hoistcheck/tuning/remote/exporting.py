@@ -22,13 +22,13 @@ from hoistcheck.runtime.inputs import Invocation, prepare_call
 from hoistcheck.runtime.options import RunOptions
 from hoistcheck.runtime.parameter_binding import find_supply
 from hoistcheck.support.errors import InputError
-from hoistcheck.tuning.builder import Built
-from hoistcheck.tuning.labs import FileLab
-from hoistcheck.tuning.log import TrialLog
+from hoistcheck.tuning.executors.builder import Built
+from hoistcheck.tuning.executors.evaluators import FileEvaluator
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Tuning
-from hoistcheck.tuning.running import check_something_ran, describe, executor_for
-from hoistcheck.tuning.study import Study
+from hoistcheck.tuning.search.study import Study
+from hoistcheck.tuning.search.trial_log import TrialLog
+from hoistcheck.tuning.tuner import check_something_ran, describe, executor_for
 from hoistcheck.version import tool_versions
 
 SCHEMA = 1
@@ -116,12 +116,12 @@ def export_trials(
         raise InputError(f"cannot write {folder}: {error.strerror}. Name another.") from None
     try:
         with executor_for(options) as executor:
-            lab = FileLab(workspace, executor, options.compile_timeout, run)
-            study = Study(lab, _known_here(limits), options, TrialLog(), time.monotonic())
+            evaluator = FileEvaluator(workspace, executor, options.compile_timeout, run)
+            study = Study(evaluator, _known_here(limits), options, TrialLog(), time.monotonic())
             skipped = study.search()
-        tuning = describe(lab, limits, options, study.trials, skipped, arguments)
+        tuning = describe(evaluator, limits, options, study.trials, skipped, arguments)
         check_something_ran(tuning)
-        manifest = _write(draft, lab, tuning)
+        manifest = _write(draft, evaluator, tuning)
         draft.replace(folder.resolve())
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -134,9 +134,11 @@ def _known_here(limits: Limits) -> Limits:
     return Limits(constants_bytes=min(given, default=None), file_bytes=limits.file_bytes)
 
 
-def _write(folder: Path, lab: FileLab, tuning: Tuning) -> Manifest:
-    options = lab.options
-    builds = [(t, b) for t in tuning.trials if t.ok and isinstance(b := lab.built(t.recipe), Built)]
+def _write(folder: Path, evaluator: FileEvaluator, tuning: Tuning) -> Manifest:
+    options = evaluator.options
+    builds = [
+        (t, b) for t in tuning.trials if t.ok and isinstance(b := evaluator.built(t.recipe), Built)
+    ]
     first = read_module(builds[0][1].module)
     call, driver = prepare_call(first, options), host.choose_driver(first, options.driver)
     outputs = tuple(map(_raw_type, (port.element for port in call.function.results)))
@@ -196,7 +198,8 @@ def _write_archives(
         if file.path not in copies:
             copies[file.path] = f"parameters{len(copies)}.{file.format}"
             shutil.copyfile(file.path, folder / copies[file.path])
-        words.append(f"--parameters={file.scope}{'=' * bool(file.scope)}{copies[file.path]}")
+        scope = f"{file.scope}=" if file.scope else ""
+        words.append(f"--parameters={scope}{copies[file.path]}")
     return words
 
 

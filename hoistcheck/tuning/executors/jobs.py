@@ -96,7 +96,7 @@ class Analyse(Job):
         from hoistcheck.ir import mlir_io
         from hoistcheck.pipeline.planning import make_plan
         from hoistcheck.reporting.model.verifying import quantizes_activations
-        from hoistcheck.tuning.contenders import Survey
+        from hoistcheck.tuning.search.contenders import Survey
 
         workspace = self._workspace(folder, self.flags)
         configuration = Configuration(self.flags, self.flags)
@@ -121,7 +121,8 @@ class Compile(Job):
         for name in ARCHIVE_EXPORTS:
             if name in self.flags:
                 scope = scoped_path(self.flags.value(name))[0]
-                flags = flags.plus(f"--{name}={scope}{'=' * bool(scope)}{folder / ARCHIVE}")
+                path = f"{scope}={folder / ARCHIVE}" if scope else folder / ARCHIVE
+                flags = flags.plus(f"--{name}={path}")
         policy, observe = replace(self.policy, flags=()), self.count_load and self.policy.is_stock
         with tempfile.TemporaryDirectory(dir=folder) as stages:
             workspace = self._workspace(Path(stages), flags)
@@ -152,7 +153,7 @@ def named_files(flags: Flags) -> dict[str, str]:
 
 def perform(job: Job, folder: Path, timeout: float, leash: IO[bytes], cwd: Path = Path()) -> Answer:
     """Has a fresh process do a job. It ends as soon as the other end of `leash` is closed."""
-    from hoistcheck.tuning import machine
+    from hoistcheck.tuning.executors import machine
 
     folder.mkdir(exist_ok=True)
     (folder / "job").write_bytes(pickle.dumps(job))

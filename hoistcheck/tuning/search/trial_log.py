@@ -65,9 +65,9 @@ class TrialLog:
             return
         record = {_KEY: VERSION, "study": self.study, "goal": self.goal, "trial": asdict(trial)}
         with self.path.open("a+b", buffering=0) as file:
-            size = file.seek(0, os.SEEK_END)
-            torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * torn + json.dumps(record).encode() + b"\n")
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            torn = file.read(1) not in (b"", b"\n")
+            file.write((b"\n" if torn else b"") + json.dumps(record).encode() + b"\n")
             if self.path.is_file():
                 os.fsync(file.fileno())
 

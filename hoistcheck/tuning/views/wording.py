@@ -3,9 +3,9 @@
 from hoistcheck.reporting.render.measurement import format_seconds
 from hoistcheck.runtime.statistics import Ratio
 from hoistcheck.support.units import format_size
-from hoistcheck.tuning import ranking
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Trial, Tuning
+from hoistcheck.tuning.search import ranking
 
 HEADINGS = ("file", "constants", "footprint", "latency", "ratio")
 
@@ -20,8 +20,10 @@ def figure(name: str, value: float | None) -> str:
 def cells(trial: Trial) -> tuple[str, ...]:
     """Returns a trial's figures, in the order of HEADINGS."""
     sizes = (figure(f"{name}_bytes", getattr(trial, f"{name}_bytes")) for name in HEADINGS[:3])
-    rough = "~" * bool(trial.latency_seconds and not trial.interval)
-    ratio = f"{trial.ratio.interval.median:.2f}" if trial.ratio else "1" * bool(trial.interval)
+    rough = "~" if trial.latency_seconds and not trial.interval else ""
+    ratio = "1" if trial.interval else ""
+    if trial.ratio:
+        ratio = f"{trial.ratio.interval.median:.2f}"
     return (*sizes, rough + figure("latency_seconds", trial.latency_seconds), ratio)
 
 
@@ -33,7 +35,7 @@ def standing(tuning: Tuning, trial: Trial) -> str:
         return "winner"
     if ranking.excess(trial, tuning.limits.given):
         return "over"
-    return "front" * (trial.name in tuning.front)
+    return "front" if trial.name in tuning.front else ""
 
 
 def limits(given: Limits) -> str:
@@ -47,10 +49,10 @@ def verdict(tuning: Tuning) -> str:
         names = ("constants_bytes", "footprint_bytes", "latency_seconds")
         figures = (f"{_label(n)} {text}" for n in names if (text := figure(n, getattr(winner, n))))
         best = "smallest" if tuning.limits.wants_smallest else "fastest"
-        fits = " that fits" * bool(tuning.limits.given)
+        fits = " that fits" if tuning.limits.given else ""
         rivals = ranking.fitting(tuning.trials, tuning.limits.given) if best == "fastest" else []
         close = any(trial.ratio and trial.ratio.interval.median < 1 for trial in rivals)
-        noise = ", within the noise" * close
+        noise = ", within the noise" if close else ""
         return f"{winner.name} is the {best} trial{fits}{noise}: {', '.join(figures)}."
     if not (nearest := tuning.nearest):
         return "No trial both fits and held up when it was measured again."

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hoistcheck.tuning.cache import Cache, digest
+from hoistcheck.tuning.executors.cache import Cache, digest
 
 KEY = digest("key")
 

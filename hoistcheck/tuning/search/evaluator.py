@@ -7,8 +7,8 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning.contenders import Survey
 from hoistcheck.tuning.records import Recipe, Trial
+from hoistcheck.tuning.search.contenders import Survey
 
 
 class OutOfTimeError(Exception):
@@ -23,7 +23,7 @@ class Reading:
     outputs: tuple[NDArray[Any], ...] | None = None
 
 
-class Lab(Protocol):
+class Evaluator(Protocol):
     """Builds and measures one model."""
 
     deadline: float | None

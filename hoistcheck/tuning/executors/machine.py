@@ -16,7 +16,7 @@ from hoistcheck.artifacts.runtime_tools import find_tool
 from hoistcheck.runtime.host import describe_machine
 from hoistcheck.support import processes
 from hoistcheck.toolchain.compiler import Compiler
-from hoistcheck.tuning.cache import digest, file_digest
+from hoistcheck.tuning.executors.cache import digest, file_digest
 from hoistcheck.version import tool_versions
 
 _log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def identity() -> str:
 
 def description() -> str:
     machine = describe_machine()
-    return f"{machine.cpu}, {machine.cores} core{'s' * (machine.cores > 1)}"
+    return f"{machine.cpu}, {machine.cores} {'core' if machine.cores == 1 else 'cores'}"
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def _opened(path: Path) -> Iterator[int]:
 
 @cache
 def _code_digest() -> str:
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     files = sorted(path for name in _BUILDING_PACKAGES for path in (package / name).glob("*.py"))
     return digest([file_digest(path) for path in files])[:12]
 

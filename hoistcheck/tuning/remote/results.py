@@ -16,13 +16,13 @@ from hoistcheck.artifacts import elements
 from hoistcheck.artifacts.runtime_tools import complaint
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_text
-from hoistcheck.tuning import ranking
-from hoistcheck.tuning.exporting import MANIFEST, SCHEMA, Manifest, Module, output_name
-from hoistcheck.tuning.lab import Reading
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Status, Trial, Tuning
-from hoistcheck.tuning.running import check_something_ran
-from hoistcheck.tuning.study import verified
+from hoistcheck.tuning.remote.exporting import MANIFEST, SCHEMA, Manifest, Module, output_name
+from hoistcheck.tuning.search import ranking
+from hoistcheck.tuning.search.evaluator import Reading
+from hoistcheck.tuning.search.study import verified
+from hoistcheck.tuning.tuner import check_something_ran
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1}
 _PEAK = re.compile(r"_LOCAL: +(\d+)B peak")

@@ -1,4 +1,4 @@
-"""The real labs: one that runs its builds on this machine, and one that only reads their files."""
+"""The real evaluators: one runs its builds on this machine, and one only reads their files."""
 
 import hashlib
 import logging
@@ -16,18 +16,18 @@ from hoistcheck.runtime.measuring import Outcome, Subject, measure_side_by_side
 from hoistcheck.runtime.options import RunOptions
 from hoistcheck.support.errors import HoistcheckError, InputError
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning import machine
-from hoistcheck.tuning.builder import Builder, Built
-from hoistcheck.tuning.cache import Cache, digest, file_digest
-from hoistcheck.tuning.lab import Reading
-from hoistcheck.tuning.pool import Executor
+from hoistcheck.tuning.executors import machine
+from hoistcheck.tuning.executors.builder import Builder, Built
+from hoistcheck.tuning.executors.cache import Cache, digest, file_digest
+from hoistcheck.tuning.executors.pool import Executor
 from hoistcheck.tuning.records import Recipe, Status, Trial
+from hoistcheck.tuning.search.evaluator import Reading
 
 _log = logging.getLogger(__name__)
 _SEARCH_ROUNDS = 3
 
 
-class FileLab(Builder):
+class FileEvaluator(Builder):
     """Tells what the files and the compiler's IR do, for modules that will run elsewhere."""
 
     runs = False
@@ -75,7 +75,7 @@ class FileLab(Builder):
         return measure_side_by_side(subjects, self.options, run=False)
 
 
-class LocalLab(FileLab):
+class LocalEvaluator(FileEvaluator):
     """Times its builds on this machine, while nothing else of hoistcheck's trials runs on it."""
 
     runs = True

@@ -16,15 +16,17 @@ from hoistcheck.policy.loading import load_policy
 from hoistcheck.support.errors import ToolError
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning import cluster, machine
-from hoistcheck.tuning.builder import Builder
-from hoistcheck.tuning.cache import Cache
-from hoistcheck.tuning.jobs import Compile
-from hoistcheck.tuning.lab import OutOfTimeError
-from hoistcheck.tuning.pool import Pool
+from hoistcheck.tuning.executors import cluster, machine
+from hoistcheck.tuning.executors.builder import Builder
+from hoistcheck.tuning.executors.cache import Cache
+from hoistcheck.tuning.executors.jobs import Compile
+from hoistcheck.tuning.executors.pool import Pool
 from hoistcheck.tuning.records import Recipe
+from hoistcheck.tuning.search.evaluator import OutOfTimeError
 from tests.tuning.fixtures import run_json, sandbox, spy_on_compiler  # noqa: F401
 from tests.tuning.support import QUICK, WEIGHT_BYTES, layer
+
+pytestmark = pytest.mark.compiles
 
 
 def wait_for(condition):
@@ -53,8 +55,8 @@ def test_a_compilation_that_hangs_fails_and_the_time_limit_is_no_failure(tmp_pat
         builder.deadline = time.monotonic()
         with pytest.raises(OutOfTimeError):
             builder.build([hanging])
-    [(_, answer)] = Pool().run([(stock_job(*hanging.flags), tmp_path / "job")], 0.5)
-    assert "still running after 0.5 s" in str(answer.error)
+    [(_, answer)] = Pool().run([(stock_job(*hanging.flags), tmp_path / "job")], 0)
+    assert "still running after 0 s" in str(answer.error)
 
 
 def test_leaving_the_pool_ends_its_compilations(tmp_path, monkeypatch):

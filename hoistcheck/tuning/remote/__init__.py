@@ -1,0 +1,1 @@
+"""Trials that are timed on another device."""

@@ -1,0 +1,1 @@
+"""A result as a table, a CSV file, a page and a policy file."""
