@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from hoistcheck.frontend.base import Source
+from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.frontend.source import open_source
 from hoistcheck.pipeline.workspace import open_workspace
 from hoistcheck.policy.loading import load_policy
 from hoistcheck.support.errors import ToolError
@@ -39,7 +40,7 @@ def wait_for(condition):
 
 def stock_job(*flags):
     return Compile(
-        source=Source(Path("model.mlir"), "model.mlir"),
+        source=open_source(Path("model.mlir"), OnnxOptions(), Path()),
         flags=Flags(flags),
         compiler=Compiler.find(),
         policy=load_policy("stock"),
