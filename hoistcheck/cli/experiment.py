@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hoistcheck.reporting.render.screen import Screen
+    from hoistcheck.support.terminal import Screen
     from hoistcheck.tuning.experiment_file import read_grid
     from hoistcheck.tuning.experiments import run_experiment
     from hoistcheck.tuning.records import SCHEMA

@@ -86,7 +86,7 @@ def _arguments(args: argparse.Namespace) -> list[str]:
 
 
 def _export(args: argparse.Namespace, limits: Limits, options: TuneOptions) -> int:
-    from hoistcheck.reporting.render.screen import Screen
+    from hoistcheck.support.terminal import Screen
     from hoistcheck.tuning.remote.exporting import export_trials
 
     if args.output or args.csv or args.html or args.json or args.log:
@@ -107,7 +107,7 @@ def _export(args: argparse.Namespace, limits: Limits, options: TuneOptions) -> i
 
 
 def _present(args: argparse.Namespace, tuning: "Tuning") -> None:
-    from hoistcheck.reporting.render.screen import Screen
+    from hoistcheck.support.terminal import Screen
     from hoistcheck.tuning.views import terminal, wording
     from hoistcheck.tuning.views.policy_file import compile_command, write_policy
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import tomlkit
 
-from hoistcheck.reporting.render.screen import quote
 from hoistcheck.support.files import write_text
+from hoistcheck.support.terminal import quote
 from hoistcheck.support.text import printable
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning.records import Tuning

@@ -1,7 +1,6 @@
 """Results as a table for the terminal."""
 
-from hoistcheck.reporting.render.screen import Screen
-from hoistcheck.reporting.render.summary import Grid
+from hoistcheck.support.terminal import Grid, Screen
 from hoistcheck.tuning.records import Tuning
 from hoistcheck.tuning.search import ranking
 from hoistcheck.tuning.views import wording

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from hoistcheck.policy.loading import load_policy
-from hoistcheck.reporting.render.screen import Screen
+from hoistcheck.support.terminal import Screen
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning.options import Limits, parse_duration
 from hoistcheck.tuning.records import Recipe
