@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from hoistcheck.toolchain.targets import TargetKind
+
+Target = TargetKind
+
 
 class Placement(StrEnum):
     """When a candidate is computed."""
@@ -81,15 +85,6 @@ class Consumer(StrEnum):
     GATHER = "gather"
     ELEMENTWISE = "elementwise"
     OTHER = "other"
-
-
-class Target(StrEnum):
-    """The kind of device that a module is compiled for."""
-
-    CPU = "cpu"
-    VMVX = "vmvx"
-    GPU = "gpu"
-    """Any other device, or a mix of devices."""
 
 
 @dataclass(frozen=True)
@@ -234,7 +229,7 @@ class Analysis:
 
     candidates: tuple[Candidate, ...]
     roots: tuple[Root, ...]
-    target: Target
+    target: TargetKind
     threshold: int
     """IREE's own size threshold, under the user's flags."""
     stock: tuple[Stored, ...] | None = None

@@ -87,3 +87,14 @@ def nested_ops(op: Any, skip: frozenset[str] = frozenset()) -> Iterator[Any]:
         if current.name not in skip:
             blocks = (block for region in current.regions for block in region.blocks)
             pending += reversed([view.operation for block in blocks for view in block.operations])
+
+
+def printed_devices(module: Any) -> list[str]:
+    """Returns the printed attribute of each device that a module is compiled for."""
+    return [
+        str(op.attributes["initial_value"])
+        for op in module.regions[0].blocks[0].operations
+        if op.operation.name == "util.global"
+        and "initial_value" in op.attributes
+        and str(op.attributes["type"]) == "!hal.device"
+    ]

@@ -84,7 +84,7 @@ def make_plan(
         analysis = Analysis(
             candidates=tuple(_tiled(c) if tiles_late else c for c in records.values()),
             roots=tuple(dict.fromkeys(expressions.roots.values())),
-            target=targets.target_of(module, flags),
+            target=targets.target_of(mlir_io.printed_devices(module), flags).kind,
             threshold=hoisting.threshold,
         )
         if observed is not None:

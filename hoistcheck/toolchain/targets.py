@@ -2,14 +2,45 @@
 
 import mmap
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import Any
 
-from hoistcheck.analysis.records import Target
 from hoistcheck.toolchain.flags import TARGETS, Flags
 
+# The bindings have no class for a device attribute, so each is read in its printed form.
 _BACKEND = re.compile(r'#hal\.executable\.target<"([^"]+)"')
+_ARCHITECTURE = re.compile(r'target_triple = "([^"-]*)')
+_FEATURES = re.compile(r'cpu_features = "([^"]*)"')
+_VECTOR_BYTES = re.compile(r"native_vector_size = (\d+)")
 _LOCAL_BACKENDS = "iree-hal-local-target-device-backends"
+
+
+class TargetKind(StrEnum):
+    """The kind of device that a module is compiled for."""
+
+    CPU = "cpu"
+    VMVX = "vmvx"
+    GPU = "gpu"
+    """Any other device, or a mix of devices."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What iree-compile resolved the flags to. For several CPUs, it is what they have in common."""
+
+    kind: TargetKind
+    architecture: str = ""
+    """LLVM's name, such as `x86_64` or `aarch64`. Empty unless all the code is for one."""
+    features: frozenset[str] = frozenset()
+    """LLVM's names, such as `avx2` or `dotprod`."""
+    vector_bytes: int = 0
+
+
+def enabled_features(listed: str) -> frozenset[str]:
+    """Returns the features that a list such as `+avx2,-avx512f` turns on."""
+    return frozenset(word[1:] for word in listed.split(",") if word.startswith("+"))
 
 
 def flag_names_target(flags: Flags) -> bool:
@@ -22,10 +53,10 @@ def module_names_target(path: Path, label: str) -> bool:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if data.find(b"hal.device") < 0:
             return False
-    from hoistcheck.ir.mlir_io import opened
+    from hoistcheck.ir.mlir_io import opened, printed_devices
 
     with opened(path, label) as module:
-        return "hal.device.targets" in module.attributes or bool(_devices(module))
+        return "hal.device.targets" in module.attributes or bool(printed_devices(module))
 
 
 def host_flags(flags: Flags) -> list[str]:
@@ -40,23 +71,19 @@ def host_flags(flags: Flags) -> list[str]:
     return added
 
 
-def target_of(module: Any, flags: Flags) -> Target:
-    """Returns the kind of device that a module is for. Lowering puts the flags' into it."""
-    backends = {name for device in _devices(module) for name in _BACKEND.findall(device)}
+def target_of(devices: Sequence[str], flags: Flags) -> Target:
+    """Returns the target of a module with these devices. Lowering puts the flags' into it."""
+    text = "\n".join(devices)
+    backends = _BACKEND.findall(text)
     named = (name for flag in (_LOCAL_BACKENDS, *TARGETS) for name in flags.values(flag))
-    backends = backends or set(named) - {"local"}
-    if backends == {"llvm-cpu"}:
-        return Target.CPU
-    on_host = backends and backends <= {"llvm-cpu", "vmvx", "vmvx-inline"}
-    return Target.VMVX if on_host else Target.GPU
-
-
-def _devices(module: Any) -> list[str]:
-    """The bindings have no class for a device attribute, so each is read as its printed form."""
-    return [
-        str(op.attributes["initial_value"])
-        for op in module.regions[0].blocks[0].operations
-        if op.operation.name == "util.global"
-        and "initial_value" in op.attributes
-        and str(op.attributes["type"]) == "!hal.device"
-    ]
+    kinds = set(backends) or set(named) - {"local"}
+    if kinds != {"llvm-cpu"}:
+        on_host = kinds and kinds <= {"llvm-cpu", "vmvx", "vmvx-inline"}
+        return Target(TargetKind.VMVX if on_host else TargetKind.GPU)
+    architectures = {name.replace("arm64", "aarch64") for name in _ARCHITECTURE.findall(text)}
+    features = [enabled_features(listed) for listed in _FEATURES.findall(text)]
+    if len(architectures) != 1 or len(features) != len(backends):
+        return Target(TargetKind.CPU)
+    vector_bytes = min(map(int, _VECTOR_BYTES.findall(text)), default=0)
+    common = frozenset.intersection(*features)
+    return Target(TargetKind.CPU, architectures.pop(), common, vector_bytes)
