@@ -15,6 +15,7 @@ from hoistcheck.reporting.model.records import Report
 from hoistcheck.reporting.model.settings import DEFAULT_POLICIES
 from hoistcheck.runtime.options import RunOptions
 from hoistcheck.runtime.records import Measurement
+from hoistcheck.support.files import check_outputs
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Tuning
 
@@ -109,9 +110,8 @@ def tune(
     If nothing fits, nothing is written, `winner` is None and `nearest` comes closest. With no
     limit, `front` is the Pareto front. A run resumes only if `search` names a log.
     """
-    from hoistcheck.tuning.outputs import check_outputs
-    from hoistcheck.tuning.policy_file import write_policy
-    from hoistcheck.tuning.running import tune_model
+    from hoistcheck.tuning.tuner import tune_model
+    from hoistcheck.tuning.views.policy_file import write_policy
 
     search, path = search or TuneOptions(), None if output is None else Path(output)
     check_outputs([path, search.log and Path(search.log)], [Path(model)])

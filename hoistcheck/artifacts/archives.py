@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from hoistcheck.runtime.requests import ArchiveFile, ListEntries
-from hoistcheck.runtime.worker_client import WorkerError, ask
+from hoistcheck.artifacts.runtime_tools import worker_complaint
+from hoistcheck.support import workers
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 
@@ -64,14 +64,24 @@ def read_archive(path: Path) -> Archive:
 def _listed(path: Path, kind: str, size: int, _stamp: tuple[int, ...]) -> Archive:
     """Listing takes a process, and a report asks for one archive several times."""
     try:
-        listed = ask(ListEntries(ArchiveFile(str(path), kind)), _TIME_LIMIT)[-1]
-    except WorkerError as error:
-        raise _damaged(path, str(error)) from None
-    entries = tuple(Entry(*fields) for fields in listed)
+        entries = workers.call(f"{__name__}:_entries", path, kind, timeout=_TIME_LIMIT).value
+    except workers.WorkerError as error:
+        raise _damaged(path, worker_complaint(error)) from None
     for entry in entries:
         if entry.offset is not None and entry.offset + entry.length > size:
             raise _damaged(path, f"{entry.key!r} runs past its end")
     return Archive(path, kind, size, entries)
+
+
+def _entries(path: Path, kind: str) -> tuple[Entry, ...]:
+    from iree._runtime.libs import _runtime
+
+    index = _runtime.ParameterIndex()
+    index.load(str(path), format=kind)
+    return tuple(
+        Entry(key, entry.file_storage[1] if entry.is_file else None, entry.length)
+        for key, entry in index.items()
+    )
 
 
 def _format(path: Path) -> str:

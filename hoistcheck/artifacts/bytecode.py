@@ -8,7 +8,6 @@ own disassembler decodes it, and this module only follows constants through the 
 
 import mmap
 import re
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from pathlib import Path
 from hoistcheck.artifacts.container import Container, damaged, write_skeleton
 from hoistcheck.artifacts.runtime_tools import complaint, find_tool
 from hoistcheck.support import processes
+from hoistcheck.support.files import temporary_folder
 
 _TIME_LIMIT = 120
 _REGISTER = re.compile(r"%([a-zA-Z]\d+)")
@@ -72,12 +72,12 @@ def read_calls(path: Path, data: mmap.mmap, container: Container) -> list[Call]:
 
 
 def _disassemble(path: Path, data: mmap.mmap, container: Container) -> str:
-    # The tool prints every segment in hex, so it gets a copy without them. The copy has no name,
-    # so that nothing is left behind if this process is killed.
-    with tempfile.TemporaryFile() as skeleton:
-        write_skeleton(data, container, skeleton)
-        argv = [str(find_tool("iree-dump-module")), "--output=disassembly", "/dev/stdin"]
-        result = processes.run(argv, _TIME_LIMIT, stdin=skeleton)
+    # The tool prints every segment in hex, so it gets a copy without them.
+    with temporary_folder() as folder:
+        with (folder / "skeleton").open("wb") as skeleton:
+            write_skeleton(data, container, skeleton)
+        tool = find_tool("iree-dump-module")
+        result = processes.run([tool, "--output=disassembly", skeleton.name], _TIME_LIMIT)
     if result.status == 0:
         return result.stdout.decode(errors="replace")
     cause = complaint(result.stderr.decode(errors="replace"))

@@ -117,7 +117,6 @@ def write_skeleton(data: mmap.mmap, container: Container, sink: IO[bytes]) -> No
         sink.seek(field.offset - whole.offset)
         sink.write(bytes(field.length))
     sink.truncate(whole.length + _SEGMENT_ALIGNMENT)
-    sink.seek(0)
 
 
 def _integer(data: bytes) -> int:

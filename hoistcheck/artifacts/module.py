@@ -14,8 +14,9 @@ from typing import Literal
 from hoistcheck.artifacts.bytecode import Call, Data, ForeignBytecodeError, read_calls
 from hoistcheck.artifacts.container import Container, Span, open_container
 from hoistcheck.artifacts.parameters import ParameterUse, read_uses
+from hoistcheck.artifacts.records import Row
 from hoistcheck.artifacts.signatures import Function, read_functions
-from hoistcheck.runtime.records import Row
+from hoistcheck.support.cpus import find_cpus
 
 _Role = Literal["code", "mapped", "copied", "metadata"]
 
@@ -34,7 +35,6 @@ _FLATBUFFER_MAGIC = re.compile(
     rb"(?:.{4}){0,2}(?:IREE|(?:CDA|HIP|VKE|MTL|AMD|WGS)[\dL])", re.DOTALL
 )
 _FORMAT = re.compile(r"(?:embedded-elf|system-(?:elf|dll|dylib|wasm))-\w+|\w+-\w+-fb(?:-ptr)?")
-_CPU_FEATURES = re.compile(rb'cpu_features = "([^"]*)"')
 _MAX_TEXT_BYTES = 4096
 
 
@@ -122,7 +122,7 @@ def _describe(
     formats = _queried(calls, texts, "hal.executable.format")
     parameters = read_uses(calls, lambda index: data[spans[index].offset : spans[index].end])
     # The target is spelled out in the message for a device that is not found.
-    features = _CPU_FEATURES.findall(data[container.bytecode.offset : container.bytecode.end])
+    cpus = find_cpus(data[container.bytecode.offset : container.bytecode.end].decode("latin-1"))
     return CompiledModule(
         path=path,
         file_bytes=len(data),
@@ -136,9 +136,7 @@ def _describe(
         functions=read_functions(container.exports, calls),
         formats=formats or tuple(dict.fromkeys(filter(_FORMAT.fullmatch, texts.values()))),
         devices=_queried(calls, texts, "hal.device.id"),
-        cpu_features=tuple(
-            tuple(re.findall(r"\+([\w.-]+)", found.decode(errors="replace"))) for found in features
-        ),
+        cpu_features=tuple(cpu.enabled for cpu in cpus),
         dependencies=container.dependencies,
         parameters=None
         if undecodable and "io_parameters" in container.dependencies

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from hoistcheck.artifacts.bytecode import Call, Data, Null, Value
-from hoistcheck.runtime.records import ParameterRead
+from hoistcheck.artifacts.records import ParameterRead
 
 # Where each call takes its scope. Its last three arguments are the key table, keys and spans.
 _SCOPE_ARGUMENT = {"io_parameters.load": 4, "io_parameters.gather": 4}

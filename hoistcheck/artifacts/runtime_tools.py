@@ -1,10 +1,12 @@
 """The programs in IREE's runtime wheel, and the way that the runtime words its errors."""
 
 import re
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 from hoistcheck.support.errors import ToolError
+from hoistcheck.support.workers import WorkerError
 
 
 def find_tool(name: str) -> Path:
@@ -12,7 +14,7 @@ def find_tool(name: str) -> Path:
     package = find_spec("iree._runtime_libs")
     if not package or not package.origin:
         raise ToolError("IREE's runtime is missing. Run `pip install iree-base-runtime`.")
-    return Path(package.origin).with_name(name)
+    return Path(package.origin).with_name(f"{name}.exe" if sys.platform == "win32" else name)
 
 
 def complaint(text: str) -> str:
@@ -21,3 +23,12 @@ def complaint(text: str) -> str:
     cause = re.split(r"\n|; *(?:while invoking|stack:)", match[1] if match else text.strip())[0]
     cause = cause.strip(";:. ")
     return cause if len(cause) <= 200 else cause[:200] + "..."
+
+
+def worker_complaint(error: WorkerError) -> str:
+    """Returns why a worker that used the runtime gave no answer."""
+    if error.raised:
+        kind, _, message = error.raised.partition(": ")
+        return complaint(message or kind)
+    detail = f" ({complaint(error.ended.last_words)})" if error.ended.last_words else ""
+    return f"the runtime {error.ended.ending}{detail}"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hoistcheck.cli import report_arguments as shared
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
+from hoistcheck.support.files import STDOUT, check_outputs
 from hoistcheck.version import tool_versions
 
 
@@ -34,8 +35,8 @@ def run(args: argparse.Namespace) -> int:
     from hoistcheck.reporting.render.console import print_differences
 
     view, paths = shared.view_of(args), (args.before, args.after)
-    printed = shared.STDOUT if args.json else None
-    shared.require_writable((printed, args.markdown), paths)
+    printed = STDOUT if args.json else None
+    check_outputs((printed, args.markdown), paths)
     reports = open_reports(paths, run_options(args), run=not args.no_run)
     bare = all(report.builds[0].weight_bytes is None for report in reports)
     shared.refuse_options(args.after, "compiled module", {"--policy": bare and args.policy})
@@ -52,6 +53,6 @@ def run(args: argparse.Namespace) -> int:
             (args.markdown, lambda: markdown.render_differences(found, view)),
         ]
     )
-    if shared.STDOUT not in (printed, args.markdown):
+    if STDOUT not in (printed, args.markdown):
         print_differences(found, view)
     return 0

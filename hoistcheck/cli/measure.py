@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hoistcheck.reporting.render.measurement import render_measurement
+    from hoistcheck.reporting.render.measurement import print_measurement
     from hoistcheck.runtime.measuring import measure_module
     from hoistcheck.runtime.records import SCHEMA
 
@@ -32,5 +32,5 @@ def run(args: argparse.Namespace) -> int:
         document = {"schema": SCHEMA, "versions": tool_versions()} | asdict(measurement)
         print(json.dumps(document, indent=2))
     else:
-        print(render_measurement(measurement))
+        print_measurement(measurement)
     return 0

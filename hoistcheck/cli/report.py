@@ -19,6 +19,7 @@ from hoistcheck.reporting.model.settings import (
     View,
 )
 from hoistcheck.runtime.options import RunOptions
+from hoistcheck.support.files import STDOUT, check_outputs
 
 if TYPE_CHECKING:
     from hoistcheck.reporting.model.records import Report
@@ -64,9 +65,9 @@ def run(args: argparse.Namespace) -> int:
     from hoistcheck.reporting.render.console import print_report
 
     view = shared.view_of(args)
-    printed = shared.STDOUT if args.json else None
+    printed = STDOUT if args.json else None
     outputs = (printed, args.output, args.html, args.markdown, args.csv)
-    shared.require_writable(outputs, [args.model, *map(Path, args.policy)])
+    check_outputs(outputs, [args.model, *map(Path, args.policy)])
     if documents.is_report(args.model):
         report = _saved(args)
     else:
@@ -81,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
             (args.csv, lambda: spreadsheet.render_csv(report, view)),
         ]
     )
-    if shared.STDOUT not in outputs:
+    if STDOUT not in outputs:
         print_report(report, view)
     for build in report.builds:
         for each in (each for each in build.outputs if not each.passed):

@@ -1,7 +1,6 @@
 """What `report`, `diff` and `check` share: the view, the outputs, and making a report."""
 
 import argparse
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,12 +10,13 @@ from hoistcheck.cli.arguments import onnx_options, workspace_for
 from hoistcheck.cli.run_arguments import run_options
 from hoistcheck.reporting.model.settings import TOP, By, View
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import write_text
+from hoistcheck.support.files import STDOUT as STDOUT
+from hoistcheck.support.files import check_outputs, write_text
 
 if TYPE_CHECKING:
     from hoistcheck.reporting.model.records import Report
 
-STDOUT = Path("-")
+require_writable = check_outputs
 
 
 def add_view_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,23 +44,6 @@ def view_of(args: argparse.Namespace) -> View:
     return View(By(args.by), args.top, args.depth)
 
 
-def require_writable(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuses, before any long step, an output that cannot be written or that is in use."""
-    taken = {os.path.realpath(path) for path in inputs if path and path != STDOUT}
-    for path in filter(None, outputs):
-        place = "-" if path == STDOUT else os.path.realpath(path)
-        if place in taken:
-            name = "stdout" if path == STDOUT else path
-            raise InputError(f"{name} is already an input or an output. Name another file.")
-        taken.add(place)
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Name a file to write.")
-        folder = Path(place).parent
-        is_special = path == STDOUT or (path.exists() and not path.is_file())
-        if not is_special and not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InputError(f"cannot write {path}. Name a file in a writable folder.")
-
-
 def write_outputs(outputs: Iterable[tuple[Path | None, Callable[[], str]]]) -> None:
     """Renders the outputs that were asked for. Files go before stdout, whose reader may leave."""
     texts = [(path, render()) for path, render in outputs if path]
@@ -79,7 +62,8 @@ def report_on_model(args: argparse.Namespace, policies: Sequence[str], **choices
 
     loaded, options = [load_policy(policy) for policy in policies], run_options(args)
     arguments = onnx_options(args).as_arguments()
-    arguments += [f"--iree-compile={args.iree_compile}"] * bool(args.iree_compile)
+    if args.iree_compile:
+        arguments.append(f"--iree-compile={args.iree_compile}")
     with workspace_for(args) as workspace:
         return make_report(
             workspace, loaded, options, arguments=arguments, run=not args.no_run, **choices

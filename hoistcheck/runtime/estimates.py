@@ -82,7 +82,7 @@ def estimate_memory(module: Any, function: str | None, shapes: Sequence[Shape]) 
             load, None, ("Scratch is unknown, as a size depends on the inputs' values.",)
         )
     loops = "A loop's allocations were counted for one turn."
-    return Estimate(load, machine.peak, (loops,) * machine.looped)
+    return Estimate(load, machine.peak, (loops,) if machine.looped else ())
 
 
 class _Machine:

@@ -9,29 +9,29 @@ from functools import cache
 from pathlib import Path
 
 from hoistcheck.artifacts.module import CompiledModule
-from hoistcheck.artifacts.runtime_tools import find_tool
+from hoistcheck.artifacts.runtime_tools import find_tool, worker_complaint
 from hoistcheck.runtime.records import Machine
-from hoistcheck.runtime.requests import OpenDevice
-from hoistcheck.runtime.worker_client import WorkerError, ask
-from hoistcheck.support import processes
+from hoistcheck.support import processes, workers
 from hoistcheck.support.errors import InputError
 
 _DRIVERS = ("local-sync", "local-task", "cuda", "hip", "vulkan", "metal", "amdgpu", "webgpu")
 _ARCHITECTURES = {"amd64": "x86_64", "aarch64": "arm_64", "arm64": "arm_64", "riscv64": "riscv_64"}
-_SYSTEM_FORMATS = {"Linux": "system-elf", "Darwin": "system-dylib"}
+_SYSTEM_FORMATS = {"Linux": "system-elf", "Darwin": "system-dylib", "Windows": "system-dll"}
 _RUNTIME_MODULES = ("hal", "io_parameters")
 _TIME_LIMIT = 60
 
 
 def describe_machine() -> Machine:
     """Returns the facts that bear on a timing."""
+    import psutil
+
     affinity = getattr(os, "sched_getaffinity", None)
     return Machine(
         system=f"{platform.system()} {platform.release()}",
         architecture=platform.machine(),
         cpu=_cpu_name(),
         cores=len(affinity(0)) if affinity else os.cpu_count() or 1,
-        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        memory_bytes=psutil.virtual_memory().total,
         python=platform.python_version(),
     )
 
@@ -80,7 +80,7 @@ def _device_problem(module: CompiledModule, driver: str) -> str | None:
         return None
     if native.isdisjoint(module.formats):
         return f"its code is {' or '.join(module.formats)}, and this CPU is {machine}"
-    by_target = (sorted(_absent_features() & set(needed)) for needed in module.cpu_features)
+    by_target = (sorted(absent_features() & set(needed)) for needed in module.cpu_features)
     missing = min(by_target, key=len, default=[])
     if missing:
         more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
@@ -89,7 +89,7 @@ def _device_problem(module: CompiledModule, driver: str) -> str | None:
 
 
 @cache
-def _absent_features() -> frozenset[str]:
+def absent_features() -> frozenset[str]:
     """Returns LLVM's names for the features that IREE knows and finds missing in this CPU."""
     report = processes.run([find_tool("iree-cpuinfo")], _TIME_LIMIT).stdout.decode()
     return frozenset(re.findall(r"^(\S+) +0$", report, re.MULTILINE))
@@ -98,9 +98,9 @@ def _absent_features() -> frozenset[str]:
 @cache
 def _driver_problem(driver: str) -> str | None:
     try:
-        ask(OpenDevice(driver), _TIME_LIMIT)
-    except WorkerError as error:
-        return f"there is no {driver} device ({error})"
+        workers.call("hoistcheck.runtime.worker:probe", driver, timeout=_TIME_LIMIT)
+    except workers.WorkerError as error:
+        return f"there is no {driver} device ({worker_complaint(error)})"
     return None
 
 

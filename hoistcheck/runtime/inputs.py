@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from hoistcheck.artifacts import elements
 from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.artifacts.signatures import Function, Port
-from hoistcheck.runtime.options import Input, RunOptions
+from hoistcheck.runtime.options import Input, Workload
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 
@@ -42,43 +42,43 @@ class Invocation:
     notes: tuple[str, ...]
 
 
-def prepare_call(module: CompiledModule, options: RunOptions) -> Invocation:
-    """Chooses the function and makes its inputs. The same options give the same values."""
-    function = choose_function(module, options.function)
+def prepare_call(module: CompiledModule, workload: Workload) -> Invocation:
+    """Chooses the function and makes its inputs. The same workload gives the same values."""
+    function = choose_function(module, workload.function)
     notes: list[str] = []
     arrays = []
-    for index, (port, label, shape, given) in enumerate(_slots(module, function, options, notes)):
+    for index, (port, label, shape, given) in enumerate(_slots(module, function, workload, notes)):
         if not _can_be_passed(port):
             raise InputError(
                 f"{label} is not a scalar or a tensor of whole bytes, so it cannot be passed. "
                 "Choose another --function, or pass --no-run."
             )
-        random = np.random.default_rng([options.seed, index])
+        random = np.random.default_rng([workload.seed, index])
         arrays.append(_generate(port, shape, random, label) if given is None else given)
     return Invocation(function, tuple(arrays), tuple(dict.fromkeys(notes)))
 
 
 def input_shapes(
-    module: CompiledModule, function: Function, options: RunOptions
+    module: CompiledModule, function: Function, workload: Workload
 ) -> tuple[list[tuple[int, ...]], tuple[str, ...]]:
     """Returns the shapes that `prepare_call` would pass, and its notes."""
     notes: list[str] = []
-    shapes = [shape for _, _, shape, _ in _slots(module, function, options, notes)]
+    shapes = [shape for _, _, shape, _ in _slots(module, function, workload, notes)]
     return shapes, tuple(dict.fromkeys(notes))
 
 
 def _slots(
-    module: CompiledModule, function: Function, options: RunOptions, notes: list[str]
+    module: CompiledModule, function: Function, workload: Workload, notes: list[str]
 ) -> Iterator[tuple[Port, str, tuple[int, ...], Array | None]]:
     """Yields each input's port, label and shape, and its value if the user gave one."""
     ports = function.inputs
-    names = list(options.input_names) or [port.name for port in ports]
+    names = list(workload.input_names) or [port.name for port in ports]
     subject = f"{function.name} in {module.name}"
     if len(names) != len(ports):
         raise InputError(f"{subject} has {len(ports)} inputs, but {len(names)} names were given.")
-    found = [item for one in options.inputs for item in _arrays(one, names, notes)]
+    found = [item for one in workload.inputs for item in _arrays(one, names, notes)]
     given = _assign(found, names, subject)
-    shapes = {_position(key, names, subject): tuple(s) for key, s in options.shapes.items()}
+    shapes = {_position(key, names, subject): tuple(s) for key, s in workload.shapes.items()}
     for index, (name, port) in enumerate(zip(names, ports, strict=True)):
         label = f"input {name!r} of {subject}"
         if index in given and _can_be_passed(port):
@@ -86,10 +86,10 @@ def _slots(
             array = _fitted(array, port, f"{source} does not fit {label}")
             yield port, label, array.shape, array
             continue
-        size = 1 if options.dynamic_size is None else options.dynamic_size
+        size = 1 if workload.dynamic_size is None else workload.dynamic_size
         shape = shapes.get(index, tuple(size if s is None else s for s in port.shape))
         _check_shape(shape, port, f"the shape does not fit {label}")
-        if None in port.shape and index not in shapes and options.dynamic_size is None:
+        if None in port.shape and index not in shapes and workload.dynamic_size is None:
             notes.append("Dynamic sizes were taken as 1. Set them with --shape or --dynamic-size.")
         yield port, label, shape, None
 

@@ -5,7 +5,7 @@ machine that speeds up or slows down affects all alike.
 """
 
 import logging
-import signal
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cache
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from hoistcheck.artifacts.archives import Archive, read_archive
 from hoistcheck.artifacts.module import CompiledModule, read_module
 from hoistcheck.artifacts.parameters import by_parameter
+from hoistcheck.artifacts.runtime_tools import worker_complaint
 from hoistcheck.runtime import host, operands
 from hoistcheck.runtime.inputs import Invocation, prepare_call
 from hoistcheck.runtime.options import ParameterFile, RunOptions
@@ -26,7 +27,7 @@ from hoistcheck.runtime.parameter_binding import MAPPING_ALIGNMENT, Supply, find
 from hoistcheck.runtime.records import Measurement, Resident
 from hoistcheck.runtime.requests import Ran, RunModule
 from hoistcheck.runtime.statistics import median_interval
-from hoistcheck.runtime.worker_client import WorkerError, ask
+from hoistcheck.support import workers
 from hoistcheck.support.errors import ToolError
 
 UNCOUNTED = (
@@ -84,7 +85,8 @@ def measure_side_by_side(
     running = [trial for trial in trials if trial.call]
     if running:
         names = running[0].label if len(running) == 1 else f"{len(running)} modules"
-        _log.info("measuring %s, %d round%s", names, options.rounds, "s" * (options.rounds > 1))
+        rounds = "1 round" if options.rounds == 1 else f"{options.rounds} rounds"
+        _log.info("measuring %s, %s", names, rounds)
     start = monotonic()
     for number in range(options.rounds if running else 0):
         if monotonic() - start > _SILENT_SECONDS:
@@ -94,7 +96,7 @@ def measure_side_by_side(
             try:
                 if not trial.failure:
                     _sample(trial, options, outputs and number == 0)
-            except WorkerError as error:
+            except workers.WorkerError as error:
                 trial.failure = _explain(trial, error, options)
                 if not keep_going:
                     raise ToolError(trial.failure) from None
@@ -155,24 +157,30 @@ def _sample(trial: _Trial, options: RunOptions, send_outputs: bool) -> None:
         seconds=options.sample_seconds,
         send_outputs=send_outputs,
     )
-    *sent, ran = ask(job, options.timeout + options.sample_seconds)
+    reply = _ask(job, options.timeout + options.sample_seconds)
+    ran = reply.value
     trial.runs.append(ran)
     if send_outputs:
-        trial.outputs = tuple(map(operands.to_array, sent[0], function.results))
+        trial.outputs = tuple(map(operands.to_array, reply.sent[-1], function.results))
     if trial.counted or not host.is_cpu_driver(trial.driver):
         return
     # Other drivers' pools bypass the allocator's statistics. Nor can those tell a parameter that
     # was read in from a load-time result, so such parameters are made mappable for the count.
     if job.driver != "local-sync" or trial.supply.unmappable:
         count = replace(job, driver="local-sync", seconds=None, send_outputs=False)
-        ran = ask(replace(count, aligned=trial.supply.unmappable), options.timeout)[-1]
+        ran = _ask(replace(count, aligned=trial.supply.unmappable), options.timeout).value
     trial.counted = ran
 
 
-def _explain(trial: _Trial, error: WorkerError, options: RunOptions) -> str:
+def _ask(job: RunModule, timeout: float) -> workers.Reply:
+    return workers.call("hoistcheck.runtime.worker:run", job, timeout=timeout)
+
+
+def _explain(trial: _Trial, error: workers.WorkerError, options: RunOptions) -> str:
     assert trial.call
-    calling = error.stage == "calling"
-    doing = f"calling {trial.call.function.name}" if calling else error.stage
+    stage = next((each for each in reversed(error.sent) if isinstance(each, str)), "starting")
+    calling = stage == "calling"
+    doing = f"calling {trial.call.function.name}" if calling else stage
     if error.ended.timed_out:
         return (
             f"{trial.label} was still {doing} after {options.timeout:g} s. "
@@ -181,9 +189,9 @@ def _explain(trial: _Trial, error: WorkerError, options: RunOptions) -> str:
     advice = "Check that iree-run-module can load it."
     if calling:
         advice = "If the inputs do not suit it, choose others with --input or --shape."
-    if error.ended.status == -signal.SIGKILL:
+    if error.ended.killed:
         advice = "The system may have run out of memory."
-    return f"{trial.label} failed while {doing}: {error}. {advice}"
+    return f"{trial.label} failed while {doing}: {worker_complaint(error)}. {advice}"
 
 
 def _outcome(trial: _Trial, options: RunOptions) -> Outcome:
@@ -214,9 +222,9 @@ def _outcome(trial: _Trial, options: RunOptions) -> Outcome:
         seed=options.seed,
         latency_seconds=median_interval([sample.latency_seconds for sample in samples]),
         load_seconds=median_interval([sample.load_seconds for sample in samples]),
-        rss=Resident(*map(median_low, zip(*residents, strict=True))) if residents else None,
+        rss=Resident(*map(median_low, zip(*residents, strict=True))),
         samples=samples,
-        notes=(*trial.notes, *_caveats(trial, has_rss=bool(residents))),
+        notes=(*trial.notes, *_caveats(trial)),
     )
     if trial.counted:
         measurement = _with_counts(measurement, trial, trial.counted)
@@ -241,7 +249,7 @@ def _with_counts(measurement: Measurement, trial: _Trial, counted: Ran) -> Measu
     )
 
 
-def _caveats(trial: _Trial, *, has_rss: bool) -> list[str]:
+def _caveats(trial: _Trial) -> list[str]:
     notes = []
     if not host.is_cpu_driver(trial.driver):
         notes += [UNCOUNTED, "RSS leaves out device memory."]
@@ -250,6 +258,6 @@ def _caveats(trial: _Trial, *, has_rss: bool) -> list[str]:
             f"Load and scratch bytes were counted under local-sync, as {trial.driver} keeps no "
             "count of its pools. RSS and times are its own."
         )
-    if not has_rss:
-        notes.append("RSS is missing, because it is read from Linux's /proc.")
+    if sys.platform != "linux":
+        notes.append("Only Linux tells mapped pages from others, so all of RSS shows as anonymous.")
     return notes

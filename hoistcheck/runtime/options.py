@@ -32,14 +32,11 @@ class Input:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    """What to call, with what, and for how long."""
+class Workload:
+    """One call to measure: a function, and the sizes and values of its inputs."""
 
     function: str | None = None
     """By default the only function, or else `main`."""
-    driver: str | None = None
-    """By default local-sync for a CPU module, and the GPU's driver for another."""
-    parameters: Sequence[ParameterFile] = ()
     inputs: Sequence[Input] = ()
     """Inputs that are not given here are generated."""
     input_names: Sequence[str] = ()
@@ -49,6 +46,15 @@ class RunOptions:
     dynamic_size: int | None = None
     """The size of every other dynamic dimension. By default 1, with a note."""
     seed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Workload):
+    """A workload, with where and for how long to run it."""
+
+    driver: str | None = None
+    """By default local-sync for a CPU module, and the GPU's driver for another."""
+    parameters: Sequence[ParameterFile] = ()
     rounds: int = 6
     """Fresh processes for each module. Six are the fewest that give a 95% interval."""
     sample_seconds: float = 0.25

@@ -5,16 +5,9 @@ A figure that could not be had is None, and one of the measurement's notes says 
 
 from dataclasses import dataclass
 
+from hoistcheck.artifacts.records import ParameterRead, Row
+
 SCHEMA = 1
-
-
-@dataclass(frozen=True)
-class Row:
-    """One label's share of the file and of the constants in memory."""
-
-    name: str
-    file_bytes: int
-    memory_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -80,15 +73,6 @@ class ArchiveUse:
     """The archive's headers, index and padding."""
     padding_bytes: int = 0
     """The part of that which lies between and after the entries."""
-
-
-@dataclass(frozen=True)
-class ParameterRead:
-    """How much of one parameter a module reads."""
-
-    scope: str
-    key: str
-    bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)

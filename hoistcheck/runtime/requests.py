@@ -1,11 +1,8 @@
-"""What is asked of a worker process, and what it answers. Both travel as pickles over pipes."""
+"""What is asked of a worker process, and what it answers."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from hoistcheck.runtime.records import Sample
-
-Stage = Literal["starting", "opening the device", "reading parameters", "loading", "calling"]
 
 
 @dataclass(frozen=True)
@@ -29,20 +26,6 @@ class ArchiveFile:
     scope: str = ""
 
 
-@dataclass(frozen=True)
-class ListEntries:
-    """Asks for the key, offset and length of each of an archive's entries."""
-
-    archive: ArchiveFile
-
-
-@dataclass(frozen=True)
-class OpenDevice:
-    """Asks whether a driver has a device."""
-
-    driver: str
-
-
 @dataclass(frozen=True, kw_only=True)
 class RunModule:
     """Asks for a module to be loaded and called."""
@@ -60,9 +43,6 @@ class RunModule:
     """The scope and key of parameters to serve from aligned memory, so that they are mapped."""
 
 
-Job = ListEntries | OpenDevice | RunModule
-
-
 @dataclass(frozen=True)
 class Ran:
     """The answer to `RunModule`, with the allocator's counts, which hold under local-sync."""
@@ -71,10 +51,3 @@ class Ran:
     live_bytes: int
     """What loading allocated and still held at its end."""
     scratch_bytes: int
-
-
-@dataclass(frozen=True)
-class Failed:
-    """The runtime raised an error."""
-
-    message: str

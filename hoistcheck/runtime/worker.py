@@ -1,70 +1,41 @@
-"""The fresh process in which IREE's runtime does one job.
+"""What a worker does with IREE's runtime.
 
-It reads the job from stdin and writes messages to stdout: each stage as it begins, any outputs,
-and last the answer. Its start-up is paid for every sample, so it imports little.
+It sends the name of each stage as it begins, and any outputs. Its start-up is paid for every
+sample, so it imports little.
 """
 
 import mmap
-import os
 import pickle
-import resource
 import sys
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 # The bindings alone: the iree.runtime package takes several times as long to import.
 from iree._runtime.libs import _runtime as rt
 
 from hoistcheck.runtime.records import Resident, Sample
-from hoistcheck.runtime.requests import (
-    ArchiveFile,
-    Failed,
-    Job,
-    ListEntries,
-    OpenDevice,
-    Operand,
-    Ran,
-    RunModule,
-    Tensor,
-)
-
-Send = Callable[[object], None]
+from hoistcheck.runtime.requests import Operand, Ran, RunModule, Tensor
+from hoistcheck.support.workers import send
 
 _MAX_CALLS = 20_000
 
 
-def main() -> None:
-    """Does the job on stdin."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    channel = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # A module may print.
-
-    def send(message: object) -> None:
-        pickle.dump(message, channel, protocol=5)
-        channel.flush()
-
-    try:
-        send(_answer(pickle.load(sys.stdin.buffer), send))
-    except Exception as error:
-        send(Failed(str(error) or type(error).__name__))
-    os._exit(0)
+class _Memory(NamedTuple):
+    resident: int
+    anonymous: int
+    peak: int
 
 
-def _answer(job: Job, send: Send) -> object:
-    if isinstance(job, OpenDevice):
-        return bool(_open_device(job.driver))
-    if isinstance(job, ListEntries):
-        return [
-            (key, entry.file_storage[1] if entry.is_file else None, entry.length)
-            for key, entry in _index(job.archive).items()
-        ]
-    return _run(job, send)
+def probe(driver: str) -> None:
+    """Raises an error unless a driver has a device."""
+    _open_device(driver)
 
 
 def _open_device(driver: str) -> Any:
@@ -72,16 +43,11 @@ def _open_device(driver: str) -> Any:
     return found.create_device_by_uri(driver) if "://" in driver else found.create_default_device()
 
 
-def _index(archive: ArchiveFile, index: Any = None) -> Any:
-    index = rt.ParameterIndex() if index is None else index
-    index.load(archive.path, format=archive.format)
-    return index
-
-
 def _providers(job: RunModule) -> list[Any]:
     indexes: dict[str, Any] = {}
     for archive in job.archives:
-        indexes[archive.scope] = _index(archive, indexes.get(archive.scope))
+        index = indexes.setdefault(archive.scope, rt.ParameterIndex())
+        index.load(archive.path, format=archive.format)
     if job.aligned:
         indexes = {scope: _aligned(job, scope, index) for scope, index in indexes.items()}
     return [index.create_provider(scope=scope) for scope, index in indexes.items()]
@@ -105,13 +71,14 @@ def _aligned(job: RunModule, scope: str, index: Any) -> Any:
     return result
 
 
-def _run(job: RunModule, send: Send) -> Ran:
+def run(job: RunModule) -> Ran:
+    """Loads a module and calls it."""
     send("opening the device")
     instance, device = rt.VmInstance(), _open_device(job.driver)
     modules = [rt.create_hal_module(instance, device)]
     arguments = [_upload(device, operand) for operand in job.inputs]
     with suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak RSS.
+        Path("/proc/self/clear_refs").write_text("5")  # Resets Linux's peak RSS.
     before, counts_before = _memory(), _counts(device)
 
     send("reading parameters")
@@ -246,31 +213,26 @@ def _scratch(device: Any, loaded: dict[str, int], call: Callable[[], object]) ->
     return peak - level
 
 
-def _memory() -> dict[str, int]:
-    """Returns Linux's figures for this process. `ru_maxrss` would include the parent's peak."""
-    try:
-        lines = Path("/proc/self/status").read_text().splitlines()
-    except OSError:
-        return {}
-    fields = (line.split() for line in lines if line.endswith(" kB"))
-    return {name.rstrip(":"): int(size) * 1024 for name, size, _ in fields}
+def _memory() -> _Memory:
+    info = psutil.Process().memory_info()
+    if sys.platform == "linux":
+        # psutil has no peak here, and `ru_maxrss` would include the parent's.
+        peak = 1024 * int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0])
+        return _Memory(info.rss, info.rss - info.shared, peak)
+    if sys.platform == "win32":
+        return _Memory(info.rss, info.rss, info.peak_wset)
+    import resource
+
+    return _Memory(info.rss, info.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
-def _resident(
-    before: dict[str, int], loaded: dict[str, int], after: dict[str, int]
-) -> Resident | None:
-    if not {"VmHWM", "VmRSS", "RssAnon"} <= after.keys():
-        return None
-    anonymous = after["RssAnon"] - before["RssAnon"]
-    peak = max(loaded["VmHWM"], after["VmHWM"])
+def _resident(before: _Memory, loaded: _Memory, after: _Memory) -> Resident:
+    anonymous = after.anonymous - before.anonymous
+    peak = max(loaded.peak, after.peak)
     return Resident(
         process_peak_bytes=peak,
-        peak_bytes=peak - before["VmRSS"],
-        load_peak_bytes=loaded["VmHWM"] - before["VmRSS"],
-        mapped_bytes=max(0, after["VmRSS"] - before["VmRSS"] - anonymous),
+        peak_bytes=peak - before.resident,
+        load_peak_bytes=loaded.peak - before.resident,
+        mapped_bytes=max(0, after.resident - before.resident - anonymous),
         anonymous_bytes=max(0, anonymous),
     )
-
-
-if __name__ == "__main__":
-    main()

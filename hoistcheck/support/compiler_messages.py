@@ -25,5 +25,6 @@ def shorten(text: str) -> str:
         if "note: see current operation" in line:
             break
         kept.append(line)
-    omitted = len(lines) - len(kept)
-    return "\n".join(kept + [f"[{omitted} more lines]"] * (omitted > 0))
+    if omitted := len(lines) - len(kept):
+        kept.append(f"[{omitted} more lines]")
+    return "\n".join(kept)

@@ -3,14 +3,16 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from hoistcheck.support.errors import InputError, ToolError
+from hoistcheck.support.text import decode
+
+STDOUT = Path("-")
 
 _LFS_POINTER = b"version https://git-lfs"
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def read_head(path: Path, kind: str, size: int = 4096) -> bytes:
@@ -38,11 +40,54 @@ def read_text(path: Path, kind: str, limit: int = 1 << 26) -> str:
     if len(data) > limit:
         raise InputError(f"{path} is over {limit >> 20} MiB, the limit for a {kind}.")
     try:
-        text = data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig")
+        text = decode(data)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: not UTF-8 text. Save the {kind} as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_version(label: str | Path, found: object, newest: int, way_out: str = "") -> None:
+    """Refuses a file whose format is newer than this release's. `way_out` is a second remedy."""
+    if isinstance(found, int) and found > newest:
+        other = f", or {way_out}" if way_out else ""
+        raise InputError(
+            f"{label} has format version {found}, and this release reads up to {newest}. "
+            f"Upgrade hoistcheck{other}."
+        )
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuses, before any long step, an output that cannot be written or would replace a file."""
+    taken = {_identity(path) for path in inputs if path and path != STDOUT}
+    for path in filter(None, outputs):
+        if path != STDOUT:
+            if path.is_dir():
+                raise InputError(f"{path} is a folder. Name a file to write.")
+            if path.exists() and not path.is_file():
+                continue
+            folder = Path(os.path.realpath(path)).parent
+            if not (folder.is_dir() and os.access(folder, os.W_OK)):
+                raise InputError(f"cannot write {path}. Name a file in a writable folder.")
+        if _identity(path) in taken:
+            name = "stdout" if path == STDOUT else path
+            raise InputError(f"{name} is already an input or an output. Name another file.")
+        taken.add(_identity(path))
+
+
+def _identity(path: Path) -> object:
+    """The same for every name of one file."""
+    if path.is_file():
+        status = path.stat()
+        return status.st_dev, status.st_ino
+    return os.path.realpath(path)
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yields a new folder, which is removed when the block ends."""
+    with tempfile.TemporaryDirectory(prefix="hoistcheck-") as folder:
+        yield Path(folder)
 
 
 @contextmanager
@@ -83,8 +128,8 @@ def _renamed(path: Path) -> Iterator[Path]:
 @contextmanager
 def _in_place(path: Path) -> Iterator[Path]:
     """For /dev/null and pipes, which a rename would replace."""
-    with tempfile.TemporaryDirectory(prefix="hoistcheck-") as folder:
-        draft = Path(folder, "output")
+    with temporary_folder() as folder:
+        draft = folder / "output"
         yield draft
         with draft.open("rb") as source, path.open("wb") as sink:
             shutil.copyfileobj(source, sink)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import read_text
+from hoistcheck.support.files import check_version, read_text
 
 _MOST_MISTAKES = 20
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -44,11 +44,7 @@ def read_table(path: Path, kind: str, model: type[_Model], version: int) -> _Mod
 def validate_table(table: dict[str, Any], label: str, model: type[_Model], version: int) -> _Model:
     """Checks a table that messages call `label`."""
     found = next((value for key, value in table.items() if key.lower() == "version"), None)
-    if isinstance(found, int) and found > version:
-        raise InputError(
-            f"{label} has format version {found}, and this release reads up to {version}. "
-            "Upgrade hoistcheck."
-        )
+    check_version(label, found, version)
     try:
         return model.model_validate(table)
     except ValidationError as error:
@@ -77,7 +73,8 @@ def _describe(error: Any, model: type[BaseModel], version: int) -> str:
         hint = suggest(path[-1].replace("_", "-"), keys) or f" Use one of {', '.join(keys)}."
         return f"unknown key {where}.{hint}"
     if error["type"] == "missing":
-        return f"{where} is missing." + f" Put `version = {version}` first." * (where == "version")
+        hint = f" Put `version = {version}` first." if where == "version" else ""
+        return f"{where} is missing.{hint}"
     if error["type"] == "value_error":
         return f"{where}: {error['ctx']['error']}."
     expected = {

@@ -38,6 +38,15 @@ def format_size(size: int, *, signed: bool = False) -> str:
     return f"{sign}{size / 1e9:.2f} GB"
 
 
+def format_seconds(seconds: float) -> str:
+    """Returns `4.20 us`, `12.3 ms` or `1.50 s`."""
+    for unit, scale in (("us", 1e6), ("ms", 1e3), ("s", 1)):
+        value = seconds * scale
+        if value < 999.5 or unit == "s":
+            break
+    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"
+
+
 def exact_size(size: int) -> str:
     """Returns `1 MiB`, `24 MB` or `2,464 bytes`, never rounded."""
     for unit in ("GiB", "GB", "MiB", "MB", "KiB", "kB"):

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from hoistcheck.analysis.records import Placement, Reason, Root, Storage, Stored
+from hoistcheck.artifacts.records import Row
 from hoistcheck.policy.plan import Entry, Plan
 from hoistcheck.reporting.model.records import CODE, METADATA, PADDING, UNATTRIBUTED, WeightRow
-from hoistcheck.runtime.records import Measurement, Row
+from hoistcheck.runtime.records import Measurement
 
 _ALIGNMENT = 64
 _HOISTED = ("__hoisted", "__hoistcheck", "__encoded")

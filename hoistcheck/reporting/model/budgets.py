@@ -148,11 +148,10 @@ def check_build(side: Side, budgets: Budgets, baseline: Side | None = None) -> l
 def _figure(side: Side, figure: str) -> int:
     size: int | None = getattr(side.build, f"{figure}_bytes")
     if size is None:
-        way_out = "Check the model or a saved report, which have estimates."
-        raise InputError(
-            f"the {figure} of {side.label} cannot be told. {' '.join(side.build.notes)} "
-            + way_out * (side.build.weight_bytes is None)
-        )
+        notes = list(side.build.notes)
+        if side.build.weight_bytes is None:
+            notes.append("Check the model or a saved report, which have estimates.")
+        raise InputError(f"the {figure} of {side.label} cannot be told. {' '.join(notes)}")
     return size
 
 

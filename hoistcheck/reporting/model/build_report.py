@@ -9,23 +9,24 @@ from typing import Any
 
 from hoistcheck.artifacts.archives import read_archive
 from hoistcheck.artifacts.module import CompiledModule, read_module
+from hoistcheck.frontend.base import Source
 from hoistcheck.ir import mlir_io
 from hoistcheck.pipeline.building import Build, build
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
-from hoistcheck.reporting.model import verifying
 from hoistcheck.reporting.model.accounting import weight_rows
 from hoistcheck.reporting.model.parameters import list_parameters, own_archives, with_own_archives
 from hoistcheck.reporting.model.records import BuildReport, Chain, Choice, Report
 from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
 from hoistcheck.runtime.estimates import Estimate, estimate_memory
-from hoistcheck.runtime.inputs import choose_function, input_shapes
+from hoistcheck.runtime.inputs import choose_function, input_shapes, prepare_call
 from hoistcheck.runtime.measuring import UNCOUNTED, Outcome, Subject, measure_side_by_side
 from hoistcheck.runtime.options import ParameterFile, RunOptions
 from hoistcheck.runtime.records import Measurement
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 from hoistcheck.toolchain.flags import Flags, Stage
+from hoistcheck.verify.builds import compare_builds, quantizes_activations, require_onnxruntime
 from hoistcheck.version import tool_versions
 
 _log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ def make_report(
     if tolerance is not None and not (math.isfinite(tolerance) and tolerance >= 0):
         raise InputError(f"the tolerance is {tolerance}. Give 0 or more, such as 0.01.")
     if onnxruntime:
-        verifying.require_onnxruntime(workspace.source, run=run)
+        require_onnxruntime(workspace.source, run=run)
     compiled = compile_all(workspace, policies, options)
     report = measure_all(
         workspace, compiled, options, tolerance=tolerance, onnxruntime=onnxruntime, run=run
@@ -119,12 +120,20 @@ def measure_all(
         subjects, options, outputs=True, run=run, needs_parameters=False
     )
     builds = [_describe(workspace, *pair, options) for pair in zip(compiled, outcomes, strict=True)]
-    modules = [each.module for each in compiled]
     if tolerance is None:
         compared = (onnxruntime or len(builds) > 1) and any(each.samples for each in builds)
-        steps = compared and verifying.quantizes_activations(compiled[0].build)
+        steps = compared and compiled[0].build.ir and quantizes_activations(compiled[0].build.ir)
         tolerance = QUANTIZED_TOLERANCE if steps else TOLERANCE
-    builds = verifying.verify(source, builds, outcomes, modules, options, tolerance, onnxruntime)
+    ran = {
+        b.policy: o.outputs for b, o in zip(builds, outcomes, strict=True) if o.outputs is not None
+    }
+    if ran:
+        module = next(each.module for each in compiled if each.policy in ran)
+        references = _reference(source, module, options) if onnxruntime else {}
+        found = compare_builds(ran, references, tolerance, source.output_names)
+        builds = [replace(each, outputs=found.get(each.policy, ())) for each in builds]
+    elif onnxruntime or len(builds) > 1:
+        builds = [replace(b, notes=(*b.notes, "No outputs were compared.")) for b in builds]
     chains: dict[str, Chain] = {}
     for each in compiled:
         chains |= {chain.id: chain for chain in _chains(each.build) if chain.id not in chains}
@@ -135,6 +144,12 @@ def measure_all(
         builds=tuple(builds),
         candidates=tuple(chains.values()),
     )
+
+
+def _reference(source: Source, module: CompiledModule, options: RunOptions) -> dict[str, Any]:
+    name = str(source.frontend.reference)
+    _log.info("running %s in %s", source.label, name)
+    return {name: source.frontend.run_reference(source, prepare_call(module, options).arrays)}
 
 
 def estimate(workspace: Workspace, compiled: Compiled, options: RunOptions) -> Estimate:
@@ -153,7 +168,8 @@ def estimate(workspace: Workspace, compiled: Compiled, options: RunOptions) -> E
 
 def _require_whole_module(flags: Flags) -> None:
     partial = [name for name, whole in _WHOLE_MODULE.items() if flags.value(name, whole) != whole]
-    partial += ["split-input-file"] * flags.is_on("split-input-file")
+    if flags.is_on("split-input-file"):
+        partial.append("split-input-file")
     if flags.phase("compile-from", "start") > Flags().phase("compile-from", "preprocessing"):
         partial.append("compile-from")
     if partial:

@@ -11,11 +11,10 @@ from hoistcheck.reporting.model.grouping import AS_IS, SIZES, grouped, largest
 from hoistcheck.reporting.model.records import BuildReport, Choice, Report, WeightRow
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render import summary
-from hoistcheck.reporting.render.measurement import format_seconds
-from hoistcheck.reporting.render.summary import Grid
 from hoistcheck.runtime.statistics import Verdict, latency_ratio, separate_verdict
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.units import format_size
+from hoistcheck.support.terminal import Grid
+from hoistcheck.support.units import format_seconds, format_size
 
 SCHEMA = 1
 
@@ -84,7 +83,8 @@ class Difference:
         moved = "Bytes moved between rows, but no total changed." if self.rows else ""
         text = f"Changed: {', '.join(parts)}." if parts else moved or "No size changed."
         count = len(self.decisions)
-        return text + f" {count:,} decision{'s' * (count > 1)} changed." * bool(count)
+        decisions = "1 decision" if count == 1 else f"{count:,} decisions"
+        return f"{text} {decisions} changed." if count else text
 
     def figures(self) -> Grid:
         lines = []

@@ -14,19 +14,18 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from hoistcheck.reporting.model.records import SCHEMA, BuildReport, Report
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import read_head, read_text
+from hoistcheck.support.files import check_version, read_head, read_text
+from hoistcheck.support.text import decode
 
 _LARGEST_FILE = 1 << 30
 _LARGEST_NUMBER = 1 << 63
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def is_report(path: Path) -> bool:
     """Does a file look like JSON? A pipe does not, as looking would use it up."""
     if not path.is_file() or path.suffix.lower() == ".json":
         return path.suffix.lower() == ".json"
-    head = read_head(path, "model, module or report")
-    text = head.decode("utf-16" if head.startswith(_UTF16_MARKS) else "utf-8-sig", "replace")
+    text = decode(read_head(path, "model, module or report"), "replace")
     # MLIR can open with its metadata, in `{-# #-}`.
     return bool(re.match(r"\s*\{(?!-#)", text))
 
@@ -45,11 +44,7 @@ def read_report(path: Path) -> Report:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         raise _damaged(path, cause) from None
     version = document.get("schema") if isinstance(document, dict) else None
-    if isinstance(version, int) and version > SCHEMA:
-        raise InputError(
-            f"{path} has format version {version}, and this release reads up to {SCHEMA}. "
-            "Upgrade hoistcheck."
-        )
+    check_version(path, version, SCHEMA)
     if version != SCHEMA or "builds" not in document:
         raise InputError(
             f"{path} is not a report. Save one with `hoistcheck report MODEL -o FILE`."

@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from hoistcheck.analysis.records import Placement, Step
-from hoistcheck.runtime.records import Measurement, Row
+from hoistcheck.artifacts.records import Row
+from hoistcheck.runtime.records import Measurement
+from hoistcheck.verify.records import Agreement
 
 SCHEMA = 1
 
@@ -67,18 +69,6 @@ class Choice:
     rule: str
     reason: str
     net_bytes: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Agreement:
-    """A build's outputs against a reference's."""
-
-    reference: str
-    """A policy, or onnxruntime."""
-    passed: bool
-    error: float | None
-    """The least tolerance that passes, or null if none does."""
-    summary: str
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from hoistcheck.analysis.records import Analysis, Root, Storage, Stored, Target
+from hoistcheck.analysis.records import Analysis, Root, Storage, Stored
+from hoistcheck.artifacts.records import Row
 from hoistcheck.policy.plan import Plan
 from hoistcheck.reporting.model.accounting import Parameter, weight_rows
 from hoistcheck.reporting.render.summary import answer
-from hoistcheck.runtime.records import ArchiveUse, Row
+from hoistcheck.runtime.records import ArchiveUse
+from hoistcheck.toolchain.targets import TargetKind
 from tests.reporting.support import MADE_UP, build, report
 
 
@@ -27,7 +29,7 @@ def tensor(name, size, key=None):
 
 def account(stored, embedded, parameters=(), archives=()):
     roots = tuple(Root(each.name, each.type, each.bytes, each.key) for each in stored if each.name)
-    analysis = Analysis(candidates=(), roots=roots, target=Target.CPU, threshold=0)
+    analysis = Analysis(candidates=(), roots=roots, target=TargetKind.CPU, threshold=0)
     plan = Plan(model="m", policy="p", flags=(), analysis=analysis, entries=())
     used = sum(each.used_bytes for each in parameters)
     measured = build(
