@@ -27,6 +27,10 @@ class Source:
     output_names: tuple[str, ...] = ()
     data_files: tuple[Path, ...] = ()
     """Other files that are part of the model."""
+    original: Path | None = None
+    """The file that was opened. For a pipe, it is a copy of what came through."""
+    reference_rounds: bool = False
+    """Whether the format's own runtime rounds activations to 8 bits where the MLIR does not."""
 
 
 class Frontend(ABC):
@@ -43,12 +47,18 @@ class Frontend(ABC):
     def open(self, path: Path, label: str, options: OnnxOptions, folder: Path) -> Source:
         """Returns the model as MLIR. Any file that this takes goes into `folder`."""
 
+    def explain(self, source: Source, stderr: str) -> str | None:
+        """Says in the source's own terms why iree-compile rejected it, or crashed on it."""
+        return self.explain_failure(stderr)
+
     def explain_failure(self, stderr: str) -> str | None:
-        """Says in the source's own terms why iree-compile rejected it."""
         return None
 
     def run_reference(
-        self, source: Source, inputs: Sequence["NDArray[Any]"]
+        self, source: Source, inputs: Sequence["NDArray[Any]"], function: str | None = None
     ) -> Sequence["NDArray[Any]"]:
-        """Returns the outputs of the original file under the format's own runtime."""
+        """Returns the outputs of the original file under the format's own runtime.
+
+        `function` is the compiled function's name, for a model that has several.
+        """
         raise NotImplementedError

@@ -31,7 +31,7 @@ def open_source(model: Path, options: OnnxOptions, folder: Path) -> Source:
         )
     frontend = next(each for each in FRONTENDS if each.recognises(head, path))
     source = frontend.open(path, label, options, folder)
-    return replace(source, from_stdin=model == STDIN and not source.imported)
+    return replace(source, original=path, from_stdin=model == STDIN and not source.imported)
 
 
 def _drain(model: Path, copy: Path, label: str) -> Path:
