@@ -5,8 +5,13 @@ import json
 from pathlib import Path
 
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
-from hoistcheck.cli.trial_arguments import add_trial_arguments, tune_options, write_views
-from hoistcheck.tuning.outputs import check_outputs, log_beside
+from hoistcheck.cli.trial_arguments import (
+    add_trial_arguments,
+    log_beside,
+    tune_options,
+    write_views,
+)
+from hoistcheck.support.files import check_outputs
 from hoistcheck.version import tool_versions
 
 TAKES_COMPILER_FLAGS = True

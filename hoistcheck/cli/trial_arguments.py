@@ -79,3 +79,10 @@ def write_views(
         write_text(args.csv, to_csv(tunings))
     if args.html:
         write_text(args.html, to_html(tunings, title, verdicts=verdicts))
+
+
+def log_beside(path: Path) -> Path | None:
+    """Returns the default trial log that goes with a file. A device or a pipe has none."""
+    if not path.name or path.is_relative_to("/dev") or (path.exists() and not path.is_file()):
+        return None
+    return path.with_name(f"{path.stem.lstrip('-') or 'stdin'}.trials.jsonl")

@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING
 
 from hoistcheck.cli.arguments import add_model_arguments, onnx_options, workspace_for
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
-from hoistcheck.cli.trial_arguments import add_trial_arguments, checked, tune_options, write_views
+from hoistcheck.cli.trial_arguments import (
+    add_trial_arguments,
+    checked,
+    log_beside,
+    tune_options,
+    write_views,
+)
 from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import check_outputs
 from hoistcheck.support.units import parse_size
 from hoistcheck.tuning.options import Limits, TuneOptions, parse_duration
-from hoistcheck.tuning.outputs import check_outputs, log_beside
 
 if TYPE_CHECKING:
     from hoistcheck.tuning.records import Tuning

@@ -9,12 +9,12 @@ import numpy as np
 from hoistcheck.analysis.records import (
     Analysis,
     Consumer,
-    Target,
     Use,
 )
 from hoistcheck.policy.planning import decide
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.flags import Flags
+from hoistcheck.toolchain.targets import TargetKind
 from hoistcheck.tuning.executors.cache import digest
 from hoistcheck.tuning.options import TuneOptions
 from hoistcheck.tuning.records import Status, Trial, Tuning
@@ -82,7 +82,7 @@ class Formula:
     seed: int = 0
     width: int = 1
     flags: Flags = field(default_factory=Flags)
-    target: Target = Target.CPU
+    target: TargetKind = TargetKind.CPU
     quantizes: bool = False
     spoil: object = None
     """Given a recipe and its reading, returns the reading to report."""

@@ -13,7 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from hoistcheck.analysis.records import Target
 from hoistcheck.pipeline.configuration import Configuration, configure
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.loading import load_policy
@@ -22,6 +21,7 @@ from hoistcheck.policy.planning import decide
 from hoistcheck.runtime.options import ParameterFile
 from hoistcheck.support.errors import HoistcheckError, InputError
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, Flags, Stage, scoped_path
+from hoistcheck.toolchain.targets import TargetKind
 from hoistcheck.tuning.executors import jobs, machine
 from hoistcheck.tuning.executors.cache import Cache, digest, file_digest
 from hoistcheck.tuning.executors.jobs import Analyse, Answer, Compile, Job, Lower
@@ -68,7 +68,7 @@ class Builder:
 
     @property
     def is_for_gpu(self) -> bool:
-        return self.survey(()).analysis.target is Target.GPU
+        return self.survey(()).analysis.target is TargetKind.GPU
 
     def key(self, flags: Flags, *more: object) -> str:
         """Returns a digest of the model, the tools, some flags and the files that they name."""
@@ -76,7 +76,8 @@ class Builder:
             if text not in self._digests:
                 self._digests[text] = file_digest(Path(text))
         files = [self._digests[text] for text in named.values()]
-        cpu = machine.host_cpu() if any(word.endswith("=host") for word in flags) else None
+        names_host = any(word.endswith("=host") for word in flags)
+        cpu = machine.host_cpu(self.workspace.compiler) if names_host else None
         return digest(self._model, flags.words, files, cpu, more)
 
     def survey(self, flags: tuple[str, ...]) -> Survey:

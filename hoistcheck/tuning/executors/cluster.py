@@ -5,8 +5,6 @@ come back as bytes. The scheduler keeps them, so it can hand the job of a lost w
 Nothing is timed on a worker.
 """
 
-import re
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,20 +13,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hoistcheck.support import processes
 from hoistcheck.support.errors import InputError, ToolError
+from hoistcheck.support.files import temporary_folder
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning.executors import machine
 from hoistcheck.tuning.executors.cache import file_digest
 from hoistcheck.tuning.executors.jobs import ARCHIVE, MODULE, Answer, Job, perform
-from hoistcheck.tuning.executors.pool import leash
 
 _PATIENCE = 60
 """The seconds to wait for a cluster that has no worker."""
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.2
-_CPU_FLAGS = {"iree-llvmcpu-target-cpu": "cpu", "iree-llvmcpu-target-cpu-features": "cpu_features"}
+_CPU, _FEATURES = ("iree-llvmcpu-target-cpu", "iree-llvmcpu-target-cpu-features")
 
 
 @contextmanager
@@ -147,12 +144,11 @@ def work(
             f"a worker differs from this machine in {', '.join(other)}. Install the same "
             "releases there, and set HOISTCHECK_IREE_COMPILE if you use your own iree-compile."
         )
-    with tempfile.TemporaryDirectory(prefix="hoistcheck-") as temporary, leash() as end:
-        root = Path(temporary)
+    with temporary_folder() as root:
         for index, (name, data) in enumerate(zip(names, files, strict=True)):
             (root / str(index)).mkdir()
             (root / str(index) / name).write_bytes(data)
-        answer = perform(replace(job, compiler=compiler), root / "job", timeout, end, cwd=root)
+        answer = perform(replace(job, compiler=compiler), root / "job", timeout, cwd=root)
         outputs = (root / "job" / name for name in (MODULE, ARCHIVE))
         return answer, {path.name: path.read_bytes() for path in outputs if path.exists()}
 
@@ -160,17 +156,10 @@ def work(
 def _with_this_cpu(job: Job) -> Flags:
     """On a worker, `host` would be the worker's CPU. The compiler tells what it is here."""
     flags = job.flags
-    if all(flags.value(name) != "host" for name in _CPU_FLAGS):
+    if "host" not in (flags.value(_CPU), flags.value(_FEATURES)):
         return flags
-    words = [f"--{name}={flags.value(name)}" for name in _CPU_FLAGS if name in flags]
-    words += ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
-    command = [str(job.compiler.path), "-", *words, "--compile-to=preprocessing"]
-    text = processes.run(command, 60, stdin=b"module {}").stdout.decode(errors="replace")
-    found = dict(re.findall(r'\b(cpu|cpu_features) = "([^"]*)"', text))
-    if "cpu_features" not in found:
-        raise ToolError(
-            "iree-compile does not tell what this host's CPU is, and a worker's may differ. "
-            "Name it with --iree-llvmcpu-target-cpu."
-        )
-    named = (f"--{flag}={found[key]}" for flag, key in _CPU_FLAGS.items() if found.get(key))
-    return flags.without(*_CPU_FLAGS).plus(*named)
+    cpu = machine.host_cpu(job.compiler)
+    if flags.value(_CPU) == "host":
+        flags = flags.plus(f"--{_CPU}={cpu.name}")
+    own = [word for word in flags.values(_FEATURES) if word != "host"]
+    return flags.plus(f"--{_FEATURES}={','.join([cpu.features, *own])}")

@@ -5,28 +5,25 @@ another machine.
 """
 
 import os
-import pickle
-import resource
-import signal
-import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from hoistcheck.analysis.records import Storage
 from hoistcheck.frontend.base import Source
-from hoistcheck.pipeline.building import Build, build
+from hoistcheck.pipeline.building import build
 from hoistcheck.pipeline.configuration import Configuration
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
-from hoistcheck.support import processes
+from hoistcheck.support import workers
 from hoistcheck.support.errors import HoistcheckError, ToolError
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, ARCHIVE_OUTPUTS, Flags, scoped_path
+from hoistcheck.tuning.executors import machine
 
 MODULE = "module.vmfb"
 ARCHIVE = "parameters.irpa"
@@ -95,8 +92,8 @@ class Analyse(Job):
     def do(self, folder: Path) -> Any:
         from hoistcheck.ir import mlir_io
         from hoistcheck.pipeline.planning import make_plan
-        from hoistcheck.reporting.model.verifying import quantizes_activations
         from hoistcheck.tuning.search.contenders import Survey
+        from hoistcheck.verify.builds import quantizes_activations
 
         workspace = self._workspace(folder, self.flags)
         configuration = Configuration(self.flags, self.flags)
@@ -104,7 +101,7 @@ class Analyse(Job):
         with mlir_io.opened(workspace.converted(self.flags), self.source.label) as module:
             names = {op.name for op in mlir_io.nested_ops(module)}
         convolves = any(name.startswith("linalg.") and "conv" in name for name in names)
-        quantizes = quantizes_activations(Build(folder, (), ir=workspace.lowered(self.flags)))
+        quantizes = quantizes_activations(workspace.lowered(self.flags))
         return Survey(plan.analysis, convolves, quantizes)
 
 
@@ -151,43 +148,33 @@ def named_files(flags: Flags) -> dict[str, str]:
     return files
 
 
-def perform(job: Job, folder: Path, timeout: float, leash: IO[bytes], cwd: Path = Path()) -> Answer:
-    """Has a fresh process do a job. It ends as soon as the other end of `leash` is closed."""
-    from hoistcheck.tuning.executors import machine
-
+def perform(
+    job: Job, folder: Path, timeout: float, stop: threading.Event | None = None, cwd: Path = Path()
+) -> Answer:
+    """Has a fresh process do a job, from within `cwd`. Setting `stop` ends it."""
+    folder = folder.absolute()
     folder.mkdir(exist_ok=True)
-    (folder / "job").write_bytes(pickle.dumps(job))
-    command = [sys.executable, "-P", "-c", f"import {__name__} as jobs; jobs.main()"]
-    environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "TMPDIR": str(folder)}
-    with machine.turn(alone=False):
-        ended = processes.run(
-            [*command, str(folder), str(cwd)], timeout, stdin=leash, env=environment
-        )
-    if ended.status == 0:
-        answer: Answer = pickle.loads((folder / "answer").read_bytes())
-        return answer
-    if ended.timed_out:
-        cause = f"was still running after {timeout:g} s. If it is slow, raise --compile-timeout."
-    elif ended.status == -signal.SIGKILL:
-        cause = f"{ended.ending}. The system may have run out of memory."
-    else:
-        last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        cause = f"{ended.ending}: {last_words[:200]}"
-    error = ToolError(f"the compilation of {job.source.label} {cause}")
-    return Answer(error=error, timed_out=ended.timed_out)
-
-
-def main() -> None:
-    """Does the job in the folder that the first argument names, from within the second."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    threading.Thread(target=lambda: os._exit(1 + len(os.read(0, 1))), daemon=True).start()
-    folder = Path(sys.argv[1]).absolute()
-    os.chdir(sys.argv[2])
     try:
-        answer = Answer(pickle.loads((folder / "job").read_bytes()).do(folder))
+        with machine.turn(alone=False):
+            call = f"{__name__}:_do", job, folder, cwd
+            env = {"TMPDIR": str(folder)}
+            return Answer(workers.call(*call, timeout=timeout, env=env, stop=stop).value)
     except HoistcheckError as error:
         # The command that would reproduce it names files that are about to go.
         error.args = (str(error).partition("\nTo reproduce:")[0],)
-        answer = Answer(error=error)
-    (folder / "answer").write_bytes(pickle.dumps(answer))
-    os._exit(0)
+        return Answer(error=error)
+    except workers.WorkerError as error:
+        ended, raised = error.ended, error.raised
+    if ended.timed_out:
+        cause = f"was still running after {timeout:g} s. If it is slow, raise --compile-timeout."
+    elif ended.killed:
+        cause = f"{ended.ending}. The system may have run out of memory."
+    else:
+        cause = f"failed: {raised[:200]}" if raised else f"{ended.ending}: {ended.last_words[:200]}"
+    failure = ToolError(f"the compilation of {job.source.label} {cause}")
+    return Answer(error=failure, timed_out=ended.timed_out)
+
+
+def _do(job: Job, folder: Path, cwd: Path) -> Any:
+    os.chdir(cwd)
+    return job.do(folder)

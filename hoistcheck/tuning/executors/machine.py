@@ -1,27 +1,31 @@
 """This machine and its tools: what identifies them, and the lock that keeps timings undisturbed."""
 
-import fcntl
 import logging
-import os
 import platform
-import re
+import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
-from hoistcheck.artifacts.runtime_tools import find_tool
-from hoistcheck.runtime.host import describe_machine
+import psutil
+from filelock import FileLock, Timeout
+
+from hoistcheck.runtime.host import absent_features, describe_machine
 from hoistcheck.support import processes
+from hoistcheck.support.cpus import Cpu, find_cpus
+from hoistcheck.support.errors import ToolError
 from hoistcheck.toolchain.compiler import Compiler
+from hoistcheck.toolchain.flags import Flags
+from hoistcheck.toolchain.targets import host_flags
 from hoistcheck.tuning.executors.cache import digest, file_digest
 from hoistcheck.version import tool_versions
 
 _log = logging.getLogger(__name__)
+_SILENT_SECONDS = 0.2
 _BUILDING_PACKAGES = ("analysis", "enforce", "pipeline", "policy", "toolchain")
-_CPU_FACTS = re.compile(r"^(?:vendor_id|cpu family|model|flags|Features|CPU part)\s*:.*", re.M)
 
 
 def tools(compiler: Compiler) -> dict[str, str]:
@@ -34,17 +38,21 @@ def tools(compiler: Compiler) -> dict[str, str]:
 
 
 @cache
-def host_cpu() -> str:
-    """Returns a digest of all that `--iree-llvmcpu-target-cpu=host` could resolve to here."""
-    features = processes.run([find_tool("iree-cpuinfo")], 60).stdout.decode(errors="replace")
-    facts = sorted(set(_CPU_FACTS.findall(_read("/proc/cpuinfo"))))
-    return digest(describe_machine().cpu, features, facts)
+def host_cpu(compiler: Compiler) -> Cpu:
+    """Returns what the compiler takes `host` for on this machine."""
+    command = [str(compiler.path), "-", *host_flags(Flags()), "--compile-to=preprocessing"]
+    text = processes.run(command, 60, stdin=b"module {}").stdout.decode(errors="replace")
+    if not (cpus := find_cpus(text)):
+        raise ToolError(
+            "iree-compile does not tell what this host's CPU is. "
+            "Name it with --iree-llvmcpu-target-cpu."
+        )
+    return cpus[0]
 
 
 def identity() -> str:
     """Returns a digest that differs between machines, even those of one make."""
-    facts = asdict(describe_machine())
-    return digest(platform.node(), _read("/etc/machine-id"), host_cpu(), facts)
+    return digest(platform.node(), sorted(absent_features()), asdict(describe_machine()))
 
 
 def description() -> str:
@@ -55,31 +63,31 @@ def description() -> str:
 @contextmanager
 def turn(*, alone: bool) -> Iterator[None]:
     """Waits until no run of this user is timing here, or with `alone` until none is working."""
-    stem = Path(tempfile.gettempdir(), f"hoistcheck-{os.getuid()}")
-    with _opened(stem.with_suffix(".lock")) as room:
-        # Whoever waits holds the door, so that a stream of compilations cannot starve a timing.
-        with _opened(stem.with_suffix(".queue")) as door:
-            _lock(door, fcntl.LOCK_EX, say=alone)
-            _lock(room, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, say=True)
+    folder = Path(tempfile.gettempdir(), f"hoistcheck.{digest(psutil.Process().username())[:8]}")
+    folder.mkdir(0o700, exist_ok=True)
+    with ExitStack() as held:
+        # A timing holds the door throughout, so that a stream of compilations cannot starve it.
+        if alone:
+            held.enter_context(_waiting_for(folder / "door"))
+            for path in folder.glob("busy-*"):
+                with _waiting_for(path):
+                    pass
+                path.unlink(missing_ok=True)
+        else:
+            with _waiting_for(folder / "door"):
+                own = folder / f"busy-{secrets.token_hex(8)}"
+                held.callback(own.unlink, missing_ok=True)
+                held.enter_context(FileLock(own))
         yield
 
 
-def _lock(descriptor: int, mode: int, *, say: bool) -> None:
+def _waiting_for(path: Path) -> AbstractContextManager[object]:
+    lock = FileLock(path)
     try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        if say:
-            _log.info("waiting for another run on this machine, to keep timings undisturbed")
-        fcntl.flock(descriptor, mode)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+        return lock.acquire(timeout=_SILENT_SECONDS)
+    except Timeout:
+        _log.info("waiting for another run on this machine, to keep timings undisturbed")
+        return lock.acquire()
 
 
 @cache
@@ -87,9 +95,3 @@ def _code_digest() -> str:
     package = Path(__file__).parents[2]
     files = sorted(path for name in _BUILDING_PACKAGES for path in (package / name).glob("*.py"))
     return digest([file_digest(path) for path in files])[:12]
-
-
-def _read(path: str) -> str:
-    with suppress(OSError):
-        return Path(path).read_text(errors="replace")
-    return ""

@@ -1,12 +1,11 @@
 """Compiling on this machine: a pool with a fresh process for each job, so none can break it."""
 
-import os
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from typing import Protocol
 
 from hoistcheck.runtime.host import describe_machine
 from hoistcheck.tuning.executors.jobs import Answer, Job, perform
@@ -35,16 +34,13 @@ class Pool:
         return self.jobs or min(describe_machine().cores, _MOST_BY_DEFAULT)
 
     def run(self, jobs: Sequence[tuple[Job, Path]], timeout: float) -> Iterator[tuple[int, Answer]]:
-        # The leash is dropped first, so that an interruption does not wait for the compiler.
-        with ThreadPoolExecutor(self.width) as threads, leash() as end:
-            futures = [threads.submit(perform, job, folder, timeout, end) for job, folder in jobs]
-            for future in as_completed(futures):
-                yield futures.index(future), future.result()
-
-
-@contextmanager
-def leash() -> Iterator[IO[bytes]]:
-    """Yields a pipe that closes when the block ends, or when this process dies."""
-    near, far = os.pipe()
-    with os.fdopen(near, "rb") as end, os.fdopen(far, "wb"):
-        yield end
+        stop = threading.Event()
+        with ThreadPoolExecutor(self.width) as threads:
+            futures = [threads.submit(perform, job, folder, timeout, stop) for job, folder in jobs]
+            try:
+                for future in as_completed(futures):
+                    yield futures.index(future), future.result()
+            finally:
+                # An interruption does not wait for the compiler.
+                threads.shutdown(wait=False, cancel_futures=True)
+                stop.set()

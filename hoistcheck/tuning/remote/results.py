@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from hoistcheck.artifacts import elements
 from hoistcheck.artifacts.runtime_tools import complaint
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import read_text
+from hoistcheck.support.files import check_version, read_text
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Status, Trial, Tuning
 from hoistcheck.tuning.remote.exporting import MANIFEST, SCHEMA, Manifest, Module, output_name
@@ -66,11 +66,7 @@ def _read_manifest(path: Path) -> Manifest:
     text = read_text(path, "export's manifest")
     try:
         document = json.loads(text)
-        if document["schema"] > SCHEMA:
-            raise InputError(
-                f"{path} has format version {document['schema']}, and this release reads up to "
-                f"{SCHEMA}. Upgrade hoistcheck."
-            )
+        check_version(path, document["schema"], SCHEMA)
         return TypeAdapter(Manifest).validate_python(document)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged. Make it again with `tune --export`.") from None

@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from hoistcheck.analysis.records import Analysis, Consumer, Target
+from hoistcheck.analysis.records import Analysis, Consumer
 from hoistcheck.policy.schema import VERSION
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.flags import EARLY_DATA_TILING, LATE_DATA_TILING, THRESHOLD, Flags
+from hoistcheck.toolchain.targets import TargetKind
 from hoistcheck.tuning.records import Recipe
 
 FLAGS = {
@@ -62,7 +63,7 @@ def contenders(survey: Survey, given: Flags, known: Collection[str]) -> list[Rec
         return (
             all(name_of(word) in known for word in words)
             and not given.merge(words)[1]
-            and (switch == "zero" or survey.analysis.target is Target.CPU)
+            and (switch == "zero" or survey.analysis.target is TargetKind.CPU)
             and (switch != "im2col" or convolves)
         )
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 from statistics import median
 
 from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
-from hoistcheck.reporting.render.measurement import format_seconds
-from hoistcheck.support.units import format_size
+from hoistcheck.support.units import format_seconds, format_size
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Recipe, Skipped, Status, Trial
 from hoistcheck.tuning.search import ranking

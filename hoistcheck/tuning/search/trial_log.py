@@ -14,13 +14,15 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import check_version
+from hoistcheck.support.text import decode
 from hoistcheck.tuning.records import Trial
 
 VERSION = 1
 
 _log = logging.getLogger(__name__)
 _KEY = "hoistcheck_trial_log"
-_START = f'{{"{_KEY}"'.encode()
+_START = f'{{"{_KEY}"'
 _TRIAL = TypeAdapter(Trial)
 
 
@@ -79,7 +81,7 @@ class TrialLog:
             # Opened as it will be later, so that a log that cannot be written costs no trial.
             with self.path.open("a+b") as file:
                 file.seek(0)
-                data = file.read().removeprefix(b"\xef\xbb\xbf").lstrip()
+                data = decode(file.read(), "replace").lstrip()
             if is_new:
                 self.path.resolve().unlink()
         except OSError as error:
@@ -87,7 +89,7 @@ class TrialLog:
                 f"cannot keep the trial log in {self.path}: {error.strerror or error}. "
                 "Name another file with --log."
             ) from None
-        if not _START.startswith(data.partition(b"\n")[0][: len(_START)]):
+        if not _START.startswith(data.partition("\n")[0][: len(_START)]):
             raise InputError(f"{self.path} is not a trial log. Name another file with --log.")
         records = []
         for line in data.splitlines():
@@ -96,10 +98,6 @@ class TrialLog:
                 version = int(record[_KEY])
             except (ValueError, TypeError, KeyError):
                 continue  # A run was killed while it wrote this line.
-            if version > VERSION:
-                raise InputError(
-                    f"{self.path} has format version {version}, and this release reads up to "
-                    f"{VERSION}. Upgrade hoistcheck, or name another file with --log."
-                )
+            check_version(self.path, version, VERSION, "name another file with --log")
             records.append(record)
         return records

@@ -1,8 +1,7 @@
 """Sentences about a result, which the terminal, the page and the policy file share."""
 
-from hoistcheck.reporting.render.measurement import format_seconds
 from hoistcheck.runtime.statistics import Ratio
-from hoistcheck.support.units import format_size
+from hoistcheck.support.units import format_seconds, format_size
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Trial, Tuning
 from hoistcheck.tuning.search import ranking

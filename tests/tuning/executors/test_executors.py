@@ -84,7 +84,7 @@ def test_the_key_follows_content(tmp_path, monkeypatch):
     for change in (
         lambda: Path("weights.irpa").write_text("new"),
         lambda: Path("model.mlir").write_text(layer(seed=2)),
-        lambda: monkeypatch.setattr(machine, "host_cpu", lambda: "another CPU"),
+        lambda: monkeypatch.setattr(machine, "host_cpu", lambda _: "another CPU"),
         lambda: monkeypatch.setattr(machine, "tool_versions", lambda: {"hoistcheck": "9"}),
     ):
         change()

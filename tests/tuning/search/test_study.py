@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hoistcheck.analysis.records import Target
 from hoistcheck.policy.model import BUILT_IN
 from hoistcheck.support.errors import InputError
 from hoistcheck.toolchain.flags import Flags
+from hoistcheck.toolchain.targets import TargetKind
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.search.contenders import FLAGS, Survey, contenders
 from hoistcheck.tuning.search.evaluator import Reading
@@ -154,7 +154,7 @@ def test_contenders_respect_the_users_flags_the_target_and_the_compiler():
     assert "im2col" not in offered(Formula())
     assert "compact+tiling+im2col" in offered(Formula(), convolves=True)
     assert "tiling" not in offered(Formula(flags=Flags(("--iree-opt-data-tiling=false",))))
-    assert set(offered(Formula(target=Target.GPU)).split()) == {*BUILT_IN, "stock+zero"}
+    assert set(offered(Formula(target=TargetKind.GPU)).split()) == {*BUILT_IN, "stock+zero"}
     assert set(offered(Formula(), known={"other"}).split()) == set(BUILT_IN)
 
 

@@ -1,3 +1,0 @@
-"""Moved to views."""
-
-from hoistcheck.tuning.views.policy_file import write_policy as write_policy

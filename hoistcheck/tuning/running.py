@@ -1,3 +1,0 @@
-"""Moved to tuner."""
-
-from hoistcheck.tuning.tuner import tune_model as tune_model
