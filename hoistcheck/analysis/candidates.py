@@ -12,7 +12,10 @@ from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.uses import describe_use
 from hoistcheck.analysis.value_numbering import find_twins
 from hoistcheck.ir.graph import Node
-from hoistcheck.ir.names import describe_location, symbol_name
+from hoistcheck.ir.names import describe_location
+from hoistcheck.ir.walking import (
+    symbol_name,
+)
 from hoistcheck.toolchain.flags import HoistingFlags
 
 _MOST_ROOTS = 8
@@ -30,7 +33,6 @@ class _Describer:
         self._all = expressions
         self._flags = flags
         self._twins = find_twins(expressions)
-        self._formulas = expressions.formulas()
         self._ids: Counter[str] = Counter()
         self._upstream: dict[Node, list[Node]] = {}
         """The candidates that each is made from directly."""
@@ -106,7 +108,10 @@ class _Describer:
             twin_of=self.records[twin].id if twin else None,
             sources=tuple(self.records[each].id for each in self._upstream[node]),
             roots=roots,
-            uses=tuple(describe_use(r, self._formulas) for r in self._all.reads.get(node, ())),
+            uses=tuple(
+                describe_use(r, tiles_late=self._flags.tiles_late)
+                for r in self._all.reads.get(node, ())
+            ),
             chain=chain,
         )
         folded_before = twin and candidate.stock.placement is Placement.FOLD
@@ -193,4 +198,5 @@ def _op_label(node: Node) -> str:
     verbs = list(
         dict.fromkeys(c.name.partition(".")[2] for c in op.children if c.name not in quiet)
     )
-    return f"{op.name} ({', '.join(verbs[:4])}{', ...' * (len(verbs) > 4)})"
+    shown = verbs if len(verbs) <= 4 else [*verbs[:4], "..."]
+    return f"{op.name} ({', '.join(shown)})"

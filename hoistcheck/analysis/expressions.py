@@ -8,14 +8,16 @@ any policy, so a candidate has the same id under all of them.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+from hoistcheck.analysis.chains.contraction import Contraction, as_contraction
 from hoistcheck.analysis.chains.formula import Formulas
 from hoistcheck.analysis.growth import is_view, trace_growth
 from hoistcheck.analysis.roots import describe_roots, find_fold_obstacles
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.stock.hoisting import can_leave, model_hoisting
+from hoistcheck.ir import builder
 from hoistcheck.ir.graph import Graph, Node, Op
+from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.ir.names import Names
 
 _ROUNDING = frozenset(
@@ -38,11 +40,30 @@ class Read:
     quantized: bool
     """Whether the op's result is later rounded to integers, where a last bit can flip a step."""
 
+    @cached_property
+    def contraction(self) -> Contraction | None:
+        return as_contraction(self.op, self.node)
+
+    @cached_property
+    def look_ups(self) -> list[Op]:
+        """The `tensor.extract` ops of a structured op that reads the value in no other way."""
+        if not self.op.loops or self.node in self.op.operands:
+            return []
+        nested = [op for op in self.op.descendants() if self.node in op.operands]
+        return nested if all(op.name == "tensor.extract" for op in nested) else []
+
+    def redirect(self, value: Value) -> None:
+        """Makes the op read `value` instead."""
+        nested = not hoistability.is_control_flow(self.op)
+        builder.replace_inputs(self.op.handle, {self.node.value: value}, nested=nested)
+
 
 class Expressions:
     """Everything known about a module's constant values, with their MLIR handles."""
 
-    def __init__(self, module: Any, names: Names, threshold: int, *, as_is: bool = False) -> None:
+    def __init__(
+        self, module: Operation, names: Names, threshold: int, *, as_is: bool = False
+    ) -> None:
         self.graph = Graph(module)
         self.hoisting = model_hoisting(self.graph, threshold)
         self.roots = describe_roots(self.graph, self.hoisting, names)
@@ -59,6 +80,10 @@ class Expressions:
     def has_data(self, node: Node) -> bool:
         """Is this a constant tensor whose chain holds more than splats and indices?"""
         return node in self.growth and node.type.is_tensor and bool(self.growth[node].basis)
+
+    def is_computed(self, node: Node) -> bool:
+        """Is this a constant tensor with data, other than a root?"""
+        return node in self.hoisting.constants and self.has_data(node)
 
     def chain(self, node: Node, stop: Callable[[Node], bool]) -> list[Node]:
         """Returns `node` and the values that it is made from, in order, as far as `stop`."""
@@ -103,8 +128,7 @@ class Expressions:
         return _in_program_order(chosen | self.cuts, self.rank)
 
     def _can_be_candidate(self, node: Node) -> bool:
-        computed = node in self.hoisting.constants and node.op and can_leave(node.op)
-        return bool(computed) and self.has_data(node)
+        return self.is_computed(node) and node.op is not None and can_leave(node.op)
 
     def _behind_views(self, node: Node) -> Node:
         while node in self.hoisting.constants and node not in self.hoisted:

@@ -51,10 +51,7 @@ class Growth:
 
 def trace_growth(hoisting: Hoisting, data_bytes: Mapping[Node, int]) -> dict[Node, Growth]:
     """Returns the growth of each constant value. `data_bytes` has the roots that take space."""
-    growth = {
-        root: Growth(frozenset([root] * (root in data_bytes)), data_bytes.get(root, 0), True, False)
-        for root in hoisting.roots
-    }
+    growth = {root: _own_basis(root, data_bytes.get(root, 0)) for root in hoisting.roots}
     for node in hoisting.constants:
         assert node.op
         inputs = [growth[each] for each in node.op.inputs if growth[each].basis]
@@ -64,7 +61,7 @@ def trace_growth(hoisting: Hoisting, data_bytes: Mapping[Node, int]) -> dict[Nod
             basis, basis_bytes = basis | added, basis_bytes + sum(n.type.bytes for n in added)
         size = node.type.bytes
         if size < basis_bytes and not _is_part(node.op, inputs):
-            growth[node] = Growth(frozenset([node] * bool(size)), size, True, False)
+            growth[node] = _own_basis(node, size)
             continue
         compact = size <= basis_bytes
         unpacks = _unpacks(node.op, growth)
@@ -76,6 +73,10 @@ def trace_growth(hoisting: Hoisting, data_bytes: Mapping[Node, int]) -> dict[Nod
         copied = _copies(node.op) and all(each.compact or each.copied for each in inputs)
         growth[node] = Growth(basis, basis_bytes, compact, narrow, widens, copied)
     return growth
+
+
+def _own_basis(node: Node, size: int) -> Growth:
+    return Growth(frozenset([node] if size else []), size, compact=True, narrow=False)
 
 
 def _is_part(op: Op, inputs: list[Growth]) -> bool:

@@ -86,6 +86,10 @@ class Consumer(StrEnum):
     ELEMENTWISE = "elementwise"
     OTHER = "other"
 
+    @property
+    def contracts(self) -> bool:
+        return self in (Consumer.MATMUL, Consumer.CONV)
+
 
 @dataclass(frozen=True)
 class Root:
@@ -118,6 +122,29 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Offer:
+    """A method's word that it can serve a use. A method may subclass it for facts of its own."""
+
+    method: str
+    detail: str = ""
+    """Why it suits the use."""
+    drawback: str = ""
+    """Why `auto` passes it over, if it does. A policy can still ask for it."""
+    panels: int = 1
+    """The most slices of the weight that it can take one after another."""
+    rescales: bool = False
+    """Whether it moves the scale past the sum."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a use does not get a method."""
+
+    method: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Use:
     """One op that reads a candidate in each call."""
 
@@ -134,6 +161,8 @@ class Use:
     """Whether that rewrite moves the scale past the sum, or else widens tile by tile."""
     panels: int = 1
     """The most slices of the weight that the consumer can take one after another."""
+    offers: tuple[Offer, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,28 @@
 """The roots that hold data, and what keeps const-eval from the values made of them."""
 
-from typing import Any
-
 from hoistcheck.analysis.records import Reason, Root
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.stock.hoisting import Hoisting
 from hoistcheck.ir import constants
 from hoistcheck.ir.graph import Graph, Node
+from hoistcheck.ir.mlir import Attribute
 from hoistcheck.ir.names import Names, describe_location
 from hoistcheck.ir.outlining import SYMBOL_PREFIX
+from hoistcheck.ir.walking import (
+    global_of,
+)
 
 
 def describe_roots(graph: Graph, hoisting: Hoisting, names: Names) -> dict[Node, Root]:
     """Returns the tensor roots that take space. Roots with the same content share one record."""
     by_key: dict[str, Root] = {}
-    keys: dict[Any, str | None] = {}
+    keys: dict[Attribute, str | None] = {}
     found = {}
     for node in hoisting.roots:
         assert node.op
         if not node.type.is_tensor:
             continue
-        symbol = graph.global_of(node.op) if node.op.name == "util.global.load" else None
+        symbol = global_of(node.op.handle) if node.op.name == "util.global.load" else None
         attributes = (graph.globals[symbol] if symbol else node.op.handle).attributes
         label = next((n for n in ("initial_value", "value", "values") if n in attributes), None)
         value = attributes[label] if label else None
@@ -30,7 +32,7 @@ def describe_roots(graph: Graph, hoisting: Hoisting, names: Names) -> dict[Node,
         if not key:
             continue
         if key not in by_key:
-            parameter = constants.parameter_name(value)
+            parameter = None if value is None else constants.parameter_name(value)
             ours = symbol and symbol.startswith(SYMBOL_PREFIX)
             known = [*names.get(key, ()), None if ours else symbol]
             if parameter:
@@ -59,7 +61,9 @@ def find_fold_obstacles(
         if op.name == "util.global.store":
             stored = op.operands[0]
             known = hoisting.is_const(stored)
-            globals_[graph.global_of(op)] = obstacles.get(stored) if known else Reason.RUNTIME_VALUE
+            globals_[global_of(op.handle)] = (
+                obstacles.get(stored) if known else Reason.RUNTIME_VALUE
+            )
         for node in filter(hoisting.is_const, op.results):
             if node in roots and roots[node].parameter:
                 reason: Reason | None = Reason.READS_PARAMETER
@@ -69,7 +73,7 @@ def find_fold_obstacles(
             elif node.type.is_tensor and not hoistability.const_eval_supports(node.type):
                 reason = Reason.UNSUPPORTED_TYPE
             else:
-                reason = globals_.get(graph.global_of(op)) if "global" in op.name else None
+                reason = globals_.get(global_of(op.handle)) if "global" in op.name else None
             if reason:
                 obstacles[node] = reason
     return obstacles

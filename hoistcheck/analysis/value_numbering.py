@@ -3,7 +3,11 @@
 from collections.abc import Hashable
 
 from hoistcheck.analysis.expressions import Expressions
+from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Node, Op
+from hoistcheck.ir.walking import (
+    attributes_of,
+)
 
 
 def find_twins(expressions: Expressions) -> dict[Node, Node]:
@@ -30,13 +34,13 @@ def _structure(op: Op, numbers: dict[Node, int]) -> Hashable:
         if node in op.inputs:
             return numbers[node]
         if not node.op:
-            return node.value.arg_number, local.setdefault(node, len(local))
+            return mlir.BlockArgument(node.value).arg_number, local.setdefault(node, len(local))
         return node.op.position - op.position, node.op.results.index(node), "result"
 
     return tuple(
         (
             each.name,
-            tuple((name, each.handle.attributes[name]) for name in each.handle.attributes),
+            tuple(attributes_of(each.handle).items()),
             tuple(map(describe, each.operands)),
             tuple(result.value.type for result in each.results),
         )

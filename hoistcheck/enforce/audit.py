@@ -44,11 +44,11 @@ def audit(plan: Plan, items: Sequence[Item]) -> tuple[Stored, ...]:
     ]
     if problems:
         listed = "".join(f"\n  {problem}" for problem in problems[:_MOST_LISTED])
-        more = len(problems) - _MOST_LISTED
+        if len(problems) > _MOST_LISTED:
+            listed += f"\n  and {len(problems) - _MOST_LISTED} more"
         raise CheckError(
             f"policy {plan.policy} did not hold for {plan.model}, so nothing was written:{listed}"
-            + f"\n  and {more} more" * (more > 0)
-            + "\nA flag or this release of IREE may undo it. --save-temps keeps each stage."
+            "\nA flag or this release of IREE may undo it. --save-temps keeps each stage."
         )
     _warn_of_copies(stored, {v for v, ps in wanted.items() if Placement.LOAD in ps}, twins)
     return stored

@@ -4,21 +4,22 @@ Const-eval folds every initializer that it can. A barrier on the sources keeps i
 """
 
 from collections.abc import Hashable
-from typing import Any
-
-from iree.compiler import ir
 
 from hoistcheck.analysis.expressions import Expressions
 from hoistcheck.analysis.records import Placement
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.stock.attribution import global_name
-from hoistcheck.ir import builder
+from hoistcheck.ir import builder, global_ops, mlir
 from hoistcheck.ir.barriers import barrier
 from hoistcheck.ir.graph import Node
+from hoistcheck.ir.mlir import Type, Value
+from hoistcheck.ir.walking import (
+    attributes_of,
+)
 from hoistcheck.policy.plan import Entry
 
 
-def store(expressions: Expressions, entries: dict[Node, Entry]) -> dict[Node, Any]:
+def store(expressions: Expressions, entries: dict[Node, Entry]) -> dict[Node, Value]:
     """Makes a global for each of `entries`, one for all twins. Returns a load of each, unused."""
     symbols: dict[Node, str] = {}
     folded: dict[Node, str] = {}
@@ -36,7 +37,7 @@ def store(expressions: Expressions, entries: dict[Node, Entry]) -> dict[Node, An
             symbols[node] = symbol
             if placement is Placement.FOLD:
                 folded[node] = symbol
-            with ir.InsertionPoint(node.op.handle):
+            with mlir.InsertionPoint(node.op.handle):
                 loads[node] = _load(node, symbol, immutable=True)
     return loads
 
@@ -46,18 +47,12 @@ def _define(
 ) -> None:
     assert node.op
     function = node.op.function.handle
-    affinity = {n: function.attributes[n] for n in function.attributes if n == "stream.affinity"}
+    affinity = {n: a for n, a in attributes_of(function).items() if n == "stream.affinity"}
     type_ = _storage_type(node)
-    with ir.InsertionPoint(function):
-        names = {"sym_name": symbol, "sym_visibility": "private"}
-        attributes = {key: ir.StringAttr.get(text) for key, text in names.items()} | affinity
-        ir.Operation.create("util.global", attributes=attributes | {"type": ir.TypeAttr.get(type_)})
-        signature = {"function_type": ir.TypeAttr.get(ir.FunctionType.get([], []))}
-        initializer = ir.Operation.create(
-            "util.initializer", attributes=signature | affinity, regions=1
-        )
-    values: dict[Any, Any] = {}
-    with ir.InsertionPoint(initializer.regions[0].blocks.append()):
+    values: dict[Value, Value] = {}
+    with mlir.InsertionPoint(function):
+        global_ops.define(symbol, type_, **affinity)
+    with mlir.InsertionPoint(function), global_ops.initializer(**affinity):
         for each in expressions.chain(node, stored.__contains__):
             assert each.op
             if each in stored:
@@ -69,26 +64,23 @@ def _define(
                     del copy.attributes["is_immutable"]
             if placement is Placement.LOAD and (each in stored or each in expressions.roots):
                 values[each.value] = barrier(values[each.value])
-        reference = {"global": ir.FlatSymbolRefAttr.get(symbol)}
-        result = _as_type(values[node.value], type_)
-        ir.Operation.create("util.global.store", operands=[result], attributes=reference)
-        ir.Operation.create("util.return")
+        global_ops.store(symbol, _as_type(values[node.value], type_))
 
 
-def _storage_type(node: Node) -> Any:
+def _storage_type(node: Node) -> Type:
     """Const-eval cannot return a sub-byte type, but it can return the same bytes."""
     if hoistability.is_stored_as_bytes(node.type):
-        return ir.RankedTensorType.get([node.type.bytes], ir.IntegerType.get_signless(8))
+        return mlir.RankedTensorType.get([node.type.bytes], mlir.IntegerType.get_signless(8))
     return node.value.type
 
 
-def _load(node: Node, symbol: str, *, immutable: bool) -> Any:
-    attributes = {"global": ir.FlatSymbolRefAttr.get(symbol)}
-    if immutable:
-        attributes["is_immutable"] = ir.UnitAttr.get()
-    loaded = builder.create("util.global.load", _storage_type(node), **attributes)
+def _load(node: Node, symbol: str, *, immutable: bool) -> Value:
+    loaded = global_ops.load(symbol, _storage_type(node), immutable=immutable)
     return _as_type(loaded, node.value.type)
 
 
-def _as_type(value: Any, type_: Any) -> Any:
-    return value if value.type == type_ else builder.bitcast(value, type_.shape, type_.element_type)
+def _as_type(value: Value, type_: Type) -> Value:
+    if value.type == type_:
+        return value
+    tensor = mlir.ShapedType(type_)
+    return builder.bitcast(value, tensor.shape, tensor.element_type)

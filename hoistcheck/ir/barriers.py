@@ -5,24 +5,23 @@ nothing is fused across one. A barrier that stayed would cost a wait for the dev
 mark and are removed once dispatches are formed.
 """
 
-from typing import Any
-
-from iree.compiler import ir
-
-from hoistcheck.analysis.stock.hoistability import DISPATCHES
-from hoistcheck.ir import builder
-from hoistcheck.ir.mlir_io import nested_ops
+from hoistcheck.ir import builder, mlir
+from hoistcheck.ir.mlir import Operation, Value
+from hoistcheck.ir.walking import (
+    DISPATCHES,
+    nested_ops,
+)
 
 _OP = "util.optimization_barrier"
 _MARK = "hoistcheck.barrier"
 
 
-def barrier(value: Any) -> Any:
+def barrier(value: Value) -> Value:
     """Returns `value` behind a marked barrier."""
-    return builder.create(_OP, value.type, value, **{_MARK: ir.UnitAttr.get()})
+    return builder.create(_OP, value.type, value, **{_MARK: mlir.UnitAttr.get()})
 
 
-def remove_barriers(module: Any) -> None:
+def remove_barriers(module: Operation) -> None:
     """Removes the marked barriers, and leaves the user's own."""
     ops = nested_ops(module, skip=DISPATCHES)
     for op in [op for op in ops if op.name == _OP and _MARK in op.attributes]:

@@ -2,62 +2,106 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Literal
 
-from iree.compiler import ir
+from hoistcheck.ir import mlir
+from hoistcheck.ir.loops import Indexing, indexing_maps, iterator_types
+from hoistcheck.ir.mlir import Attribute, Block, Operation, Type, Value
+from hoistcheck.ir.types import element_bits, element_of, shape_of
+from hoistcheck.ir.walking import (
+    nested_ops,
+)
 
-from hoistcheck.ir.loops import iterator_types
-from hoistcheck.ir.mlir_io import nested_ops
-
-Operand = tuple[Any, Any]
+Size = int | Value
+Operand = tuple[Value, Indexing]
 """A value, and how loops index it: an affine map, or the loop of each dimension."""
+Body = Callable[[Sequence[Value]], Value]
+"""Maps the arguments of a structured op's block to what it yields."""
+Verb = Literal["add", "sub", "mul", "div"]
 
 
-def create(name: str, type_: Any, *operands: Any, **attributes: Any) -> Any:
+def create(name: str, type_: Type, *operands: Value, **attributes: Attribute) -> Value:
     """Returns the result of a new op."""
-    return ir.Operation.create(name, [type_], list(operands), attributes).result
+    return Operation.create(name, [type_], list(operands), attributes).result
 
 
-def clone(op: Any, replacements: Mapping[Any, Any]) -> Any:
+def clone(op: Operation, replacements: Mapping[Value, Value]) -> Operation:
     """Returns a copy of an op that reads other values, in its regions too."""
     copy = op.clone().operation
     replace_inputs(copy, replacements)
     return copy
 
 
-def replace_inputs(op: Any, replacements: Mapping[Any, Any], *, nested: bool = True) -> None:
+def replace_inputs(
+    op: Operation, replacements: Mapping[Value, Value], *, nested: bool = True
+) -> None:
     for each in (op, *(nested_ops(op) if nested else ())):
         for position, value in enumerate(each.operands):
             if value in replacements:
                 each.operands[position] = replacements[value]
 
 
-def constant(attribute: Any) -> Any:
+def alone_in_module(op: Operation) -> tuple[mlir.Module, Block]:
+    """Returns a new module, and the body of its one function, which only runs a copy of `op`."""
+    types = [operand.type for operand in op.operands]
+    module = mlir.Module.create()
+    signature = mlir.TypeAttr.get(mlir.FunctionType.get(types, [op.result.type]))
+    attributes: dict[str, Attribute] = {
+        "sym_name": mlir.StringAttr.get("copy"),
+        "function_type": signature,
+    }
+    with mlir.InsertionPoint(module.body):
+        function = Operation.create("func.func", attributes=attributes, regions=1)
+    block = function.regions[0].blocks.append(*types)
+    with mlir.InsertionPoint(block):
+        copy = op.clone().operation
+        for position, argument in enumerate(block.arguments):
+            copy.operands[position] = argument
+        Operation.create("func.return", operands=[copy.result])
+    return module, block
+
+
+def constant(attribute: Attribute) -> Value:
     return create("arith.constant", attribute.type, value=attribute)
 
 
-def index(number: int) -> Any:
-    return constant(ir.IntegerAttr.get(ir.IndexType.get(), number))
+def integer(number: int, type_: Type) -> Value:
+    return constant(mlir.IntegerAttr.get(type_, number))
 
 
-def size_of(value: Any, dim: int) -> Any:
+def index(number: int) -> Value:
+    return integer(number, mlir.IndexType.get())
+
+
+def loop_index(loop: int) -> Value:
+    """Returns the position along one loop of the structured op that is being built."""
+    dim = mlir.IntegerAttr.get(mlir.IntegerType.get_signless(64), loop)
+    return create("linalg.index", mlir.IndexType.get(), dim=dim)
+
+
+def extract(tensor: Value, position: Sequence[Value]) -> Value:
+    return create("tensor.extract", element_of(tensor), tensor, *position)
+
+
+def size_of(value: Value, dim: int) -> Size:
     """Returns a dimension as a number, or as a value if it is dynamic."""
-    size = value.type.shape[dim]
-    return size if size >= 0 else create("tensor.dim", ir.IndexType.get(), value, index(dim))
+    size = shape_of(value)[dim]
+    return size if size >= 0 else create("tensor.dim", mlir.IndexType.get(), value, index(dim))
 
 
-def sizes_of(value: Any) -> list[Any]:
-    return [size_of(value, dim) for dim in range(value.type.rank)]
+def sizes_of(value: Value) -> list[Size]:
+    return [size_of(value, dim) for dim in range(len(shape_of(value)))]
 
 
-def empty(sizes: Sequence[Any], element: Any) -> Any:
-    dynamic = [size for size in sizes if not isinstance(size, int)]
-    return create("tensor.empty", ir.RankedTensorType.get(_static(sizes), element), *dynamic)
+def empty(sizes: Sequence[Size], element: Type) -> Value:
+    type_ = mlir.RankedTensorType.get(_static(sizes), element)
+    return create("tensor.empty", type_, *_dynamic(sizes))
 
 
-def zeros(sizes: Sequence[Any], element: Any) -> Any:
-    kind = ir.FloatAttr if isinstance(element, ir.FloatType) else ir.IntegerAttr
-    zero, init = constant(kind.get(element, 0)), empty(sizes, element)
+def zeros(sizes: Sequence[Size], element: Type) -> Value:
+    is_float = isinstance(element, mlir.FloatType)
+    zero = constant(mlir.FloatAttr.get(element, 0)) if is_float else integer(0, element)
+    init = empty(sizes, element)
     return _structured("linalg.fill", [zero], init, {}, lambda arguments: arguments[0])
 
 
@@ -65,18 +109,12 @@ def generic(
     inputs: Sequence[Operand],
     output: Operand,
     loops: int,
-    body: Callable[[Sequence[Any]], Any],
+    body: Body,
     reductions: frozenset[int] = frozenset(),
-) -> Any:
-    """Returns the result of a `linalg.generic`. `body` maps its arguments to what it yields."""
-    maps = [
-        indexing
-        if isinstance(indexing, ir.AffineMap)
-        else ir.AffineMap.get(loops, 0, [ir.AffineDimExpr.get(loop) for loop in indexing])
-        for _, indexing in (*inputs, output)
-    ]
+) -> Value:
+    """Returns the result of a `linalg.generic`."""
     attributes = {
-        "indexing_maps": ir.ArrayAttr.get([ir.AffineMapAttr.get(each) for each in maps]),
+        "indexing_maps": indexing_maps([indexing for _, indexing in (*inputs, output)], loops),
         "iterator_types": iterator_types(loops, reductions),
     }
     return _structured("linalg.generic", [v for v, _ in inputs], output[0], attributes, body)
@@ -84,98 +122,124 @@ def generic(
 
 def _structured(
     name: str,
-    inputs: list[Any],
-    init: Any,
-    attributes: dict[str, Any],
-    body: Callable[[Sequence[Any]], Any],
-) -> Any:
-    segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(inputs), 1])}
-    op = ir.Operation.create(name, [init.type], [*inputs, init], attributes | segments, regions=1)
-    types = [getattr(value.type, "element_type", value.type) for value in (*inputs, init)]
+    inputs: list[Value],
+    init: Value,
+    attributes: dict[str, Attribute],
+    body: Body,
+) -> Value:
+    segments = {"operandSegmentSizes": mlir.DenseI32ArrayAttr.get([len(inputs), 1])}
+    op = Operation.create(name, [init.type], [*inputs, init], attributes | segments, regions=1)
+    types = [element_of(value) for value in (*inputs, init)]
     block = op.regions[0].blocks.append(*types)
-    with ir.InsertionPoint(block):
-        ir.Operation.create("linalg.yield", operands=[body(list(block.arguments))])
+    with mlir.InsertionPoint(block):
+        Operation.create("linalg.yield", operands=[body(list(block.arguments))])
     return op.result
 
 
-def reshape(value: Any, shape: Sequence[int]) -> Any:
+def reshape(value: Value, shape: Sequence[int]) -> Value:
     """Reshapes a static tensor by way of one dimension. The canonicalizer joins the two steps."""
-    if list(value.type.shape) == list(shape):
+    if shape_of(value) == list(shape):
         return value
-    element, elements = value.type.element_type, prod(shape)
-    flat = [elements] * (elements > 1)
-    if value.type.rank != len(flat):
-        groups = _groups(value.type.rank, len(flat))
-        type_ = ir.RankedTensorType.get(flat, element)
+    element, elements = element_of(value), prod(shape)
+    flat = [elements] if elements > 1 else []
+    if len(shape_of(value)) != len(flat):
+        groups = _groups(len(shape_of(value)), len(flat))
+        type_ = mlir.RankedTensorType.get(flat, element)
         value = create("tensor.collapse_shape", type_, value, reassociation=groups)
     if len(shape) == len(flat):
         return value
     return create(
         "tensor.expand_shape",
-        ir.RankedTensorType.get(list(shape), element),
+        mlir.RankedTensorType.get(list(shape), element),
         value,
         reassociation=_groups(len(shape), len(flat)),
-        static_output_shape=ir.DenseI64ArrayAttr.get(list(shape)),
+        static_output_shape=mlir.DenseI64ArrayAttr.get(list(shape)),
     )
 
 
-def bitcast(value: Any, shape: Sequence[int], element: Any) -> Any:
+def bitcast(value: Value, shape: Sequence[int], element: Type) -> Value:
     """Returns a static tensor's bytes as another type."""
-    type_ = ir.RankedTensorType.get(list(shape), element)
-    segments = ir.DenseI32ArrayAttr.get([1, 0, 0])
+    type_ = mlir.RankedTensorType.get(list(shape), element)
+    segments = mlir.DenseI32ArrayAttr.get([1, 0, 0])
     return create("flow.tensor.bitcast", type_, value, operandSegmentSizes=segments)
 
 
-def _groups(rank: int, count: int) -> Any:
-    return ir.Attribute.parse(str([list(range(rank))] * count))
+def _groups(rank: int, count: int) -> Attribute:
+    return mlir.Attribute.parse(str([list(range(rank))] * count))
 
 
-def extract_slice(value: Any, dim: int, start: int, size: int) -> Any:
+def extract_slice(value: Value, dim: int, start: int, size: int) -> Value:
     """Returns a range of one dimension."""
     sizes = sizes_of(value)
     sizes[dim] = size
-    type_ = ir.RankedTensorType.get(_static(sizes), value.type.element_type)
+    type_ = mlir.RankedTensorType.get(_static(sizes), element_of(value))
     return _slice_op("tensor.extract_slice", type_, [value], sizes, dim, start)
 
 
-def insert_slice(part: Any, whole: Any, dim: int, start: int) -> Any:
+def insert_slice(part: Value, whole: Value, dim: int, start: int) -> Value:
     return _slice_op("tensor.insert_slice", whole.type, [part, whole], sizes_of(part), dim, start)
 
 
 def _slice_op(
-    name: str, type_: Any, tensors: list[Any], sizes: list[Any], dim: int, start: int
-) -> Any:
-    dynamic = [size for size in sizes if not isinstance(size, int)]
+    name: str, type_: Type, tensors: list[Value], sizes: Sequence[Size], dim: int, start: int
+) -> Value:
+    dynamic = _dynamic(sizes)
+    offsets = [start if each == dim else 0 for each in range(len(sizes))]
     return create(
         name,
         type_,
         *tensors,
         *dynamic,
-        operandSegmentSizes=ir.DenseI32ArrayAttr.get([1] * len(tensors) + [0, len(dynamic), 0]),
-        static_offsets=ir.DenseI64ArrayAttr.get([start * (d == dim) for d in range(len(sizes))]),
-        static_sizes=ir.DenseI64ArrayAttr.get(_static(sizes)),
-        static_strides=ir.DenseI64ArrayAttr.get([1] * len(sizes)),
+        operandSegmentSizes=mlir.DenseI32ArrayAttr.get([1] * len(tensors) + [0, len(dynamic), 0]),
+        static_offsets=mlir.DenseI64ArrayAttr.get(offsets),
+        static_sizes=mlir.DenseI64ArrayAttr.get(_static(sizes)),
+        static_strides=mlir.DenseI64ArrayAttr.get([1] * len(sizes)),
     )
 
 
-def _static(sizes: Sequence[Any]) -> list[int]:
-    return [size if isinstance(size, int) else ir.ShapedType.get_dynamic_size() for size in sizes]
+def _static(sizes: Sequence[Size]) -> list[int]:
+    return [size if isinstance(size, int) else mlir.ShapedType.get_dynamic_size() for size in sizes]
 
 
-def arithmetic(verb: str, left: Any, right: Any) -> Any:
+def _dynamic(sizes: Sequence[Size]) -> list[Value]:
+    return [size for size in sizes if not isinstance(size, int)]
+
+
+def dispatch(type_: Type, sizes: Sequence[Size], body: Callable[[], Value]) -> Value:
+    """Returns the result of one dispatch, which holds just the ops that `body` creates."""
+    dynamic = _dynamic(sizes)
+    segments = {"operandSegmentSizes": mlir.DenseI32ArrayAttr.get([len(dynamic), 0])}
+    region = Operation.create("flow.dispatch.region", [type_], dynamic, segments, regions=2)
+    with mlir.InsertionPoint(region.regions[0].blocks.append()):
+        Operation.create("flow.return", operands=[body()])
+    return region.result
+
+
+def unsigned_op(
+    verb: Literal["divui", "remui", "shli", "shrui", "ori"], left: Value, right: Value
+) -> Value:
+    return create(f"arith.{verb}", left.type, left, right)
+
+
+def reinterpret(value: Value, type_: Type) -> Value:
+    """Returns a scalar's bits as another type of the same width."""
+    return create("arith.bitcast", type_, value)
+
+
+def arithmetic(verb: Verb, left: Value, right: Value) -> Value:
     """Returns `left` and `right` combined by add, sub, mul or div, in their own type."""
-    suffix = "f" if isinstance(left.type, ir.FloatType) else "i"
+    suffix = "f" if isinstance(left.type, mlir.FloatType) else "i"
     return create(f"arith.{verb}{suffix}", left.type, left, right)
 
 
-def convert(value: Any, type_: Any, *, unsigned: bool = False) -> Any:
+def convert(value: Value, type_: Type, *, unsigned: bool = False) -> Value:
     """Casts an integer to any number type, or a float to another float."""
     if value.type == type_:
         return value
-    wider = type_.width > value.type.width
-    if isinstance(value.type, ir.FloatType):
+    wider = element_bits(type_) > element_bits(value.type)
+    if isinstance(value.type, mlir.FloatType):
         name = "extf" if wider else "truncf"
-    elif isinstance(type_, ir.FloatType):
+    elif isinstance(type_, mlir.FloatType):
         name = "uitofp" if unsigned else "sitofp"
     else:
         name = ("extui" if unsigned else "extsi") if wider else "trunci"

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
-
-from iree.compiler import ir
 
 from hoistcheck.ir.loops import Loops, read_loops
-from hoistcheck.ir.names import symbol_name
+from hoistcheck.ir.mlir import Operation, Type, Value
 from hoistcheck.ir.types import ValueType, value_type
+from hoistcheck.ir.walking import (
+    children,
+    ops_in,
+    symbol_name,
+)
 
 _FUNCTIONS = frozenset({"func.func", "util.func", "util.initializer"})
 
@@ -18,7 +20,7 @@ _FUNCTIONS = frozenset({"func.func", "util.func", "util.initializer"})
 class Node:
     """An SSA value."""
 
-    value: Any
+    value: Value
     type: ValueType
     op: "Op | None" = None
     """None for a block argument."""
@@ -32,7 +34,7 @@ class Node:
 class Op:
     """An operation inside a function, or the function itself."""
 
-    handle: Any
+    handle: Operation
     name: str
     position: int
     parent: "Op | None"
@@ -68,17 +70,16 @@ class Op:
 class Graph:
     """The functions and globals of a module."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Operation) -> None:
         self.module = module
-        self.globals: dict[str, Any] = {}
+        self.globals: dict[str, Operation] = {}
         self.functions: list[Op] = []
         self.ops: list[Op] = []
         """Every op inside a function, each before those in its regions."""
-        self.nodes: dict[Any, Node] = {}
-        self._by_handle: dict[Any, Op] = {}
-        self._types: dict[Any, ValueType] = {}
-        for view in module.regions[0].blocks[0].operations:
-            handle = view.operation
+        self.nodes: dict[Value, Node] = {}
+        self._by_handle: dict[Operation, Op] = {}
+        self._types: dict[Type, ValueType] = {}
+        for handle in children(module):
             if handle.name == "util.global":
                 self.globals[symbol_name(handle)] = handle
             elif handle.name in _FUNCTIONS:
@@ -92,11 +93,7 @@ class Graph:
             for use in result.value.uses:
                 yield self._by_handle[use.owner.operation]
 
-    def global_of(self, op: Op) -> str:
-        """Returns the name of the global that an op loads, stores or takes the address of."""
-        return str(ir.FlatSymbolRefAttr(op.handle.attributes["global"]).value)
-
-    def _node(self, value: Any) -> Node:
+    def _node(self, value: Value) -> Node:
         node = self.nodes.get(value)
         if node is None:
             type_ = value.type
@@ -104,8 +101,8 @@ class Graph:
             node = self.nodes[value] = Node(value, described)
         return node
 
-    def _read(self, function: Any) -> None:
-        pending: list[tuple[Any, Op | None]] = [(function, None)]
+    def _read(self, function: Operation) -> None:
+        pending: list[tuple[Operation, Op | None]] = [(function, None)]
         while pending:
             handle, parent = pending.pop()
             op = self._by_handle[handle] = Op(handle, handle.name, len(self.ops), parent)
@@ -121,7 +118,7 @@ class Graph:
                 for block in region.blocks:
                     for argument in block.arguments:
                         self._node(argument).scope = op
-                    nested += [(view.operation, op) for view in block.operations]
+                    nested += [(each, op) for each in ops_in(block)]
             pending += reversed(nested)
 
 

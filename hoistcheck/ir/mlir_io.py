@@ -6,10 +6,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from iree.compiler import _mlir_libs, ir
+from iree.compiler import _mlir_libs, passmanager
 
+from hoistcheck.ir import mlir
+from hoistcheck.ir.mlir import Operation
+from hoistcheck.ir.walking import children
+from hoistcheck.ir.walking import nested_ops as nested_ops
 from hoistcheck.support.compiler_messages import shorten
 from hoistcheck.support.errors import HoistcheckError, InputError, ToolError
 
@@ -24,7 +27,7 @@ def compiler_library() -> ctypes.CDLL:
 
 
 @contextmanager
-def opened(path: Path, label: str | None = None) -> Iterator[Any]:
+def opened(path: Path, label: str | None = None) -> Iterator[Operation]:
     """Yields the module in an MLIR file, within a context of its own.
 
     `label` is for a user's file. Without one, the file is a stage that the compiler wrote.
@@ -32,16 +35,16 @@ def opened(path: Path, label: str | None = None) -> Iterator[Any]:
     release_memory()
     if path.stat().st_size >= _WORTH_RELEASING:
         _large.set()
-    context = ir.Context()
+    context = mlir.Context()
     context.enable_multithreading(False)
     collecting = gc.isenabled()
     # A graph is many small objects that all live to the end, so collections would find nothing.
     gc.disable()
     try:
-        with context, ir.Location.unknown():
+        with context, mlir.Location.unknown():
             try:
-                module = ir.Module.parseFile(str(path))
-            except ir.MLIRError as error:
+                module = mlir.Module.parseFile(str(path))
+            except mlir.MLIRError as error:
                 raise _unreadable(label, shorten(str(error))) from None
             yield module.operation
     finally:
@@ -71,30 +74,22 @@ def release_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def save(module: Any, path: Path) -> None:
+def save(module: Operation, path: Path) -> None:
     """Writes a module as bytecode."""
     with path.open("wb") as file:
         module.write_bytecode(file)
 
 
-def nested_ops(op: Any, skip: frozenset[str] = frozenset()) -> Iterator[Any]:
-    """Yields the ops inside `op` in order, without entering those named in `skip`."""
-    pending = [op]
-    while pending:
-        current = pending.pop()
-        if current is not op:
-            yield current
-        if current.name not in skip:
-            blocks = (block for region in current.regions for block in region.blocks)
-            pending += reversed([view.operation for block in blocks for view in block.operations])
+def run_passes(module: Operation, pipeline: str) -> None:
+    passmanager.PassManager.parse(f"builtin.module({pipeline})").run(module)
 
 
-def printed_devices(module: Any) -> list[str]:
+def printed_devices(module: Operation) -> list[str]:
     """Returns the printed attribute of each device that a module is compiled for."""
     return [
         str(op.attributes["initial_value"])
-        for op in module.regions[0].blocks[0].operations
-        if op.operation.name == "util.global"
+        for op in children(module)
+        if op.name == "util.global"
         and "initial_value" in op.attributes
         and str(op.attributes["type"]) == "!hal.device"
     ]

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any
 
-from iree.compiler import ir
-
-from hoistcheck.ir import constants
-from hoistcheck.ir.mlir_io import nested_ops
+from hoistcheck.ir import constants, mlir
+from hoistcheck.ir.mlir import Operation
+from hoistcheck.ir.walking import (
+    nested_ops,
+    symbol_name,
+)
 
 Names = Mapping[str, tuple[str, ...]]
 """The names of each constant, by its identity."""
@@ -15,7 +16,7 @@ Names = Mapping[str, tuple[str, ...]]
 _VALUE_ATTRIBUTES = ("value", "values", "initial_value", "torch.onnx.value")
 
 
-def find_names(module: Any) -> Names:
+def find_names(module: Operation) -> Names:
     """Names each constant after its global, its named location, or else its line and column."""
     names: dict[str, dict[str, None]] = {}
     for op in nested_ops(module):
@@ -34,30 +35,25 @@ def find_names(module: Any) -> Names:
     return {key: tuple(filter(None, found)) for key, found in names.items()}
 
 
-def _name(op: Any, resource: str | None) -> str:
+def _name(op: Operation, resource: str | None) -> str:
     if "sym_name" in op.attributes:
         return symbol_name(op)
-    if isinstance(op.location, ir.NameLoc) or not resource:
+    if isinstance(op.location, mlir.NameLoc) or not resource:
         return describe_location(op.location)
     return resource
 
 
-def symbol_name(op: Any) -> str:
-    """Returns the name of a function or a global."""
-    return str(op.attributes["sym_name"].value_bytes.decode(errors="replace"))
-
-
-def describe_location(location: Any) -> str:
+def describe_location(location: mlir.Location) -> str:
     """Returns a location's first name, or its file name, line and column, or nothing."""
     pending = [location]
     while pending:
         location = pending.pop()
-        if isinstance(location, ir.NameLoc) and location.name_str:
-            return str(location.name_str)
-        if isinstance(location, ir.FileLineColLoc):
+        if isinstance(location, mlir.NameLoc) and location.name_str:
+            return location.name_str
+        if isinstance(location, mlir.FileLineColLoc):
             return f"{PurePath(location.filename).name}:{location.start_line}:{location.start_col}"
-        if isinstance(location, ir.CallSiteLoc):
+        if isinstance(location, mlir.CallSiteLoc):
             pending += [location.caller, location.callee]
-        elif isinstance(location, ir.FusedLoc):
+        elif isinstance(location, mlir.FusedLoc):
             pending += reversed(location.locations)
     return ""

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any
 
-from iree.compiler import ir
+from hoistcheck.ir import mlir
+from hoistcheck.ir.mlir import Type, Value
 
 
 @dataclass(frozen=True)
@@ -47,18 +47,28 @@ class ValueType:
         return "x".join((*sizes, self.element))
 
 
-def value_type(type_: Any) -> ValueType:
+def value_type(type_: Type) -> ValueType:
     """Describes an MLIR type."""
-    if not isinstance(type_, ir.RankedTensorType):
+    if not isinstance(type_, mlir.RankedTensorType):
         return ValueType(None, str(type_), element_bits(type_))
     shape = tuple(size if size >= 0 else None for size in type_.shape)
     return ValueType(shape, str(type_.element_type), element_bits(type_.element_type))
 
 
-def element_bits(type_: Any) -> int:
+def element_bits(type_: Type) -> int:
     """Returns a scalar type's width, or 0 for any other type."""
-    if isinstance(type_, ir.IntegerType | ir.FloatType):
-        return int(type_.width)
-    if isinstance(type_, ir.ComplexType):
+    if isinstance(type_, mlir.IntegerType | mlir.FloatType):
+        return type_.width
+    if isinstance(type_, mlir.ComplexType):
         return 2 * element_bits(type_.element_type)
-    return 64 if isinstance(type_, ir.IndexType) else 0
+    return 64 if isinstance(type_, mlir.IndexType) else 0
+
+
+def shape_of(tensor: Value) -> list[int]:
+    """Returns a tensor's sizes. A dynamic one is negative."""
+    return mlir.ShapedType(tensor.type).shape
+
+
+def element_of(value: Value) -> Type:
+    """Returns a tensor's element type, or a scalar's own."""
+    return value.type.element_type if isinstance(value.type, mlir.ShapedType) else value.type

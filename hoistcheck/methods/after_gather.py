@@ -4,48 +4,52 @@ Requires a structured op that reads a table only through `tensor.extract`. Ensur
 from the narrow tensors instead and widens those elements, with the same arithmetic.
 """
 
-from typing import Any
-
-from iree.compiler import ir
-
-from hoistcheck.analysis.chains.formula import Axis, Formula, Term, atoms
-from hoistcheck.ir import builder
-from hoistcheck.ir.graph import Op
+from hoistcheck.analysis.chains.formula import Axis, Formula, atoms
+from hoistcheck.analysis.records import Candidate, Offer, Refusal, Use
+from hoistcheck.ir import builder, mlir
+from hoistcheck.ir.mlir import Value
 from hoistcheck.methods import emit_scalar
+from hoistcheck.methods.base import Choice, Match, Method, Site
+from hoistcheck.methods.settings import Costs, Widen
 from hoistcheck.methods.sources import Sources
 
 
-def widen_after_gather(look_ups: list[Op], formula: Formula, sources: Sources) -> None:
-    """Replaces each look-up in the wide table. The insertion point is before the consumer."""
-    captured = emit_scalar.captures(formula.term, sources)
-    tensors = {
-        leaf: builder.reshape(sources.inline(leaf.node), [axis.size for axis in atoms(leaf.axes)])
-        for leaf in formula.leaves
-    }
-    for look_up in look_ups:
-        with ir.InsertionPoint(look_up.handle):
-            positions = _positions(formula, list(look_up.handle.operands)[1:])
-            elements: dict[Term, Any] = {
-                leaf: builder.create(
-                    "tensor.extract",
-                    tensor.type.element_type,
-                    tensor,
-                    *(positions[axis] for axis in atoms(leaf.axes)),
-                )
-                for leaf, tensor in tensors.items()
-            }
-            value = emit_scalar.evaluate(
-                formula.term, {**captured, **elements}, positions.__getitem__
-            )
-        look_up.handle.result.replace_all_uses_with(value)
+class AfterGather(Method[Formula]):
+    name = Widen.AFTER_GATHER
+
+    def match(self, site: Site) -> Match[Formula] | Refusal:
+        if not site.read.look_ups:
+            return Refusal(self.name, "its consumer is no plain look-up")
+        if not site.formula:
+            return Refusal(self.name, "its chain is not elementwise")
+        return Match(Offer(self.name, "a look-up reads only a part of it"), site.formula)
+
+    def cost(self, candidate: Candidate, use: Use, offer: Offer, costs: Costs) -> float:
+        return 0
+
+    def emit(self, choice: Choice[Formula], sources: Sources) -> None:
+        formula = choice.found
+        captured = emit_scalar.captures(formula.term, sources)
+        tensors = {
+            leaf: builder.reshape(sources.inline(leaf.node), [a.size for a in atoms(leaf.axes)])
+            for leaf in formula.leaves
+        }
+        for look_up in choice.site.read.look_ups:
+            with mlir.InsertionPoint(look_up.handle):
+                positions = _positions(formula, list(look_up.handle.operands)[1:])
+                known = dict(captured)
+                for leaf, tensor in tensors.items():
+                    known[leaf] = builder.extract(tensor, [positions[a] for a in atoms(leaf.axes)])
+                value = emit_scalar.evaluate(formula.term, known, positions.__getitem__)
+            look_up.handle.result.replace_all_uses_with(value)
 
 
-def _positions(formula: Formula, indices: list[Any]) -> dict[Axis, Any]:
+def _positions(formula: Formula, indices: list[Value]) -> dict[Axis, Value]:
     positions = {}
     for axes, rest in zip(formula.dims, indices, strict=True):
         for axis in axes[:0:-1]:
             size = builder.index(axis.size)
-            positions[axis] = builder.create("arith.remui", rest.type, rest, size)
-            rest = builder.create("arith.divui", rest.type, rest, size)
+            positions[axis] = builder.unsigned_op("remui", rest, size)
+            rest = builder.unsigned_op("divui", rest, size)
         positions |= dict.fromkeys(axes[:1], rest)
     return positions

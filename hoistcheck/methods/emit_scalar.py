@@ -1,7 +1,6 @@
 """Emits the scalar ops of a formula."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from hoistcheck.analysis.chains.formula import (
     Apply,
@@ -14,21 +13,22 @@ from hoistcheck.analysis.chains.formula import (
     subterms,
 )
 from hoistcheck.ir import builder
+from hoistcheck.ir.mlir import Value
 from hoistcheck.methods.sources import Sources
 
 
-def captures(term: Term, sources: Sources) -> dict[Term, Any]:
+def captures(term: Term, sources: Sources) -> dict[Term, Value]:
     """Returns the scalars and tables that a term reads. Call it outside the op that will."""
     return {part: sources.inline(part.node) for part in subterms(term) if isinstance(part, Whole)}
 
 
 def evaluate(
-    term: Term, known: Mapping[Term, Any], position: Callable[[Axis], Any] | None = None
-) -> Any:
+    term: Term, known: Mapping[Term, Value], position: Callable[[Axis], Value] | None = None
+) -> Value:
     """Returns a term's value, given its leaves and captures, and the position along each axis."""
     values = dict(known)
 
-    def value_of(part: Term) -> Any:
+    def value_of(part: Term) -> Value:
         if part in values:
             return values[part]
         if isinstance(part, Apply):

@@ -6,50 +6,108 @@ rounding. `widen_tiles` requires `can_widen_tiles`, and keeps the arithmetic.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from iree.compiler import ir
-
-from hoistcheck.analysis.chains.contraction import Contraction, Fusion
+from hoistcheck.analysis.chains.contraction import Contraction, Fusion, can_widen_tiles, plan_fusion
 from hoistcheck.analysis.chains.formula import Formula, Leaf, Term, subterms, whole_dims
+from hoistcheck.analysis.records import Candidate, Consumer, Offer, Refusal, Use
 from hoistcheck.analysis.stock import hoistability
-from hoistcheck.ir import builder
+from hoistcheck.ir import builder, mlir
+from hoistcheck.ir.loops import Dims
+from hoistcheck.ir.mlir import Type, Value
+from hoistcheck.ir.types import element_of
 from hoistcheck.methods import emit_scalar
+from hoistcheck.methods.base import Choice, Match, Method, Site
 from hoistcheck.methods.contractions import with_weight
+from hoistcheck.methods.settings import Costs, Widen
 from hoistcheck.methods.sources import Sources
+from hoistcheck.toolchain.targets import TargetKind
+
+
+@dataclass(frozen=True)
+class _Found:
+    contraction: Contraction
+    formula: Formula
+    fusion: Fusion | None
+    """None if the weight is widened a tile at a time."""
+
+
+class Fused(Method[_Found | None]):
+    name = Widen.FUSED
+
+    def match(self, site: Site) -> Match[_Found | None] | Refusal:
+        if site.use.consumer is Consumer.ELEMENTWISE:
+            return Match(Offer(self.name, "IREE fuses elementwise ops", site.gpu_drawback), None)
+        contraction = site.read.contraction
+        if not contraction or not site.may_replace_consumer:
+            return Refusal(self.name, "its consumer needs the wide tensor")
+        if site.use.packed:
+            return Refusal(self.name, "a data-tiled kernel needs the wide type")
+        formula = site.formula
+        fusion = plan_fusion(contraction, formula, exact=site.read.quantized) if formula else None
+        if not formula or not (fusion or can_widen_tiles(contraction, formula)):
+            return Refusal(self.name, "its chain cannot be fused")
+        drawback = site.gpu_drawback
+        if site.target.kind is TargetKind.VMVX:
+            drawback = "VMVX would interpret a conversion for each product"
+        offer = Offer(
+            self.name, "its consumer reads the narrow data", drawback, rescales=bool(fusion)
+        )
+        return Match(offer, _Found(contraction, formula, fusion))
+
+    def cost(self, candidate: Candidate, use: Use, offer: Offer, costs: Costs) -> float:
+        if not use.consumer.contracts:
+            return costs.through_scratch(candidate.elements)
+        if offer.rescales and not candidate.widened:
+            return 0
+        # With one row there is nothing to vectorize but the weight.
+        if use.innermost or use.reuse == 1:
+            rate = costs.fused_ns if offer.rescales else costs.fused_tile_ns
+        else:
+            rate = costs.fused_conv_ns if use.consumer is Consumer.CONV else costs.fused_scalar_ns
+        return candidate.elements * (use.reuse or costs.dynamic_reuse) * rate
+
+    def emit(self, choice: Choice[_Found | None], sources: Sources) -> None:
+        found, read = choice.found, choice.site.read
+        if not found:
+            read.redirect(sources.inline(read.node))
+        elif found.fusion:
+            fuse(found.contraction, found.formula, found.fusion, sources)
+        else:
+            widen_tiles(found.contraction, found.formula, sources)
 
 
 def fuse(contraction: Contraction, formula: Formula, fusion: Fusion, sources: Sources) -> None:
     """Replaces the contraction's result. The insertion point is before it."""
     loops, op = contraction.loops, contraction.op.handle
     other, init = op.operands[contraction.other], op.operands[2]
-    wide = init.type.element_type
+    wide = element_of(init)
     narrowed = _only_low_half_is_used(contraction)
-    element = ir.IntegerType.get_signless(32) if narrowed else wide
+    element = mlir.IntegerType.get_signless(32) if narrowed else wide
 
-    def cast_other(value: Any) -> Any:
+    def cast_other(value: Value) -> Value:
         for cast in contraction.casts[contraction.other]:
             if narrowed:
                 return builder.convert(value, element, unsigned=cast.name == "arith.extui")
             value = builder.create(cast.name, cast.result.type, value)
         return value
 
-    def accumulate(arguments: Sequence[Any]) -> Any:
+    def accumulate(arguments: Sequence[Value]) -> Value:
         factors = list(arguments[:2])
         factors[contraction.other] = cast_other(factors[contraction.other])
         weight = factors[contraction.weight]
         factors[contraction.weight] = builder.convert(weight, element, unsigned=fusion.unsigned)
         return builder.arithmetic("add", arguments[2], builder.arithmetic("mul", *factors))
 
-    inputs = [(other, loops.maps[contraction.other])]
+    inputs: list[builder.Operand] = [(other, loops.maps[contraction.other])]
     inputs.insert(contraction.weight, _operand(fusion.payload, contraction, formula, sources, True))
     sizes = builder.sizes_of(init)
     output = (builder.zeros(sizes, element), loops.output)
     total = builder.generic(inputs, output, loops.count, accumulate, loops.reductions)
 
     # The corrections run over the result's dimensions only.
-    operands: dict[Term | str, builder.Operand] = {"total": (total, loops.output)}
-    known: dict[Term, Any] = {}
+    operands: dict[Term | str, tuple[Value, Dims]] = {"total": (total, loops.output)}
+    known: dict[Term, Value] = {}
     for correction in fusion.corrections:
         known |= emit_scalar.captures(correction.operand, sources)
         for leaf in subterms(correction.operand):
@@ -60,9 +118,9 @@ def fuse(contraction: Contraction, formula: Formula, fusion: Fusion, sources: So
     if not contraction.starts_at_zero:
         operands["init"] = (init, loops.output)
 
-    def correct(arguments: Sequence[Any]) -> Any:
+    def correct(arguments: Sequence[Value]) -> Value:
         given = dict(zip(operands, arguments, strict=False))
-        leaves: dict[Term, Any] = {t: value for t, value in given.items() if isinstance(t, Leaf)}
+        leaves: dict[Term, Value] = {t: value for t, value in given.items() if isinstance(t, Leaf)}
         value = given["total"]
         for step in fusion.corrections:
             operand = builder.convert(
@@ -76,8 +134,8 @@ def fuse(contraction: Contraction, formula: Formula, fusion: Fusion, sources: So
 
     if len(operands) > 1 or fusion.corrections or narrowed:
         inputs = [(v, [loops.output.index(n) for n in indexed]) for v, indexed in operands.values()]
-        output = (builder.empty(sizes, wide), tuple(range(len(sizes))))
-        total = builder.generic(inputs, output, len(sizes), correct)
+        result = builder.empty(sizes, wide), range(len(sizes))
+        total = builder.generic(inputs, result, len(sizes), correct)
     op.result.replace_all_uses_with(total)
 
 
@@ -90,42 +148,39 @@ def widen_tiles(contraction: Contraction, formula: Formula, sources: Sources) ->
     leaves = {leaf: _operand(leaf, contraction, formula, sources, False) for leaf in formula.leaves}
     known = emit_scalar.captures(formula.term, sources)
 
-    def widen(arguments: Sequence[Any]) -> Any:
+    def widen(arguments: Sequence[Value]) -> Value:
         return emit_scalar.evaluate(
             formula.term, known | dict(zip(leaves, arguments, strict=False))
         )
 
     init = op.operands[2]
     sizes = builder.sizes_of(init)
-    dynamic = [size for size in sizes if not isinstance(size, int)]
-    segments = {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(dynamic), 0])}
-    region = ir.Operation.create("flow.dispatch.region", [init.type], dynamic, segments, regions=2)
-    with ir.InsertionPoint(region.regions[0].blocks.append()):
+
+    def contract() -> Value:
         inputs = [(value, [indexed.index(n) for n in along]) for value, along in leaves.values()]
-        wide = builder.empty(shape, op.operands[contraction.weight].type.element_type)
+        wide = builder.empty(shape, element_of(op.operands[contraction.weight]))
         weight = builder.generic(inputs, (wide, range(len(shape))), len(shape), widen)
-        if contraction.starts_at_zero:
-            init = builder.zeros(sizes, init.type.element_type)
-        result = with_weight(contraction, weight, order, init)
-        ir.Operation.create("flow.return", operands=[result])
-    op.result.replace_all_uses_with(region.result)
+        start = builder.zeros(sizes, element_of(init)) if contraction.starts_at_zero else init
+        return with_weight(contraction, weight, order, start)
+
+    op.result.replace_all_uses_with(builder.dispatch(init.type, sizes, contract))
 
 
 def _operand(
     leaf: Leaf, contraction: Contraction, formula: Formula, sources: Sources, unit_dims: bool
-) -> builder.Operand:
+) -> tuple[Value, Dims]:
     """Returns a leaf with a dimension for each loop that indexes it, in its stored order."""
     dims = whole_dims(leaf, formula.dims)
     assert dims is not None
     sizes = contraction.op.operands[contraction.weight].type.sizes
     dims = [dim for dim, size in enumerate(sizes) if size == 1 and unit_dims] + dims
     value = builder.reshape(sources.inline(leaf.node), [sizes[dim] for dim in dims])
-    return value, [contraction.loops.dims[contraction.weight][dim] for dim in dims]
+    return value, tuple(contraction.loops.dims[contraction.weight][dim] for dim in dims)
 
 
 def _row_sums(
-    contraction: Contraction, other: Any, element: Any, cast: Callable[[Any], Any]
-) -> builder.Operand:
+    contraction: Contraction, other: Value, element: Type, cast: Callable[[Value], Value]
+) -> tuple[Value, Dims]:
     indexed = contraction.loops.dims[contraction.other]
     summed = frozenset(d for d, loop in enumerate(indexed) if loop in contraction.loops.reductions)
     kept = [dim for dim in range(len(indexed)) if dim not in summed]
@@ -137,7 +192,7 @@ def _row_sums(
         lambda arguments: builder.arithmetic("add", arguments[1], cast(arguments[0])),
         summed,
     )
-    return sums, [indexed[dim] for dim in kept]
+    return sums, tuple(indexed[dim] for dim in kept)
 
 
 def _only_low_half_is_used(contraction: Contraction) -> bool:

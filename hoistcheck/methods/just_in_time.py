@@ -7,16 +7,19 @@ arithmetic as before. A large weight goes through in panels, each with its part 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
-
-from iree.compiler import ir
 
 from hoistcheck.analysis.chains.contraction import Contraction
 from hoistcheck.analysis.chains.formula import Axes, Axis, Formula, Leaf, Term, atoms
-from hoistcheck.ir import builder
+from hoistcheck.analysis.records import Offer
+from hoistcheck.ir import builder, mlir
 from hoistcheck.ir.barriers import barrier
+from hoistcheck.ir.graph import Op
+from hoistcheck.ir.mlir import Type, Value
+from hoistcheck.ir.types import element_bits, element_of, shape_of
 from hoistcheck.methods import emit_scalar
+from hoistcheck.methods.base import Choice, Match, Method, Site
 from hoistcheck.methods.contractions import with_weight
+from hoistcheck.methods.settings import Widen
 from hoistcheck.methods.sources import Sources
 
 # Panels start on a multiple of this, so that IREE's vector tiles fit them.
@@ -28,6 +31,37 @@ class _Panel:
     axis: Axis
     start: int
     size: int
+
+
+class JustInTime(Method[Formula | None]):
+    """Given a formula, it rewrites the contraction. Otherwise the chain is computed as it is."""
+
+    name = Widen.JUST_IN_TIME
+
+    def match(self, site: Site) -> Match[Formula | None]:
+        contraction = site.read.contraction
+        formula = site.formula if site.may_replace_consumer else None
+        dim = contraction.panel_dim(formula) if contraction and formula else None
+        panels = formula.dims[dim][0].size if formula and dim is not None else 1
+        offer = Offer(self.name, "its consumer stays as it is", site.gpu_drawback, panels)
+        return Match(offer, formula)
+
+    def anchor(self, choice: Choice[Formula | None]) -> Op:
+        """A whole weight is widened once before a loop, rather than in it."""
+        read = choice.site.read
+        loops = [each for each in read.op.ancestors() if each.name in ("scf.for", "scf.while")]
+        outside = [loop for loop in loops if read.node.scope in [*loop.ancestors()]]
+        return outside[-1] if outside and choice.panels == 1 else read.op
+
+    def emit(self, choice: Choice[Formula | None], sources: Sources) -> None:
+        read, candidate = choice.site.read, choice.candidate
+        # One wide copy serves all its consumers, unless it is too large for that.
+        whole = (choice.shared and choice.panels == 1) or self.anchor(choice) is not read.op
+        if whole or not choice.found or not read.contraction:
+            read.redirect(sources.in_scratch(read.node))
+            return
+        repack = read.contraction.is_packed and candidate.sources_die and len(candidate.uses) == 1
+        widen_for(read.contraction, choice.found, sources, choice.panels, repack=repack)
 
 
 def widen_for(
@@ -43,9 +77,9 @@ def widen_for(
     loops = [axis for dim in dims for axis in dim]
     tensors = {leaf: _tensor(leaf, loops if repack else None, sources) for leaf in formula.leaves}
     captured = emit_scalar.captures(formula.term, sources)
-    element = op.operands[contraction.weight].type.element_type
+    element = element_of(op.operands[contraction.weight])
 
-    def contract(panel: _Panel | None, init: Any) -> Any:
+    def contract(panel: _Panel | None, init: Value) -> Value:
         weight = _widen(formula.term, dims, tensors, captured, element, panel)
         return with_weight(contraction, barrier(weight), order, init)
 
@@ -59,22 +93,22 @@ def widen_for(
     if size > _PANEL_STEP:
         size += -size % _PANEL_STEP
     output_dim = contraction.loops.output.index(contraction.loops.dims[contraction.weight][dim])
-    sizes, accumulator = builder.sizes_of(init), init.type.element_type
+    sizes, accumulator = builder.sizes_of(init), element_of(init)
     result = builder.empty(sizes, accumulator)
     # IREE would compute all of the initial value in each dispatch that takes a slice of it.
     whole = None if contraction.starts_at_zero else barrier(init)
     for start in range(0, axis.size, size):
         panel = _Panel(axis, start, min(size, axis.size - start))
-        sizes[output_dim] = panel.size * stride
+        sizes[output_dim] = width = panel.size * stride
         if whole is None:
             part = builder.zeros(sizes, accumulator)
         else:
-            part = builder.extract_slice(whole, output_dim, start * stride, sizes[output_dim])
+            part = builder.extract_slice(whole, output_dim, start * stride, width)
         result = builder.insert_slice(contract(panel, part), result, output_dim, start * stride)
     op.result.replace_all_uses_with(result)
 
 
-def _tensor(leaf: Leaf, layout: list[Axis] | None, sources: Sources) -> tuple[Any, Axes]:
+def _tensor(leaf: Leaf, layout: list[Axis] | None, sources: Sources) -> tuple[Value, Axes]:
     """Returns a leaf with a dimension for each of its axes, and those axes."""
     axes = atoms(leaf.axes)
     shape = [axis.size for axis in axes]
@@ -84,7 +118,7 @@ def _tensor(leaf: Leaf, layout: list[Axis] | None, sources: Sources) -> tuple[An
         return builder.reshape(sources.inline(leaf.node), shape), axes
     transposed = builder.generic(
         [(builder.reshape(constant, shape), [wanted.index(axis) for axis in axes])],
-        (builder.empty([a.size for a in wanted], constant.type.element_type), range(len(axes))),
+        (builder.empty([a.size for a in wanted], element_of(constant)), range(len(axes))),
         len(axes),
         lambda arguments: arguments[0],
     )
@@ -94,11 +128,11 @@ def _tensor(leaf: Leaf, layout: list[Axis] | None, sources: Sources) -> tuple[An
 def _widen(
     term: Term,
     dims: list[Axes],
-    tensors: dict[Leaf, tuple[Any, Axes]],
-    captured: dict[Term, Any],
-    element: Any,
+    tensors: dict[Leaf, tuple[Value, Axes]],
+    captured: dict[Term, Value],
+    element: Type,
     panel: _Panel | None,
-) -> Any:
+) -> Value:
     axes = [axis for dim in dims for axis in dim]
     sizes = {axis: panel.size if panel and axis is panel.axis else axis.size for axis in axes}
     pair = _pair_axis(axes, tensors, element, panel)
@@ -106,26 +140,25 @@ def _widen(
     inputs = []
     for value, indexed in tensors.values():
         if pair in indexed:
-            value = builder.bitcast(value, value.type.shape[:-1], _doubled(value.type.element_type))
+            value = builder.bitcast(value, shape_of(value)[:-1], _doubled(element_of(value)))
         if panel and panel.axis in indexed:
             value = builder.extract_slice(value, indexed.index(panel.axis), panel.start, panel.size)
         inputs.append((value, [loops.index(axis) for axis in indexed if axis is not pair]))
 
-    def element_at(half: int, arguments: Sequence[Any]) -> Any:
-        def position(axis: Axis) -> Any:
+    def element_at(half: int, arguments: Sequence[Value]) -> Value:
+        def position(axis: Axis) -> Value:
             if axis is pair:
                 return builder.index(half)
-            dim = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), loops.index(axis))
-            value = builder.create("linalg.index", ir.IndexType.get(), dim=dim)
+            value = builder.loop_index(loops.index(axis))
             start = panel.start if panel and axis is panel.axis else 0
             return builder.arithmetic("add", value, builder.index(start))
 
         known = dict(captured)
         for (leaf, (tensor, indexed)), value in zip(tensors.items(), arguments, strict=False):
-            known[leaf] = _half(value, half, tensor.type.element_type) if pair in indexed else value
+            known[leaf] = _half(value, half, element_of(tensor)) if pair in indexed else value
         return emit_scalar.evaluate(term, known, position)
 
-    def body(arguments: Sequence[Any]) -> Any:
+    def body(arguments: Sequence[Value]) -> Value:
         low = element_at(0, arguments)
         return _joined(low, element_at(1, arguments)) if pair else low
 
@@ -136,7 +169,7 @@ def _widen(
 
 
 def _pair_axis(
-    axes: list[Axis], tensors: dict[Leaf, tuple[Any, Axes]], element: Any, panel: _Panel | None
+    axes: list[Axis], tensors: dict[Leaf, tuple[Value, Axes]], element: Type, panel: _Panel | None
 ) -> Axis | None:
     """Returns an innermost axis of 2, such as a byte's nibbles, if it can go inside the element.
 
@@ -147,29 +180,30 @@ def _pair_axis(
         return None
     pair = axes[-1]
     spanning = [(value, indexed) for value, indexed in tensors.values() if pair in indexed]
-    elements = (element, *(value.type.element_type for value, _ in spanning))
+    elements = (element, *(element_of(value) for value, _ in spanning))
     fits = all(
-        isinstance(e, ir.IntegerType | ir.FloatType) and e.width in (8, 16, 32) for e in elements
+        isinstance(e, mlir.IntegerType | mlir.FloatType) and e.width in (8, 16, 32)
+        for e in elements
     )
     return pair if fits and all(indexed[-1] is pair for _, indexed in spanning) else None
 
 
-def _doubled(element: Any) -> Any:
-    return ir.IntegerType.get_signless(2 * element.width)
+def _doubled(element: Type) -> Type:
+    return mlir.IntegerType.get_signless(2 * element_bits(element))
 
 
-def _half(value: Any, half: int, element: Any) -> Any:
-    shift = builder.constant(ir.IntegerAttr.get(value.type, half * element.width))
-    shifted = builder.create("arith.shrui", value.type, value, shift)
-    bits = builder.convert(shifted, ir.IntegerType.get_signless(element.width))
-    return builder.create("arith.bitcast", element, bits)
+def _half(value: Value, half: int, element: Type) -> Value:
+    shift = builder.integer(half * element_bits(element), value.type)
+    shifted = builder.unsigned_op("shrui", value, shift)
+    bits = builder.convert(shifted, mlir.IntegerType.get_signless(element_bits(element)))
+    return builder.reinterpret(bits, element)
 
 
-def _joined(low: Any, high: Any) -> Any:
-    bits, wide = ir.IntegerType.get_signless(low.type.width), _doubled(low.type)
+def _joined(low: Value, high: Value) -> Value:
+    bits, wide = mlir.IntegerType.get_signless(element_bits(low.type)), _doubled(low.type)
     low, high = (
-        builder.convert(builder.create("arith.bitcast", bits, half), wide, unsigned=True)
+        builder.convert(builder.reinterpret(half, bits), wide, unsigned=True)
         for half in (low, high)
     )
-    shift = builder.constant(ir.IntegerAttr.get(wide, bits.width))
-    return builder.create("arith.ori", wide, low, builder.create("arith.shli", wide, high, shift))
+    shift = builder.integer(bits.width, wide)
+    return builder.unsigned_op("ori", low, builder.unsigned_op("shli", high, shift))

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hoistcheck.analysis.records import Stored
+from hoistcheck.methods.settings import Widen
 from hoistcheck.pipeline.configuration import Configuration, configure, in_order
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
-from hoistcheck.policy.widening import Widen
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import atomic_output
 from hoistcheck.toolchain.command_line import name_of
@@ -127,7 +127,7 @@ def _build(
 
 def _widened_by_choice(policy: Policy, plan: Plan) -> bool:
     """Did the cost model, rather than the user, have any consumer rewritten?"""
-    demanded = policy.widen is not Widen.AUTO or any(each.widen for each in policy.overrides)
+    demanded = policy.widen != Widen.AUTO or any(each.widen for each in policy.overrides)
     methods = {each.method for entry in plan.entries for each in entry.decision.widening}
     return not demanded and bool(methods - {Widen.COMPILER})
 
@@ -209,7 +209,7 @@ def _drafted_archives(
             draft = folder / name / path.name
             draft.parent.mkdir(parents=True, exist_ok=True)
             moves[draft] = path
-            words.append(f"--{name}={scope}{'=' * bool(scope)}{draft}")
+            words.append(f"--{name}={scope}={draft}" if scope else f"--{name}={draft}")
     yield Configuration(configuration.stock.plus(*words), configuration.ours.plus(*words))
     with ExitStack() as outputs:
         for draft in filter(Path.exists, moves):

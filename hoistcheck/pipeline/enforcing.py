@@ -4,12 +4,10 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
-from iree.compiler import ir
-
 from hoistcheck.analysis.records import Stored
 from hoistcheck.analysis.stock.inventory import take_inventory
 from hoistcheck.enforce.audit import audit
-from hoistcheck.ir import mlir_io
+from hoistcheck.ir import mlir, mlir_io
 from hoistcheck.ir.barriers import remove_barriers
 from hoistcheck.pipeline.archives import exported_keys
 from hoistcheck.pipeline.configuration import Configuration
@@ -68,7 +66,7 @@ def marked(workspace: Workspace, path: Path, *, ordered: bool) -> Path:
     """Returns a copy of some IR that says it is ours, and whether it must run in order."""
     output = workspace.path_for("marked", path.name)
     with mlir_io.opened(path) as module:
-        module.attributes[_MARK] = ir.BoolAttr.get(ordered)
+        module.attributes[_MARK] = mlir.BoolAttr.get(ordered)
         mlir_io.save(module, output)
     return output
 
@@ -76,4 +74,4 @@ def marked(workspace: Workspace, path: Path, *, ordered: bool) -> Path:
 def read_mark(workspace: Workspace) -> bool | None:
     """Returns whether the input must run in order, or None if we did not write it."""
     with mlir_io.opened(workspace.source.path, workspace.source.label) as module:
-        return bool(module.attributes[_MARK].value) if _MARK in module.attributes else None
+        return mlir.BoolAttr(module.attributes[_MARK]).value if _MARK in module.attributes else None

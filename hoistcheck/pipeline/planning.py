@@ -6,24 +6,26 @@ from pathlib import Path
 
 from hoistcheck.analysis.candidates import describe_candidates
 from hoistcheck.analysis.expressions import Expressions
-from hoistcheck.analysis.records import Analysis, Candidate, Consumer
+from hoistcheck.analysis.records import Analysis
 from hoistcheck.analysis.stock.attribution import with_observed_stock
 from hoistcheck.analysis.stock.inventory import take_inventory
 from hoistcheck.analysis.stock.prediction import hoist_without_evaluating
 from hoistcheck.enforce.rewriting import carry_out
 from hoistcheck.ir import mlir_io
+from hoistcheck.ir.graph import Node
 from hoistcheck.ir.names import Names, find_names
 from hoistcheck.ir.outlining import outline_weights
+from hoistcheck.methods.matching import Matches
 from hoistcheck.pipeline.archives import imported_names
 from hoistcheck.pipeline.configuration import Configuration, configure
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
-from hoistcheck.policy.plan import Plan
-from hoistcheck.policy.planning import decide
+from hoistcheck.policy.plan import Entry, Plan
+from hoistcheck.policy.planning import choose_again, decide
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import atomic_output
 from hoistcheck.toolchain import targets
-from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, EARLY_DATA_TILING, PHASES, Flags, Stage
+from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, PHASES, Flags, Stage
 
 _log = logging.getLogger(__name__)
 
@@ -79,20 +81,23 @@ def make_plan(
     with mlir_io.opened(path, label if as_is else None) as module:
         hoisting = flags.hoisting
         expressions = Expressions(module, names, hoisting.threshold, as_is=as_is)
-        records = describe_candidates(expressions, hoisting)
-        tiles_late = flags.data_tiling and not flags.is_on(EARLY_DATA_TILING)
+        target = targets.target_of(mlir_io.printed_devices(module), flags)
+        matches = Matches(expressions, target)
+        records = matches.add(describe_candidates(expressions, hoisting))
         analysis = Analysis(
-            candidates=tuple(_tiled(c) if tiles_late else c for c in records.values()),
+            candidates=tuple(records.values()),
             roots=tuple(dict.fromkeys(expressions.roots.values())),
-            target=targets.target_of(mlir_io.printed_devices(module), flags).kind,
+            target=target.kind,
             threshold=hoisting.threshold,
         )
         if observed is not None:
             analysis = with_observed_stock(analysis, observed)
-        entries = decide(analysis, policy)
+        decided = dict(zip(records, decide(analysis, policy), strict=True))
+        decided |= _from_stored_values(decided, matches, analysis, policy)
+        entries = tuple(decided.values())
+        analysis = replace(analysis, candidates=tuple(entry.candidate for entry in entries))
         if rewritten:
-            decided = dict(zip(records, entries, strict=True))
-            carry_out(expressions, decided)
+            carry_out(matches, decided)
             if any(name in flags for name in ARCHIVE_EXPORTS):
                 # IREE exports only globals, and it is hoisting that would have made them.
                 outline_weights(module, everything=True)
@@ -107,10 +112,17 @@ def _names(workspace: Workspace, configuration: Configuration) -> Names:
         return imported_names(configuration.ours) | dict(find_names(module))
 
 
-def _tiled(candidate: Candidate) -> Candidate:
-    """A matmul that is tiled later would lose its tiling if its weight had another type."""
-    uses = tuple(
-        replace(use, packed=True, fusable=False) if use.consumer is Consumer.MATMUL else use
-        for use in candidate.uses
-    )
-    return replace(candidate, uses=uses)
+def _from_stored_values(
+    decided: dict[Node, Entry], matches: Matches, analysis: Analysis, policy: Policy
+) -> dict[Node, Entry]:
+    """Matches and chooses again where a chain turns out to start at a value that is stored."""
+    stored = {node for node, entry in decided.items() if entry.decision.stored}
+    below = {decided[node].candidate.id for node in stored}
+    affected = {}
+    for node, entry in decided.items():
+        if not below.isdisjoint(entry.candidate.sources):
+            below.add(entry.candidate.id)
+            if entry.decision.widening:
+                affected[node] = entry.candidate
+    again = [Entry(c, decided[node].decision) for node, c in matches.add(affected, stored).items()]
+    return dict(zip(affected, choose_again(analysis, policy, again), strict=True)) if again else {}

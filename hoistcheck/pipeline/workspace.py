@@ -152,8 +152,8 @@ def open_workspace(
         if keep is None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hoistcheck-")))
             rerun = [os.fspath(model), *onnx.as_arguments()]
-            rerun += [f"--policy={policy}"] * bool(policy)
-            rerun += [f"--iree-compile={found.path}"] * bool(compiler)
+            rerun += [f"--policy={policy}"] if policy else []
+            rerun += [f"--iree-compile={found.path}"] if compiler else []
         else:
             folder = _new_folder(Path(keep), Path(model))
         source = open_source(Path(model), onnx, folder)

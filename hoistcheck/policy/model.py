@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from hoistcheck.analysis.records import Candidate, Consumer, Placement
+from hoistcheck.methods.settings import Costs, Widen
 from hoistcheck.policy.rules import Rule
-from hoistcheck.policy.widening import Costs, Widen
 
 BUILT_IN = ("compact", "stock", "size-only", "small-file", "unpacked")
 
@@ -24,7 +24,7 @@ class Override:
     """The least bytes of the result."""
     max_size: int | None = None
     placement: Placement | None = None
-    widen: Widen | None = None
+    widen: str | None = None
     origin: str = "an override"
     """What messages call it."""
 
@@ -60,7 +60,7 @@ class Policy:
     """For the placement and for the widening, the first that matches and sets it decides."""
     rules: tuple[Rule, ...] = ()
     """The first with an opinion decides. If none has one, the candidate is placed as by stock."""
-    widen: Widen = Widen.AUTO
+    widen: str = Widen.AUTO
     scratch_limit: int | None = None
     """A larger weight goes through scratch in slices. By default an eighth of all weights."""
     costs: Costs = field(default_factory=Costs)

@@ -39,6 +39,11 @@ class Decision:
     def absorbed(self) -> bool:
         return self.reason == Reason.ABSORBED
 
+    @property
+    def stored(self) -> bool:
+        """Does hoistcheck give the candidate a global?"""
+        return self.enforced and not self.absorbed and self.placement is not Placement.INLINE
+
 
 @dataclass(frozen=True)
 class Entry:

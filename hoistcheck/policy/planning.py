@@ -1,13 +1,15 @@
 """Makes a plan: legality first, then overrides, then the rules in order, then what stock does."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason, meaning
+from hoistcheck.methods.settings import Widen
+from hoistcheck.policy.choosing import Chooser
 from hoistcheck.policy.model import Override, Policy
 from hoistcheck.policy.plan import Decision, Entry, Opinion
 from hoistcheck.policy.rules import Model, Rule, Size
-from hoistcheck.policy.widening import Chooser, Widen, is_possible
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.toml_schema import suggest
 
@@ -22,6 +24,12 @@ def decide(analysis: Analysis, policy: Policy) -> tuple[Entry, ...]:
     return _Planner(analysis, policy).entries()
 
 
+def choose_again(analysis: Analysis, policy: Policy, entries: Iterable[Entry]) -> list[Entry]:
+    """Returns the entries with the same placements, and methods from their uses' present offers."""
+    planner = _Planner(analysis, policy)
+    return [Entry(e.candidate, planner.with_methods(e.candidate, e.decision)) for e in entries]
+
+
 def _as_stock(candidate: Candidate) -> Decision:
     stock = candidate.stock
     return Decision(stock.placement, "default", stock.reason, stock.net_bytes, enforced=False)
@@ -33,7 +41,7 @@ class _Planner:
         self._placing, self._widening = _match_overrides(policy.overrides, analysis)
         limit = max(analysis.weight_bytes // 8, _LEAST_SCRATCH_LIMIT)
         limit = limit if policy.scratch_limit is None else policy.scratch_limit
-        self._chooser = Chooser(analysis.target, policy.widen, policy.costs, limit)
+        self._chooser = Chooser(policy.widen, policy.costs, limit)
         overridden = {id_: o.placement for id_, o in self._placing.items() if o.placement}
         model = Model(analysis, overridden, self._inline_ns)
         self._rules = [rule.for_model(model) for rule in policy.rules]
@@ -58,7 +66,9 @@ class _Planner:
             if decision.enforced:
                 value = candidate.twin_of or candidate.id, decision.placement
                 is_first = first.setdefault(value, candidate.id) == candidate.id
-                decision = self._complete(candidate, decision, is_first)
+                counts = is_first and not decision.absorbed
+                net_bytes = candidate.net_bytes_at(decision.placement) if counts else 0
+                decision = self.with_methods(candidate, replace(decision, net_bytes=net_bytes))
             decisions[candidate.id] = decision
             entries.append(Entry(candidate, decision))
         return tuple(entries)
@@ -114,23 +124,19 @@ class _Planner:
             )
         return replace(decision, placement=placement, reason=obstacle)
 
-    def _complete(self, candidate: Candidate, decision: Decision, is_first: bool) -> Decision:
+    def with_methods(self, candidate: Candidate, decision: Decision) -> Decision:
+        uses = candidate.uses if decision.placement is Placement.INLINE else ()
         override = self._widening.get(candidate.id)
         demand = override.widen if override and override.widen else Widen.AUTO
-        inline = decision.placement is Placement.INLINE
-        possible = not candidate.uses or any(is_possible(demand, use) for use in candidate.uses)
-        if override and inline and not possible:
+        widening = tuple(self._chooser.choose(candidate, use, demand) for use in uses)
+        if override and uses and demand not in (Widen.AUTO, *(each.method for each in widening)):
+            reasons = (each.reason for each in uses[0].refusals if each.method == demand)
             raise InputError(
                 f"{override.origin} wants {candidate.name} widened as '{demand}', which its "
-                f'{candidate.uses[0].consumer} consumer does not allow. Use widen = "just-in-time".'
+                f"{uses[0].consumer} consumer does not allow: {next(reasons, 'it is no method')}. "
+                'Use widen = "just-in-time".'
             )
-        uses = candidate.uses if inline else ()
-        stored = is_first and not decision.absorbed
-        return replace(
-            decision,
-            net_bytes=candidate.net_bytes_at(decision.placement) if stored else 0,
-            widening=tuple(self._chooser.choose(candidate, use, demand) for use in uses),
-        )
+        return replace(decision, widening=widening)
 
     def _inline_ns(self, candidate: Candidate) -> float:
         return sum(self._chooser.choose(candidate, use).estimate_ns for use in candidate.uses)

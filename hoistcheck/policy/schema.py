@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from hoistcheck.analysis.records import Consumer, Placement
-from hoistcheck.policy.widening import Widen
+from hoistcheck.methods.settings import Widen
 from hoistcheck.support.toml_schema import Table
 from hoistcheck.support.units import parse_size
 
@@ -16,13 +16,23 @@ def _word(value: Any) -> Any:
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
 
+def _method(value: Any) -> str:
+    """Only a policy that names a method waits for the registry, which loads MLIR."""
+    from hoistcheck.methods.registry import METHODS
+
+    names = [Widen.AUTO, *(method.name for method in METHODS)]
+    if _word(value) not in names:
+        raise ValueError(f"{value!r:.60} is no method. Use one of {', '.join(names)}")
+    return str(_word(value))
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
 _Size = Annotated[int, BeforeValidator(parse_size)]
 _Placement = Annotated[Placement, BeforeValidator(_word)]
-_Widen = Annotated[Widen, BeforeValidator(_word)]
+_Widen = Annotated[str, BeforeValidator(_method)]
 _Consumer = Annotated[Consumer, BeforeValidator(_word)]
 _Words = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
 _Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -81,6 +81,8 @@ class HoistingFlags:
     hoisting: bool = True
     const_eval: bool = True
     threshold: int = 1 << 20
+    tiles_late: bool = False
+    """Whether matmuls are data-tiled after the first run."""
 
 
 def scoped_path(value: str) -> tuple[str, Path]:
@@ -179,4 +181,7 @@ class Flags:
     @property
     def hoisting(self) -> HoistingFlags:
         threshold = self.number(THRESHOLD, HoistingFlags.threshold)
-        return HoistingFlags(self.is_on(HOISTING, True), self.is_on(CONST_EVAL, True), threshold)
+        tiles_late = self.data_tiling and not self.is_on(EARLY_DATA_TILING)
+        return HoistingFlags(
+            self.is_on(HOISTING, True), self.is_on(CONST_EVAL, True), threshold, tiles_late
+        )

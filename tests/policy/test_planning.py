@@ -4,44 +4,20 @@ from dataclasses import replace
 
 import pytest
 
-from hoistcheck import Candidate, InputError, Placement, Rule, Verdict, load_policy
-from hoistcheck.analysis.records import Analysis, Consumer, Reason, Root, Stock, Target, Use
+from hoistcheck import InputError, Placement, Rule, Verdict, load_policy
+from hoistcheck.analysis.records import Analysis, Consumer, Reason, Root
 from hoistcheck.policy.loading import policy_from_table
 from hoistcheck.policy.planning import decide
-
-MATMUL = Use(Consumer.MATMUL, reuse=32, innermost=True, fusable=True, rescales=True, panels=512)
-CONV = Use(Consumer.CONV, reuse=196, fusable=True, rescales=True, panels=64)
-
-
-def weight(name, elements=100_000, use=MATMUL, **changes):
-    """An i8 weight that is widened to f32."""
-    candidate = Candidate(
-        id=f"id-{name}",
-        name=name,
-        function="main",
-        location="",
-        source_type=f"{elements}xi8",
-        result_type=f"{elements}xf32",
-        element_type="i8",
-        elements=elements,
-        source_bytes=elements,
-        result_bytes=4 * elements,
-        net_bytes=3 * elements,
-        compact_bytes=elements,
-        widened=True,
-        sources_die=True,
-        cannot_fold=None,
-        stock=Stock(Placement.FOLD, Reason.HOISTED, Reason.HOISTED, 3 * elements),
-        roots=(Root(name, f"{elements}xi8", elements, name),),
-        uses=(use,),
-    )
-    return replace(candidate, **changes)
+from hoistcheck.toolchain.targets import TargetKind
+from tests.policy.support import CONV, MATMUL, made_up_use, weight
 
 
-def decisions(*candidates, target=Target.CPU, policy=None, **table):
+def decisions(*candidates, policy=None, **table):
     policy = policy or policy_from_table({"version": 1, "extends": "compact"} | table, "p.toml")
     roots = tuple(root for candidate in candidates for root in candidate.roots)
-    analysis = Analysis(candidates=candidates, roots=roots, target=target, threshold=1 << 20)
+    analysis = Analysis(
+        candidates=candidates, roots=roots, target=TargetKind.CPU, threshold=1 << 20
+    )
     return [entry.decision for entry in decide(analysis, policy)]
 
 
@@ -146,20 +122,20 @@ def test_a_cut_is_absorbed_when_all_that_is_made_from_it_folds():
 
 
 @pytest.mark.parametrize(
-    ("use", "target", "method"),
+    ("use", "method"),
     [
-        (MATMUL, Target.CPU, "fused"),
-        (replace(MATMUL, innermost=False, reuse=196), Target.CPU, "just-in-time"),
-        (replace(MATMUL, rescales=False, reuse=4096), Target.CPU, "just-in-time"),
-        (replace(MATMUL, packed=True, fusable=False), Target.CPU, "just-in-time"),
-        (CONV, Target.CPU, "just-in-time"),
-        (Use(Consumer.GATHER, fusable=True), Target.GPU, "after-gather"),
-        (MATMUL, Target.GPU, "compiler"),
-        (MATMUL, Target.VMVX, "just-in-time"),
+        (MATMUL, "fused"),
+        (made_up_use(Consumer.MATMUL, reuse=196), "just-in-time"),
+        (made_up_use(Consumer.MATMUL, reuse=4096, innermost=True, rescales=False), "just-in-time"),
+        (CONV, "just-in-time"),
     ],
 )
-def test_the_way_of_widening_follows_consumer_and_target(use, target, method):
-    assert decisions(weight("w", use=use), target=target)[0].widening[0].method == method
+def test_the_cheapest_offer_is_taken_and_each_other_has_a_reason(use, method):
+    (widening,) = decisions(weight("w", use=use))[0].widening
+    assert widening.method == method
+    reasons = {each.method: each.reason for each in widening.passed_over}
+    assert reasons.pop("compiler") == "it is slow"
+    assert [reason[:12] for reason in reasons.values()] == ["an estimated"]
 
 
 def test_a_policy_can_replace_the_cost_models_constants():

@@ -8,9 +8,6 @@ that, a named matmul keeps its tiling when the widening is a separate op in the 
 
 from dataclasses import dataclass
 from math import prod
-from typing import Any
-
-from iree.compiler import ir
 
 from hoistcheck.analysis.chains.formula import (
     Apply,
@@ -26,16 +23,23 @@ from hoistcheck.analysis.chains.formula import (
     subterms,
     whole_dims,
 )
+from hoistcheck.ir import mlir
+from hoistcheck.ir.builder import Verb
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.ir.loops import Loops
+from hoistcheck.ir.mlir import AffineMap, Operation, Value
 from hoistcheck.ir.types import element_bits
+from hoistcheck.ir.walking import (
+    number_in,
+    producer,
+)
 
 _SIGNED = frozenset({"arith.extsi", "arith.sitofp"})
 _UNSIGNED = frozenset({"arith.extui", "arith.uitofp"})
 _CASTS = _SIGNED | _UNSIGNED | {"arith.extf", "arith.truncf"}
-_ARITHMETIC = {
-    f"arith.{verb}{kind}": verb for verb in ("add", "sub", "mul") for kind in ("f", "i")
-} | {"arith.divf": "div"}
+_VERBS: tuple[Verb, ...] = ("add", "sub", "mul")
+_ARITHMETIC: dict[str, Verb] = {f"arith.{verb}{kind}": verb for verb in _VERBS for kind in "fi"}
+_ARITHMETIC["arith.divf"] = "div"
 _NAMED_MATMULS = ("linalg.matmul", "linalg.batch_matmul")
 _PAYLOADS = frozenset({"i8", "i16", "f16", "bf16", "f32"})
 
@@ -48,7 +52,7 @@ class Contraction:
     loops: Loops
     weight: int
     """The weight's operand number: 0 or 1."""
-    casts: tuple[tuple[Any, ...], tuple[Any, ...]]
+    casts: tuple[tuple[Operation, ...], tuple[Operation, ...]]
     """For each input, the casts between it and the product."""
 
     @property
@@ -69,7 +73,7 @@ class Contraction:
         scalar = init.operands[0].op if init and init.name == "linalg.fill" else None
         if not scalar or scalar.name != "arith.constant":
             return False
-        return bool(getattr(scalar.handle.attributes["value"], "value", None) == 0)
+        return number_in(scalar.handle.attributes["value"]) == 0
 
     @property
     def reuse(self) -> int | None:
@@ -107,13 +111,13 @@ class Contraction:
         return None
 
 
-def _mentions(affine_map: Any, loop: int | None) -> bool:
+def _mentions(affine_map: AffineMap, loop: int | None) -> bool:
     pending = list(affine_map.results)
     while pending:
         expression = pending.pop()
-        if isinstance(expression, ir.AffineBinaryExpr):
+        if isinstance(expression, mlir.AffineBinaryExpr):
             pending += [expression.lhs, expression.rhs]
-        elif isinstance(expression, ir.AffineDimExpr) and expression.position == loop:
+        elif isinstance(expression, mlir.AffineDimExpr) and expression.position == loop:
             return True
     return False
 
@@ -129,11 +133,11 @@ def as_contraction(op: Op, weight: Node) -> Contraction | None:
     if None in loops.dims[position] or None in loops.output:
         return None
     arguments = list(loops.body.arguments)
-    add = _producer(loops.body.operations[len(loops.body.operations) - 1].operands[0])
+    add = producer(loops.yielded)
     if not add or add.name not in ("arith.addf", "arith.addi"):
         return None
     terms = [operand for operand in add.operands if operand != arguments[2]]
-    multiply = _producer(terms[0]) if len(terms) == 1 else None
+    multiply = producer(terms[0]) if len(terms) == 1 else None
     if not multiply or multiply.name not in ("arith.mulf", "arith.muli"):
         return None
     casts = dict(map(_peel_casts, multiply.operands))
@@ -142,13 +146,9 @@ def as_contraction(op: Op, weight: Node) -> Contraction | None:
     return Contraction(op, loops, position, (casts[arguments[0]], casts[arguments[1]]))
 
 
-def _producer(value: Any) -> Any:
-    return value.owner.operation if isinstance(value, ir.OpResult) else None
-
-
-def _peel_casts(value: Any) -> tuple[Any, tuple[Any, ...]]:
-    casts: tuple[Any, ...] = ()
-    while (op := _producer(value)) and op.name in _CASTS:
+def _peel_casts(value: Value) -> tuple[Value, tuple[Operation, ...]]:
+    casts: tuple[Operation, ...] = ()
+    while (op := producer(value)) and op.name in _CASTS:
         value, casts = op.operands[0], (op, *casts)
     return value, casts
 
@@ -157,8 +157,7 @@ def _peel_casts(value: Any) -> tuple[Any, tuple[Any, ...]]:
 class Correction:
     """One step from the narrow data to the weight, which can be applied to the sum instead."""
 
-    verb: str
-    """add, sub, mul or div."""
+    verb: Verb
     operand: Term
 
 
@@ -252,7 +251,7 @@ def _split(term: Term, summed: set[Axis], weight_element: str) -> Fusion | None:
 
 def _is_exact(term: Apply, weight_element: str) -> bool:
     """Can this step be done in the accumulator's type, changing no more than the last rounding?"""
-    if isinstance(term.type, ir.FloatType):
+    if isinstance(term.type, mlir.FloatType):
         return term.type.width >= 32 or (term.type.width == 16 and str(term.type) == weight_element)
     return term.name not in _ARITHMETIC or _arithmetic_range(term) is not None
 
@@ -260,7 +259,7 @@ def _is_exact(term: Apply, weight_element: str) -> bool:
 def _is_zero(term: Term) -> bool:
     while isinstance(term, Apply) and (term.name in _CASTS or term.name == "arith.trunci"):
         term = term.operands[0]
-    return isinstance(term, Literal) and term.attribute.value == 0
+    return isinstance(term, Literal) and number_in(term.attribute) == 0
 
 
 def _full_range(bits: int) -> tuple[int, int]:
@@ -279,7 +278,8 @@ def _range(term: Term) -> tuple[int, int]:
     """Returns the least and greatest value of an integer term, read as signed."""
     full = _full_range(_bits(term))
     if isinstance(term, Literal) and _bits(term) > 1:
-        return term.attribute.value, term.attribute.value
+        number = mlir.IntegerAttr(term.attribute).value
+        return number, number
     if not isinstance(term, Apply):
         return full
     if term.name in ("arith.extsi", "arith.extui", "arith.trunci"):

@@ -8,14 +8,17 @@ fuse a weight, gather from it or widen it in slices all start from this form.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
-
-from iree.compiler import ir
 
 from hoistcheck.analysis.chains.decomposition import Decompositions
 from hoistcheck.analysis.stock import hoistability
+from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Graph, Node
 from hoistcheck.ir.loops import Loops
+from hoistcheck.ir.mlir import Attribute, Operation, Type, Value
+from hoistcheck.ir.walking import (
+    attributes_of,
+    ops_in,
+)
 
 _MOST_OPS = 48
 _MOST_SCALAR_OPS = 256
@@ -54,7 +57,7 @@ class Whole:
 
 @dataclass(frozen=True, eq=False)
 class Literal:
-    attribute: Any
+    attribute: Attribute
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +70,9 @@ class Apply:
     """A scalar op."""
 
     name: str
-    attributes: dict[str, Any]
+    attributes: dict[str, Attribute]
     operands: tuple["Term", ...]
-    type: Any
+    type: Type
 
 
 Term = Leaf | Whole | Literal | Index | Apply
@@ -176,7 +179,7 @@ class Formulas:
         return None
 
     def _apply(self, loops: Loops, operands: list[Node], dims: tuple[Axes, ...]) -> Term | None:
-        steps = [view.operation for view in loops.body.operations]
+        steps = ops_in(loops.body)
         if not loops.is_elementwise or any(len(s.regions) or len(s.results) > 1 for s in steps):
             return None
         inputs = list(zip(operands, loops.dims, loops.body.arguments, strict=False))[: loops.inputs]
@@ -196,31 +199,29 @@ class Formulas:
             for node, indexed, argument in inputs
         }
 
-        def term_of(value: Any) -> Term:
+        def term_of(value: Value) -> Term:
             return terms.get(value) or self._captured(value)
 
         for step in steps[:-1]:
-            attributes = {name: step.attributes[name] for name in step.attributes}
+            attributes = attributes_of(step)
             if not len(step.results):
                 raise _NoFormulaError
             if step.name == "linalg.index":
-                terms[step.result] = Index(along[attributes["dim"].value])
-            elif step.name == "arith.constant" and not _is_shaped(step.result.type):
+                terms[step.result] = Index(along[mlir.IntegerAttr(attributes["dim"]).value])
+            elif step.name == "arith.constant" and not isinstance(
+                step.result.type, mlir.ShapedType
+            ):
                 terms[step.result] = Literal(attributes["value"])
             else:
                 arguments = tuple(map(term_of, step.operands))
                 terms[step.result] = Apply(step.name, attributes, arguments, step.result.type)
         return term_of(steps[-1].operands[0])
 
-    def _captured(self, value: Any) -> Term:
+    def _captured(self, value: Value) -> Term:
         node = self._graph.nodes.get(value)
         if not node:
             raise _NoFormulaError
         return (None if node.type.is_tensor else _literal(node)) or Whole(node)
-
-
-def _is_shaped(type_: Any) -> bool:
-    return isinstance(type_, ir.ShapedType)
 
 
 def _literal(node: Node) -> Literal | None:
@@ -229,8 +230,9 @@ def _literal(node: Node) -> Literal | None:
     attribute = node.op.handle.attributes["value"]
     if not node.type.is_tensor:
         return Literal(attribute)
-    numeric = isinstance(attribute, ir.DenseElementsAttr) and "complex" not in node.type.element
-    return Literal(attribute.get_splat_value()) if numeric and attribute.is_splat else None
+    if not isinstance(attribute, mlir.DenseElementsAttr) or "complex" in node.type.element:
+        return None
+    return Literal(attribute.get_splat_value()) if attribute.is_splat else None
 
 
 def _regroup(axes: Sequence[Axis], sizes: Sequence[int]) -> tuple[Axes, ...]:
@@ -251,12 +253,14 @@ def _regroup(axes: Sequence[Axis], sizes: Sequence[int]) -> tuple[Axes, ...]:
     return tuple(dims)
 
 
-def _unpack(pack: Any, dims: tuple[Axes, ...], sizes: Sequence[int]) -> tuple[Axes, ...] | None:
+def _unpack(
+    pack: Operation, dims: tuple[Axes, ...], sizes: Sequence[int]
+) -> tuple[Axes, ...] | None:
     """Returns the axes of each dimension of a pack's source, unless the pack pads."""
-    attributes = pack.attributes
-    order = list(attributes["outer_dims_perm"]) if "outer_dims_perm" in attributes else []
+    permutation = attributes_of(pack).get("outer_dims_perm")
+    order = [] if permutation is None else list(mlir.DenseI64ArrayAttr(permutation))
     source = [dims[order.index(dim) if order else dim] for dim in range(len(sizes))]
-    for tile, dim in enumerate(attributes["inner_dims_pos"]):
+    for tile, dim in enumerate(mlir.DenseI64ArrayAttr(pack.attributes["inner_dims_pos"])):
         source[dim] += dims[len(sizes) + tile]
     exact = all(prod(a.size for a in dim) == size for dim, size in zip(source, sizes, strict=True))
     return tuple(source) if exact else None

@@ -4,9 +4,8 @@ They live in C++ interfaces that the Python bindings do not expose (HoistableOpI
 HoistableTypeInterface), so they are restated here. A property test compares them with the pass.
 """
 
-from iree.compiler import ir
-
 from hoistcheck.analysis.records import Reason
+from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.ir.types import ValueType
 
@@ -22,7 +21,6 @@ CONSTANTS = frozenset(
     }
 )
 RESHAPES = frozenset({"tensor.expand_shape", "tensor.collapse_shape", "flow.tensor.reshape"})
-DISPATCHES = frozenset({"flow.dispatch.region", "flow.dispatch.workgroups"})
 
 _CONTROL_FLOW = frozenset({"scf.for", "scf.if", "scf.while"})
 _NEVER_CONST = frozenset(
@@ -88,10 +86,10 @@ def is_pure(op: Op) -> bool:
     """Is this op, with all that it holds, free of memory effects?"""
     for each in (op, *op.descendants()):
         try:
-            if ir.MemoryEffectsOpInterface(each.handle).get_effects():
+            if mlir.MemoryEffectsOpInterface(each.handle).get_effects():
                 return False
         except ValueError:
-            if not each.handle.has_trait(ir.RecursiveMemoryEffectsTrait):
+            if not each.handle.has_trait(mlir.RecursiveMemoryEffectsTrait):
                 return False
     return True
 

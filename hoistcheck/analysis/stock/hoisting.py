@@ -15,6 +15,10 @@ from enum import Enum, auto
 from hoistcheck.analysis.records import Reason
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.ir.graph import Graph, Node, Op
+from hoistcheck.ir.walking import (
+    DISPATCHES,
+    global_of,
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ def model_hoisting(graph: Graph, threshold: int) -> Hoisting:
 
 def can_leave(op: Op) -> bool:
     """Is this op in a place that the pass hoists from?"""
-    inside_dispatch = any(ancestor.name in hoistability.DISPATCHES for ancestor in op.ancestors())
+    inside_dispatch = any(ancestor.name in DISPATCHES for ancestor in op.ancestors())
     return op.function.name != "util.initializer" and not inside_dispatch
 
 
@@ -145,9 +149,9 @@ def _find_roots(graph: Graph) -> list[Node]:
     constants = []
     for op in graph.ops:
         if op.name == "util.global.load":
-            loads[graph.global_of(op)] += op.results
+            loads[global_of(op.handle)] += op.results
         elif op.name == "util.global.address":
-            indirect.add(graph.global_of(op))
+            indirect.add(global_of(op.handle))
         elif op.name in hoistability.CONSTANTS:
             constants += op.results
     immutable = [

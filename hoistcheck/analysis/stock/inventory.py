@@ -2,15 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from hoistcheck.analysis.records import Storage
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.stock.prediction import FOLDED_SCOPE
 from hoistcheck.ir import constants
-from hoistcheck.ir.mlir_io import nested_ops
-from hoistcheck.ir.names import describe_location, symbol_name
+from hoistcheck.ir.mlir import Attribute, Operation, Type, Value
+from hoistcheck.ir.names import describe_location
 from hoistcheck.ir.types import ValueType, value_type
+from hoistcheck.ir.walking import (
+    DISPATCHES,
+    children,
+    global_of,
+    global_type,
+    nested_ops,
+    symbol_name,
+)
 
 _ALIASES = hoistability.RESHAPES | {
     "flow.tensor.bitcast",
@@ -32,7 +39,7 @@ class Item:
     """For a tensor made at load, the keys of the embedded tensors and parameters behind it."""
 
 
-def take_inventory(module: Any, exported: Mapping[str, str]) -> list[Item]:
+def take_inventory(module: Operation, exported: Mapping[str, str]) -> list[Item]:
     """Lists what a module keeps at the end of the dispatch-creation phase.
 
     Equal constants count once, as IREE later merges them. Those of up to 256 bytes that moved into
@@ -40,12 +47,12 @@ def take_inventory(module: Any, exported: Mapping[str, str]) -> list[Item]:
     compilation made from a constant.
     """
     items: dict[str, Item] = {}
-    keys: dict[Any, str | None] = {}
+    keys: dict[Attribute, str | None] = {}
     # For each global's name and each value in an initializer, the keys that it is made from.
-    behind: dict[Any, frozenset[str]] = {}
-    computed: set[Any] = set()
+    behind: dict[str | Value, frozenset[str]] = {}
+    computed: set[Value] = set()
 
-    def note(attribute: Any, type_: Any, label: str) -> frozenset[str]:
+    def note(attribute: Attribute, type_: Type, label: str) -> frozenset[str]:
         if attribute not in keys:
             keys[attribute] = constants.key_of(attribute)
         if not (key := keys[attribute]):
@@ -57,14 +64,14 @@ def take_inventory(module: Any, exported: Mapping[str, str]) -> list[Item]:
         items.setdefault(key, Item(key, storage, value_type(type_), label))
         return frozenset([key])
 
-    def note_load(name: str, type_: Any, sources: frozenset[str]) -> None:
+    def note_load(name: str, type_: Type, sources: frozenset[str]) -> None:
         if (described := value_type(type_)).is_tensor:
             items[f"global:{name}"] = Item(f"global:{name}", Storage.LOAD, described, name, sources)
 
-    top = [view.operation for view in module.regions[0].blocks[0].operations]
+    top = children(module)
     for op in top:
         if op.name == "util.global" and "initial_value" in op.attributes:
-            name, type_ = symbol_name(op), op.attributes["type"].value
+            name, type_ = symbol_name(op), global_type(op)
             behind[name] = note(
                 op.attributes["initial_value"], type_, describe_location(op.location)
             )
@@ -74,27 +81,27 @@ def take_inventory(module: Any, exported: Mapping[str, str]) -> list[Item]:
         initializer = function.name == "util.initializer"
         if not initializer and function.name not in ("util.func", "func.func"):
             continue
-        for op in nested_ops(function, skip=hoistability.DISPATCHES):
+        for op in nested_ops(function, skip=DISPATCHES):
             if op.name in hoistability.CONSTANTS and "value" in op.attributes:
                 made = note(op.attributes["value"], op.result.type, describe_location(op.location))
             elif not initializer:
                 continue
             elif op.name == "util.global.load":
-                made = behind.get(op.attributes["global"].value, frozenset())
+                made = behind.get(global_of(op), frozenset())
             else:
                 made = _made_from(op, behind)
                 if op.name not in _ALIASES or any(value in computed for value in op.operands):
                     computed.update(op.results)
             behind.update(dict.fromkeys(op.results, made))
             if op.name == "util.global.store":
-                name = op.attributes["global"].value
+                name = global_of(op)
                 behind[name] = made
                 if op.operands[0] in computed:
                     note_load(name, op.operands[0].type, made)
     return list(items.values())
 
 
-def _made_from(op: Any, behind: dict[Any, frozenset[str]]) -> frozenset[str]:
+def _made_from(op: Operation, behind: dict[str | Value, frozenset[str]]) -> frozenset[str]:
     inside = () if op.name == "flow.dispatch.workgroups" else nested_ops(op)
     values = (value for each in (op, *inside) for value in each.operands)
     return frozenset().union(*(behind.get(value, ()) for value in values))

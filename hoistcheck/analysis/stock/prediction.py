@@ -4,14 +4,18 @@ The real pass makes the globals. Each that const-eval would fold then becomes a 
 same type, which the later hoisting runs treat as they would the folded constant.
 """
 
-from typing import Any
-
-from iree.compiler import ir, passmanager
-
 from hoistcheck.analysis.stock import hoistability
-from hoistcheck.ir import constants
-from hoistcheck.ir.names import symbol_name
+from hoistcheck.ir import constants, mlir
+from hoistcheck.ir.mlir import Operation
+from hoistcheck.ir.mlir_io import run_passes
 from hoistcheck.ir.types import value_type
+from hoistcheck.ir.walking import (
+    children,
+    global_of,
+    global_type,
+    ops_in,
+    symbol_name,
+)
 from hoistcheck.toolchain.flags import HoistingFlags
 
 FOLDED_SCOPE = "hoistcheck.folded"
@@ -19,14 +23,14 @@ FOLDED_SCOPE = "hoistcheck.folded"
 _AT_RUN_TIME = ("scf.", "cf.", "hal.", "io_parameters.", "util.call", "util.optimization_barrier")
 
 
-def hoist_without_evaluating(module: Any, flags: HoistingFlags) -> None:
+def hoist_without_evaluating(module: Operation, flags: HoistingFlags) -> None:
     """Takes a module from just before the first hoisting run to the end of that phase."""
     if flags.hoisting:
         hoist = f"iree-util-hoist-into-globals{{max-size-increase-threshold={flags.threshold}}}"
-        passmanager.PassManager.parse(f"builtin.module({hoist})").run(module)
+        run_passes(module, hoist)
     if not flags.const_eval:
         return
-    top = [view.operation for view in module.regions[0].blocks[0].operations]
+    top = children(module)
     immutable = {
         symbol_name(op): op
         for op in top
@@ -39,9 +43,9 @@ def hoist_without_evaluating(module: Any, flags: HoistingFlags) -> None:
         and not constants.parameter_name(op.attributes["initial_value"])
     }
     for initializer in (op for op in top if op.name == "util.initializer"):
-        ops = [view.operation for view in initializer.regions[0].blocks[0].operations]
+        ops = ops_in(initializer.regions[0].blocks[0])
         stores = [op for op in ops if op.name == "util.global.store"]
-        names = [op.attributes["global"].value for op in stores]
+        names = [global_of(op) for op in stores]
         if not immutable.keys() >= set(names) or not all(_can_fold(op, known) for op in ops):
             continue
         known.update(names)
@@ -51,10 +55,10 @@ def hoist_without_evaluating(module: Any, flags: HoistingFlags) -> None:
             initializer.erase()
 
 
-def _can_fold(op: Any, known: set[str]) -> bool:
+def _can_fold(op: Operation, known: set[str]) -> bool:
     if op.name == "util.global.store":
         return hoistability.const_eval_supports(value_type(op.operands[0].type))
-    if op.name == "util.global.load" and op.attributes["global"].value not in known:
+    if op.name == "util.global.load" and global_of(op) not in known:
         return False
     if op.name == "util.global.load" or op.name in hoistability.CONSTANTS:
         type_ = value_type(op.result.type)
@@ -63,7 +67,7 @@ def _can_fold(op: Any, known: set[str]) -> bool:
     return not op.name.startswith(_AT_RUN_TIME)
 
 
-def _stand_in(op: Any) -> None:
-    name, type_ = op.attributes["sym_name"], op.attributes["type"].value
+def _stand_in(op: Operation) -> None:
+    name, type_ = op.attributes["sym_name"], global_type(op)
     parameter = f'#flow.parameter.named<"{FOLDED_SCOPE}"::{name}> : {type_}'
-    op.attributes["initial_value"] = ir.Attribute.parse(parameter)
+    op.attributes["initial_value"] = mlir.Attribute.parse(parameter)

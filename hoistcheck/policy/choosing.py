@@ -1,0 +1,52 @@
+"""Chooses each use's method among its offers: an override's, the policy's, or the cheapest."""
+
+from dataclasses import dataclass
+
+from hoistcheck.analysis.records import Candidate, Offer, Refusal, Use
+from hoistcheck.methods.registry import method_named
+from hoistcheck.methods.settings import Costs, Widen
+from hoistcheck.policy.widening import Widening
+
+_MOST_PANELS = 32
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Chooses for one model."""
+
+    preference: str
+    """The policy's method for matmuls and convolutions, where it is possible."""
+    costs: Costs
+    scratch_limit: int
+
+    def choose(self, candidate: Candidate, use: Use, demand: str = Widen.AUTO) -> Widening:
+        offers = {offer.method: offer for offer in use.offers}
+        costs = {
+            name: method_named(name).cost(candidate, use, offer, self.costs)
+            for name, offer in offers.items()
+        }
+        prefers = use.consumer.contracts or self.preference == Widen.COMPILER
+        if demand in offers:
+            chosen, detail, instead = offers[demand], "an override says so", "an override"
+        elif prefers and self.preference in offers:
+            chosen, detail, instead = offers[self.preference], "the policy prefers it", "the policy"
+        else:
+            chosen = min(use.offers, key=lambda offer: (bool(offer.drawback), costs[offer.method]))
+            detail, instead = chosen.detail, ""
+
+        def why_not(offer: Offer) -> str:
+            if instead:
+                return f"{instead} asks for {chosen.method}"
+            theirs, ours = costs[offer.method] / 1000, costs[chosen.method] / 1000
+            return offer.drawback or f"an estimated {theirs:,.1f} us against {ours:,.1f} us"
+
+        others = (Refusal(each.method, why_not(each)) for each in use.offers if each is not chosen)
+        wanted = -(-candidate.result_bytes // max(self.scratch_limit, 1))
+        return Widening(
+            use.consumer,
+            chosen.method,
+            panels=max(min(wanted, chosen.panels, _MOST_PANELS), 1),
+            estimate_ns=round(costs[chosen.method], 1),
+            detail=detail,
+            passed_over=(*others, *use.refusals),
+        )
