@@ -4,26 +4,12 @@ from collections.abc import Iterator
 
 from hoistcheck.runtime.records import Interval, Measurement
 from hoistcheck.support.terminal import Screen
-from hoistcheck.support.units import format_size
+from hoistcheck.support.units import format_seconds, format_size
 
 _MOST_PARAMETERS = 10
 
 _Figure = tuple[str, str, str]
 """A label, a value and a remark."""
-
-
-def format_seconds(seconds: float) -> str:
-    """Returns `4.20 us`, `12.3 ms` or `1.50 s`."""
-    for unit, scale in (("us", 1e6), ("ms", 1e3), ("s", 1)):
-        value = seconds * scale
-        if value < 999.5 or unit == "s":
-            break
-    return f"{value:.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} {unit}"
-
-
-def render_measurement(measurement: Measurement) -> str:
-    print_measurement(measurement)
-    return ""
 
 
 def print_measurement(m: Measurement) -> None:

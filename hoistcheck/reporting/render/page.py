@@ -16,10 +16,9 @@ from hoistcheck.reporting.model.grouping import AS_IS, elements
 from hoistcheck.reporting.model.records import BuildReport, Report
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render import summary, treemap
-from hoistcheck.reporting.render.measurement import format_seconds
 from hoistcheck.support.terminal import quote
 from hoistcheck.support.text import printable
-from hoistcheck.support.units import format_size
+from hoistcheck.support.units import format_seconds, format_size
 
 _MAP_WIDTH, _MAP_HEIGHT = 560, 260
 _LEAST_LETTERS = 16

@@ -7,10 +7,10 @@ from pathlib import PurePath
 from hoistcheck.reporting.model.grouping import by_growth, conversion, grouped, largest
 from hoistcheck.reporting.model.records import UNATTRIBUTED, BuildReport, Report, WeightRow
 from hoistcheck.reporting.model.settings import View
-from hoistcheck.reporting.render.measurement import describe_call, format_seconds
+from hoistcheck.reporting.render.measurement import describe_call
 from hoistcheck.runtime.statistics import Ratio, Verdict, latency_ratio
 from hoistcheck.support.terminal import Grid
-from hoistcheck.support.units import format_size
+from hoistcheck.support.units import format_seconds, format_size
 
 ESTIMATE = "~"
 _WORST = 3

@@ -1,3 +1,0 @@
-from hoistcheck.support.terminal import Screen, quote
-
-__all__ = ["Screen", "quote"]
