@@ -192,6 +192,7 @@ class Operation(OpView):
     result: Value
     attributes: _Attributes
     regions: Sequence[Region]
+    successors: Sequence[Block]
     location: Location
     block: Block
     parent: Operation | None

@@ -10,9 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from iree.compiler import ir
+from hoistcheck.ir import mlir
+from hoistcheck.ir.mlir import Block, Operation, Region, Value
+from hoistcheck.ir.walking import children, global_of, number_in, ops_in, producer, symbol_name
 
 Shape = tuple[int, ...]
+Watch = Callable[[Operation, Callable[[Value], object]], None]
+"""Is given each op of a call once it has run, and a way to look up what a value holds."""
 
 _DEEPEST_CALL = 64
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -58,24 +62,29 @@ class Estimate:
 
 
 @dataclass(eq=False)
-class _Buffer:
+class Buffer:
+    """One allocation."""
+
     size: int
     is_copy: bool = False
     """Whether it is filled from the module's data or from a parameter."""
 
 
-def estimate_memory(module: Any, function: str | None, shapes: Sequence[Shape]) -> Estimate:
+def estimate_memory(
+    module: Operation, function: str | None, shapes: Sequence[Shape], watch: Watch | None = None
+) -> Estimate:
     """Estimates what loading keeps, and the peak of a call with inputs of these shapes."""
-    top = [view.operation for view in module.regions[0].blocks[0].operations]
+    top = children(module)
     machine = _Machine(top)
     for op in top:
         if op.name == "util.initializer":
             machine.region(op.regions[0], [])
-    kept = {value for value in machine.globals.values() if isinstance(value, _Buffer)}
+    kept = {value for value in machine.globals.values() if isinstance(value, Buffer)}
     load = sum(buffer.size for buffer in kept if not buffer.is_copy)
     if function not in machine.functions:
         return Estimate(load, None, ("There is no function to estimate scratch for.",))
     machine.live, machine.peak, machine.unsized = set(), 0, False
+    machine.watch = watch
     machine.region(machine.functions[function].regions[0], list(shapes))
     if machine.unsized:
         return Estimate(
@@ -88,40 +97,43 @@ def estimate_memory(module: Any, function: str | None, shapes: Sequence[Shape]) 
 class _Machine:
     """Steps through IR. A value is an integer, a shape, a buffer, or None if it is unknown."""
 
-    def __init__(self, top: Sequence[Any]) -> None:
-        named = {op.attributes["sym_name"].value: op for op in top if "sym_name" in op.attributes}
+    def __init__(self, top: Sequence[Operation]) -> None:
+        named = {symbol_name(op): op for op in top if "sym_name" in op.attributes}
         self.functions = {name: op for name, op in named.items() if op.name == "util.func"}
         self.globals: dict[str, Any] = {
             name: _integer(op.attributes["initial_value"])
             for name, op in named.items()
             if op.name == "util.global" and "initial_value" in op.attributes
         }
-        self.live: set[_Buffer] = set()
+        self.live: set[Buffer] = set()
         self.peak = 0
         self.unsized = self.looped = False
-        self._values: dict[Any, Any] = {}
+        self.watch: Watch | None = None
+        self._values: dict[Value, Any] = {}
         self._depth = 0
 
-    def region(self, region: Any, arguments: list[Any]) -> list[Any]:
+    def region(self, region: Region, arguments: list[Any]) -> list[Any]:
         """Runs a region, and returns the operands of its last op."""
         block, seen = next(iter(region.blocks), None), []
         while block is not None:
             seen.append(block)
             self._bind(block.arguments, arguments)
-            *body, last = (view.operation for view in block.operations)
+            *body, last = ops_in(block)
             for op in body:
                 self._bind(op.results, self._step(op, self._operands(op)))
+                if self.watch:
+                    self.watch(op, self._values.get)
             block, arguments = self._branch(last, seen)
         return arguments
 
-    def _operands(self, op: Any) -> list[Any]:
+    def _operands(self, op: Operation) -> list[Any]:
         return [self._values.get(operand) for operand in op.operands]
 
-    def _bind(self, names: Any, values: Sequence[Any]) -> None:
+    def _bind(self, names: Sequence[Value], values: Sequence[Any]) -> None:
         for index, name in enumerate(names):
             self._values[name] = values[index] if index < len(values) else None
 
-    def _branch(self, op: Any, seen: list[Any]) -> tuple[Any, list[Any]]:
+    def _branch(self, op: Operation, seen: list[Block]) -> tuple[Block | None, list[Any]]:
         operands, targets = self._operands(op), list(op.successors)
         if not targets:
             return None, operands
@@ -138,7 +150,7 @@ class _Machine:
         self.looped = True
         return next(((t, a) for t, a in arms if seen.count(t) < 2), (None, []))
 
-    def _step(self, op: Any, operands: list[Any]) -> Sequence[Any]:
+    def _step(self, op: Operation, operands: list[Any]) -> Sequence[Any]:
         name = op.name
         if name == "arith.constant":
             return [_integer(op.attributes["value"])]
@@ -147,29 +159,29 @@ class _Machine:
         if name in _FORWARDING:
             return operands
         if name == "hal.buffer_view.dim":
-            shape, index = operands[0], op.attributes["index"].value
+            shape, index = operands[0], mlir.IntegerAttr(op.attributes["index"]).value
             return [shape[index] if isinstance(shape, tuple) and index < len(shape) else None]
         if name == "util.global.load":
-            return [self.globals.get(op.attributes["global"].value)]
+            return [self.globals.get(global_of(op))]
         if name == "util.global.store":
-            self.globals[op.attributes["global"].value] = operands[0]
+            self.globals[global_of(op)] = operands[0]
         elif name in ("stream.resource.alloca", "stream.resource.alloc"):
             return [self._allocate(operands[0])]
         elif name in ("stream.resource.dealloca", "stream.resource.dealloc"):
             self.live.discard(operands[0])
         elif name == "stream.file.read" or (name.startswith("stream.") and "parameter." in name):
             for buffer in operands:
-                if isinstance(buffer, _Buffer):
+                if isinstance(buffer, Buffer):
                     buffer.is_copy = True
         elif name == "util.call":
-            return self._call(op.attributes["callee"].value, operands)
+            return self._call(mlir.FlatSymbolRefAttr(op.attributes["callee"]).value, operands)
         elif name.startswith("scf."):
             return self._control(op, operands)
         return []
 
-    def _allocate(self, size: Any) -> _Buffer:
+    def _allocate(self, size: Any) -> Buffer:
         self.unsized |= not isinstance(size, int)
-        buffer = _Buffer(max(size, 0) if isinstance(size, int) else 0)
+        buffer = Buffer(max(size, 0) if isinstance(size, int) else 0)
         self.live.add(buffer)
         self.peak = max(self.peak, sum(each.size for each in self.live))
         return buffer
@@ -182,7 +194,7 @@ class _Machine:
         self._depth -= 1
         return results
 
-    def _control(self, op: Any, operands: list[Any]) -> list[Any]:
+    def _control(self, op: Operation, operands: list[Any]) -> list[Any]:
         if op.name in ("scf.for", "scf.while"):
             allocated = set(self.live), self.peak
             if op.name == "scf.for":
@@ -193,7 +205,8 @@ class _Machine:
             return results
         regions = list(op.regions)
         if op.name == "scf.if":
-            mapped = getattr(op.operands[0].owner, "name", "") == "stream.resource.try_map"
+            test = producer(op.operands[0])
+            mapped = test is not None and test.name == "stream.resource.try_map"
             condition = 1 if mapped else operands[0]
             regions = regions if condition is None else [regions[0 if condition else 1]]
         before, arms = self.live, []
@@ -206,16 +219,17 @@ class _Machine:
         return results
 
 
-def _integer(attribute: Any) -> int | None:
-    return int(attribute.value) if isinstance(attribute, ir.IntegerAttr | ir.BoolAttr) else None
+def _integer(attribute: mlir.Attribute) -> int | None:
+    number = number_in(attribute)
+    return int(number) if isinstance(number, int) else None
 
 
-def _compute(op: Any, operands: list[Any]) -> Any:
+def _compute(op: Operation, operands: list[Any]) -> Any:
     needed = operands[:1] if op.name == "arith.select" else operands
     if not all(isinstance(operand, int) for operand in needed):
         return None
     if op.name == "arith.cmpi":
-        return int(_PREDICATES[op.attributes["predicate"].value](*operands))
+        return int(_PREDICATES[mlir.IntegerAttr(op.attributes["predicate"]).value](*operands))
     try:
         return _ARITHMETIC[op.name](*operands)
     except (ZeroDivisionError, ValueError):

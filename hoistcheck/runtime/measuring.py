@@ -24,7 +24,7 @@ from hoistcheck.runtime import host, operands
 from hoistcheck.runtime.inputs import Invocation, prepare_call
 from hoistcheck.runtime.options import ParameterFile, RunOptions
 from hoistcheck.runtime.parameter_binding import MAPPING_ALIGNMENT, Supply, find_supply
-from hoistcheck.runtime.records import Measurement, Resident
+from hoistcheck.runtime.records import Measurement, Resident, Sample
 from hoistcheck.runtime.requests import Ran, RunModule
 from hoistcheck.runtime.statistics import median_interval
 from hoistcheck.support import workers
@@ -47,6 +47,8 @@ class Subject:
     """Archives of its own, beside those in the options that all subjects share."""
     label: str | None = None
     """What messages call it, if not by its path."""
+    after_sample: Callable[[RunModule, Sample], None] | None = None
+    """Called after each of its samples, so that other runs share the machine's state with them."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ class _Trial:
     driver: str
     call: Invocation | None
     notes: list[str]
+    after_sample: Callable[[RunModule, Sample], None] | None
     runs: list[Ran] = field(default_factory=list)
     counted: Ran | None = None
     outputs: tuple[NDArray[Any], ...] | None = None
@@ -141,7 +144,7 @@ def _prepare(
             "The file does not tell which parameters it reads, so all that are given count."
         )
     driver = host.choose_driver(module, options.driver) if call else ""
-    return _Trial(module.name, module, supply, driver, call, notes)
+    return _Trial(module.name, module, supply, driver, call, notes, subject.after_sample)
 
 
 def _sample(trial: _Trial, options: RunOptions, send_outputs: bool) -> None:
@@ -160,6 +163,8 @@ def _sample(trial: _Trial, options: RunOptions, send_outputs: bool) -> None:
     reply = _ask(job, options.timeout + options.sample_seconds)
     ran = reply.value
     trial.runs.append(ran)
+    if trial.after_sample:
+        trial.after_sample(job, ran.sample)
     if send_outputs:
         trial.outputs = tuple(map(operands.to_array, reply.sent[-1], function.results))
     if trial.counted or not host.is_cpu_driver(trial.driver):

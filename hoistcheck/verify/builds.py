@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from hoistcheck.frontend.base import Source
 from hoistcheck.ir import mlir_io
+from hoistcheck.ir.mlir import Operation
 from hoistcheck.ir.types import value_type
+from hoistcheck.ir.walking import children, nested_ops
 from hoistcheck.support.errors import InputError
 from hoistcheck.verify.outputs import Array, compare_outputs
 from hoistcheck.verify.records import Agreement
@@ -33,12 +34,11 @@ def require_onnxruntime(source: Source, *, run: bool) -> None:
 def quantizes_activations(ir: Path) -> bool:
     """Does a call to the module in this file round floats to integers or to 8-bit floats?"""
     with mlir_io.opened(ir) as module:
-        top = (view.operation for view in module.regions[0].blocks[0].operations)
-        calls = (op for op in top if op.name != "util.initializer")
-        return any(_quantizes(op) for each in calls for op in mlir_io.nested_ops(each))
+        calls = (op for op in children(module) if op.name != "util.initializer")
+        return any(_quantizes(op) for each in calls for op in nested_ops(each))
 
 
-def _quantizes(op: Any) -> bool:
+def _quantizes(op: Operation) -> bool:
     if op.name == "arith.truncf":
         return value_type(op.result.type).bits <= 8
     return op.name in _QUANTIZERS
