@@ -5,8 +5,6 @@ from enum import StrEnum
 
 from hoistcheck.toolchain.targets import TargetKind
 
-Target = TargetKind
-
 
 class Placement(StrEnum):
     """When a candidate is computed."""
@@ -163,6 +161,8 @@ class Use:
     """The most slices of the weight that the consumer can take one after another."""
     offers: tuple[Offer, ...] = ()
     refusals: tuple[Refusal, ...] = ()
+    layer: str = ""
+    """The consumer's name or place in the source."""
 
 
 @dataclass(frozen=True)

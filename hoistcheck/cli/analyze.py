@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 
 from hoistcheck.cli.arguments import add_model_arguments, add_policy_argument, workspace_for
-from hoistcheck.cli.report_arguments import STDOUT, require_writable, write_outputs
+from hoistcheck.cli.report_arguments import write_outputs
+from hoistcheck.support.files import STDOUT, check_outputs
 
 TAKES_COMPILER_FLAGS = True
 
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     from hoistcheck.policy.loading import load_policy
     from hoistcheck.reporting.render.dot import render_dot
 
-    require_writable((STDOUT if args.json else None, args.dot), (args.model, Path(args.policy)))
+    check_outputs((STDOUT if args.json else None, args.dot), (args.model, Path(args.policy)))
     policy = load_policy(args.policy)
     with workspace_for(args) as workspace:
         plan = plan_model(workspace, policy, as_is=args.as_is)

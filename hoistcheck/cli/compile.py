@@ -41,8 +41,9 @@ def run(args: argparse.Namespace, *, drop_in: bool = False) -> int:
     if args.model is None:
         raise InputError("no model was given. Name an MLIR or ONNX file, or - for stdin.")
 
-    from hoistcheck.pipeline.building import STDOUT, build
+    from hoistcheck.pipeline.building import build
     from hoistcheck.policy.loading import load_policy
+    from hoistcheck.support.files import STDOUT
     from hoistcheck.support.units import format_size
 
     policy = load_policy(args.policy)

@@ -15,12 +15,10 @@ from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import atomic_output
+from hoistcheck.support.files import STDOUT, atomic_output, check_outputs
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import CompilerError
 from hoistcheck.toolchain.flags import ARCHIVE_OUTPUTS, PHASES, Flags, Stage, scoped_path
-
-STDOUT = Path("-")
 
 _log = logging.getLogger(__name__)
 _FIRST_HOISTING = PHASES.index("global-optimization")
@@ -50,9 +48,7 @@ def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool =
     """
     configuration = configure(workspace, policy)
     source = workspace.source
-    inputs = (Path(source.label), *source.data_files)
-    if output.is_file() and any(path.is_file() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is the model itself. Name another output.")
+    check_outputs([output], [source.original, *source.data_files])
     with (
         _opened(workspace, output) as draft,
         _drafted_archives(workspace, configuration) as drafted,

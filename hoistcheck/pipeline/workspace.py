@@ -17,7 +17,7 @@ from hoistcheck.frontend.base import Source
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.frontend.source import open_source
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import atomic_output
+from hoistcheck.support.files import atomic_output, temporary_folder
 from hoistcheck.toolchain import targets
 from hoistcheck.toolchain.compiler import Compiler, CompilerError
 from hoistcheck.toolchain.flags import CONST_EVAL, HOISTING, Flags, Stage
@@ -100,8 +100,8 @@ class Workspace:
         except CompilerError as error:
             message = str(error)
             if error.rejected:
-                cause = self.source.frontend.explain_failure(
-                    error.ended.stderr.decode(errors="replace")
+                cause = self.source.frontend.explain(
+                    self.source, error.ended.stderr.decode(errors="replace")
                 )
                 message = f"{self.source.label}: {cause}" if cause else message
             again = [str(self.compiler.path), name, *words]
@@ -150,7 +150,7 @@ def open_workspace(
     with ExitStack() as stack:
         rerun: list[str] = []
         if keep is None:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hoistcheck-")))
+            folder = stack.enter_context(temporary_folder())
             rerun = [os.fspath(model), *onnx.as_arguments()]
             rerun += [f"--policy={policy}"] if policy else []
             rerun += [f"--iree-compile={found.path}"] if compiler else []

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from hoistcheck.support.cpus import find_cpus
 from hoistcheck.toolchain.flags import TARGETS, Flags
 
 # The bindings have no class for a device attribute, so each is read in its printed form.
 _BACKEND = re.compile(r'#hal\.executable\.target<"([^"]+)"')
 _ARCHITECTURE = re.compile(r'target_triple = "([^"-]*)')
-_FEATURES = re.compile(r'cpu_features = "([^"]*)"')
 _VECTOR_BYTES = re.compile(r"native_vector_size = (\d+)")
 _LOCAL_BACKENDS = "iree-hal-local-target-device-backends"
 
@@ -36,11 +36,6 @@ class Target:
     features: frozenset[str] = frozenset()
     """LLVM's names, such as `avx2` or `dotprod`."""
     vector_bytes: int = 0
-
-
-def enabled_features(listed: str) -> frozenset[str]:
-    """Returns the features that a list such as `+avx2,-avx512f` turns on."""
-    return frozenset(word[1:] for word in listed.split(",") if word.startswith("+"))
 
 
 def flag_names_target(flags: Flags) -> bool:
@@ -81,7 +76,7 @@ def target_of(devices: Sequence[str], flags: Flags) -> Target:
         on_host = kinds and kinds <= {"llvm-cpu", "vmvx", "vmvx-inline"}
         return Target(TargetKind.VMVX if on_host else TargetKind.GPU)
     architectures = {name.replace("arm64", "aarch64") for name in _ARCHITECTURE.findall(text)}
-    features = [enabled_features(listed) for listed in _FEATURES.findall(text)]
+    features = [frozenset(cpu.enabled) for cpu in find_cpus(text)]
     if len(architectures) != 1 or len(features) != len(backends):
         return Target(TargetKind.CPU)
     vector_bytes = min(map(int, _VECTOR_BYTES.findall(text)), default=0)

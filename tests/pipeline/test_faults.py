@@ -94,7 +94,7 @@ def test_an_override_that_matches_nothing(folder, capsys):
 
 def test_the_model_is_never_the_output(folder, capsys):
     status, _, error = command(capsys, "compile", "model.mlir", "-o", "./model.mlir")
-    assert (status, "the model itself" in error) == (2, True)
+    assert (status, "already an input" in error) == (2, True)
 
 
 def test_a_crash_prints_no_weights_and_keeps_the_exported_archive(folder, capsys):
