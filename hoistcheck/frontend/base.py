@@ -27,6 +27,8 @@ class Source:
     output_names: tuple[str, ...] = ()
     data_files: tuple[Path, ...] = ()
     """Other files that are part of the model."""
+    flags: tuple[str, ...] = ()
+    """Compiler flags that the model needs. The user's own setting of one takes precedence."""
     original: Path | None = None
     """The file that was opened. For a pipe, it is a copy of what came through."""
     reference_rounds: bool = False
