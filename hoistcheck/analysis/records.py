@@ -250,6 +250,8 @@ class Stored:
     derived: bool = False
     """Whether the compiler made it from the source weight."""
     candidate: str | None = None
+    mutable: bool = False
+    """Whether calls can change it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,12 +29,12 @@ def carry_out(matches: Matches, entries: dict[Node, Entry]) -> None:
     for anchor, name, choice in sorted(anchored, key=lambda each: each[0].position):
         with mlir.InsertionPoint(anchor.handle), choice.site.read.op.handle.location:
             method_named(name).emit(choice, sources[anchor.handle.block])
+    for node, load in stored.items():
+        node.value.replace_all_uses_with(load)
     for method in METHODS:
         if own := [choice for name, choice in chosen if name == method.name]:
             sources.clear()
             method.emit_together(own, sources)
-    for node, load in stored.items():
-        node.value.replace_all_uses_with(load)
     try:
         expressions.graph.module.verify()
     except mlir.MLIRError as error:

@@ -94,7 +94,7 @@ class Method(ABC, Generic[Found]):
     def emit_together(
         self, choices: Sequence[Choice[Found]], sources: Mapping[Block, Sources]
     ) -> None:
-        """Rewrites all its reads in a module at once, after every method's `emit`.
+        """Rewrites all its reads in a module at once, after every other change to it.
 
         The choices are in program order, and there is no insertion point. `sources` has an entry
         for any block.

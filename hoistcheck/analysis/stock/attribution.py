@@ -57,6 +57,7 @@ def attribute(
             source_bytes=root.bytes if root else 0,
             derived=derived,
             candidate=candidate.id if candidate else None,
+            mutable=item.mutable,
         )
     return tuple(found.values())
 

@@ -37,6 +37,7 @@ class Item:
     """Its symbol or location, which may say nothing of its origin."""
     sources: frozenset[str] = frozenset()
     """For a tensor made at load, the keys of the embedded tensors and parameters behind it."""
+    mutable: bool = False
 
 
 def take_inventory(module: Operation, exported: Mapping[str, str]) -> list[Item]:
@@ -46,6 +47,8 @@ def take_inventory(module: Operation, exported: Mapping[str, str]) -> list[Item]
     a dispatch's code are left out. `exported` has the content's key of each parameter that this
     compilation made from a constant.
     """
+    top = children(module)
+    variables = {symbol_name(op) for op in top if "is_mutable" in op.attributes}
     items: dict[str, Item] = {}
     keys: dict[Attribute, str | None] = {}
     # For each global's name and each value in an initializer, the keys that it is made from.
@@ -66,16 +69,16 @@ def take_inventory(module: Operation, exported: Mapping[str, str]) -> list[Item]
 
     def note_load(name: str, type_: Type, sources: frozenset[str]) -> None:
         if (described := value_type(type_)).is_tensor:
-            items[f"global:{name}"] = Item(f"global:{name}", Storage.LOAD, described, name, sources)
+            key = f"global:{name}"
+            items[key] = Item(key, Storage.LOAD, described, name, sources, name in variables)
 
-    top = children(module)
     for op in top:
         if op.name == "util.global" and "initial_value" in op.attributes:
             name, type_ = symbol_name(op), global_type(op)
             behind[name] = note(
                 op.attributes["initial_value"], type_, describe_location(op.location)
             )
-            if not behind[name] or "is_mutable" in op.attributes:
+            if not behind[name] or name in variables:
                 note_load(name, type_, behind[name])
     for function in top:
         initializer = function.name == "util.initializer"
