@@ -1,0 +1,101 @@
+"""What each layer of the source does: the products that it sums, and the weight that it reads.
+
+They are read before any policy has rewritten the model, so a layer counts the same work under all.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from hoistcheck.analysis.expressions import Expressions
+from hoistcheck.analysis.records import Consumer, Placement
+from hoistcheck.ir.graph import Graph, Op
+from hoistcheck.ir.mlir import Operation, Value
+from hoistcheck.ir.names import describe_location
+from hoistcheck.ir.sizes import resolve_sizes
+from hoistcheck.ir.walking import symbol_name
+from hoistcheck.policy.plan import Plan
+
+AS_IS = "as is"
+
+
+@dataclass
+class Layer:
+    """The work of the ops that share a name."""
+
+    flops: int | None = None
+    weight: str | None = None
+    weight_bytes: int = 0
+    method: str | None = None
+    looks_up: bool = False
+
+    def reads(self, weight: str, size: int, method: str) -> None:
+        if size > self.weight_bytes:
+            self.weight, self.weight_bytes, self.method = weight, size, method
+
+
+def read_layers(
+    lowered: Operation, plan: Plan, function: str, shapes: Sequence[tuple[int, ...]]
+) -> dict[str, Layer]:
+    """Returns the layers by name, for a call with inputs of these shapes. It spoils `lowered`."""
+    layers: dict[str, Layer] = defaultdict(Layer)
+    expressions = Expressions(lowered, {}, plan.analysis.threshold)
+    names = {root.key: root.name for root in plan.analysis.roots}
+    for node, root in expressions.roots.items():
+        for read in expressions.reads.get(node, ()):
+            layer = layers[describe_location(read.op.handle.location)]
+            layer.reads(names.get(root.key, root.name), root.bytes, AS_IS)
+    for entry in plan.entries:
+        candidate, decision = entry.candidate, entry.decision
+        for number, use in enumerate(candidate.uses):
+            chosen = decision.placement is Placement.INLINE and decision.widening
+            method = decision.widening[number].method if chosen else decision.placement
+            layers[use.layer].reads(candidate.name, candidate.source_bytes, str(method))
+            layers[use.layer].looks_up |= use.consumer is Consumer.GATHER
+    for name, flops in _count_flops(expressions, function, shapes).items():
+        layers[name].flops = flops
+    return layers
+
+
+def _count_flops(
+    expressions: Expressions, function: str, shapes: Sequence[tuple[int, ...]]
+) -> dict[str, int | None]:
+    entry = _entry(expressions.graph, function)
+    if not entry:
+        return {}
+    # An op inside a loop or a branch runs an unknown number of times, so it is left out.
+    ops = [op for op in entry.children if _sums_products(op)]
+    names = [describe_location(op.handle.location) for op in ops]
+    extents = [list(_extents(op)) for op in ops]
+    sizes = resolve_sizes(entry.handle, shapes, extents)
+    counts: dict[str, int | None] = {}
+    for name, found in zip(names, sizes, strict=True):
+        so_far = counts.get(name, 0)
+        counts[name] = None if found is None or so_far is None else so_far + 2 * prod(found)
+    return counts
+
+
+def _entry(graph: Graph, function: str) -> Op | None:
+    """A torch function only forwards its arguments to its asynchronous twin."""
+    named = {symbol_name(op.handle): op for op in graph.functions if op.name != "util.initializer"}
+    return named.get(f"{function}$async") or named.get(function)
+
+
+def _sums_products(op: Op) -> bool:
+    if not op.loops or not op.loops.reductions or op.loops.inputs < 2:
+        return False
+    multiplies = any(each.name in ("arith.mulf", "arith.muli") for each in op.children)
+    return multiplies and len(list(_extents(op))) == op.loops.count
+
+
+def _extents(op: Op) -> Iterator[tuple[Value, int]]:
+    """Yields, for each loop, an operand and the dimension of it that the loop runs over."""
+    assert op.loops
+    found = {
+        loop: (operand.value, dimension)
+        for operand, dims in zip(op.operands, op.loops.dims, strict=True)
+        for dimension, loop in enumerate(dims)
+        if loop is not None
+    }
+    yield from found.values()
