@@ -1,5 +1,6 @@
 """A whole search on this machine, from an open model to its result."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -51,7 +52,8 @@ def executor_for(options: TuneOptions) -> Iterator[Executor]:
         return
     from hoistcheck.tuning.executors.cluster import connect
 
-    with connect(options.scheduler, options.jobs) as cluster:
+    end = math.inf if options.time_limit is None else time.monotonic() + options.time_limit
+    with connect(options.scheduler, options.jobs, end) as cluster:
         yield cluster
 
 

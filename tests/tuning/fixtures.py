@@ -3,11 +3,18 @@
 import json
 import shlex
 import tempfile
+import time
+from pathlib import Path
 
 import pytest
 
 from hoistcheck.cli import main
+from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.frontend.source import open_source
+from hoistcheck.policy.loading import load_policy
 from hoistcheck.toolchain.compiler import Compiler
+from hoistcheck.toolchain.flags import Flags
+from hoistcheck.tuning.executors.jobs import Compile
 from tests.tuning.support import layer
 
 
@@ -51,3 +58,20 @@ def run_json(capsys, *words, status=0):
     printed = capsys.readouterr()
     assert found == status, printed.err
     return json.loads(printed.out)
+
+
+def wait_for(condition):
+    for _ in range(6000):
+        if found := condition():
+            return found
+        time.sleep(0.02)
+    pytest.fail("it never happened")
+
+
+def stock_job(*flags):
+    return Compile(
+        source=open_source(Path("model.mlir"), OnnxOptions(), Path()),
+        flags=Flags(flags),
+        compiler=Compiler.find(),
+        policy=load_policy("stock"),
+    )

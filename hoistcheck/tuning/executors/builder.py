@@ -6,7 +6,6 @@ from the model, as `hoistcheck compile` has it do.
 """
 
 import logging
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -28,7 +27,6 @@ from hoistcheck.tuning.executors.jobs import Analyse, Answer, Compile, Job, Lowe
 from hoistcheck.tuning.executors.pool import Executor, Pool
 from hoistcheck.tuning.records import Recipe
 from hoistcheck.tuning.search.contenders import Survey
-from hoistcheck.tuning.search.evaluator import OutOfTimeError
 from hoistcheck.tuning.search.plan_sizes import effect
 
 _log = logging.getLogger(__name__)
@@ -103,11 +101,10 @@ class Builder:
                     self._built[key] = error
         if not missing:
             return
-        keys, timeout = list(missing), self._time_allowed()
+        keys = list(missing)
         _log.info("compiling %s", "; ".join(wanted[key].name for key in keys))
         work = [(missing[key], self._folder(key)) for key in keys]
-        for index, answer in self.executor.run(work, timeout):
-            self._check_time(answer, timeout)
+        for index, answer in self.executor.run(work, self._timeout, self.deadline):
             self._keep(keys[index], answer)
 
     @cached_property
@@ -163,9 +160,7 @@ class Builder:
         return folder / jobs.STAGE
 
     def _do_here(self, job: Job, folder: Path) -> Answer:
-        timeout = self._time_allowed()
-        [(_, answer)] = Pool(1).run([(job, folder)], timeout)
-        self._check_time(answer, timeout)
+        [(_, answer)] = Pool(1).run([(job, folder)], self._timeout, self.deadline)
         if answer.error:
             raise answer.error
         return answer
@@ -214,12 +209,3 @@ class Builder:
         folder = (self.workspace.folder / key).absolute()
         folder.mkdir(exist_ok=True)
         return folder
-
-    def _time_allowed(self) -> float:
-        if self.deadline is None:
-            return self._timeout
-        return max(min(self._timeout, self.deadline - time.monotonic()), 0)
-
-    def _check_time(self, answer: Answer, timeout: float) -> None:
-        if answer.timed_out and timeout < self._timeout:
-            raise OutOfTimeError

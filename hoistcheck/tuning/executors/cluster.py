@@ -5,6 +5,7 @@ come back as bytes. The scheduler keeps them, so it can hand the job of a lost w
 Nothing is timed on a worker.
 """
 
+import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -20,17 +21,20 @@ from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning.executors import machine
 from hoistcheck.tuning.executors.cache import file_digest
 from hoistcheck.tuning.executors.jobs import ARCHIVE, MODULE, Answer, Job, perform
+from hoistcheck.tuning.search.evaluator import OutOfTimeError
 
 _PATIENCE = 60
-"""The seconds to wait for a cluster that has no worker."""
+"""The seconds to wait for a cluster in which no worker takes work."""
+_PART_BYTES = 1 << 28
+"""dask cannot put 4 GB into one message, so a file travels in parts."""
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.2
 _CPU, _FEATURES = ("iree-llvmcpu-target-cpu", "iree-llvmcpu-target-cpu-features")
 
 
 @contextmanager
-def connect(address: str, jobs: int | None) -> Iterator["Cluster"]:
-    """Connects to a scheduler."""
+def connect(address: str, jobs: int | None, end: float = math.inf) -> Iterator["Cluster"]:
+    """Connects to a scheduler. After the time `end`, nothing waits for a worker to turn up."""
     try:
         import distributed
     except ImportError:
@@ -45,23 +49,25 @@ def connect(address: str, jobs: int | None) -> Iterator["Cluster"]:
             "Start one with `dask scheduler`, and give its address, such as tcp://HOST:8786."
         ) from None
     with client:
-        yield Cluster(client, address, jobs)
+        yield Cluster(client, address, jobs, end)
 
 
 class Cluster:
-    def __init__(self, client: Any, address: str, jobs: int | None) -> None:
-        self._client, self._address, self._jobs = client, address, jobs
-        self._sent: dict[Path, Any] = {}
+    def __init__(self, client: Any, address: str, jobs: int | None, end: float) -> None:
+        self._client, self._address, self._jobs, self._end = client, address, jobs, end
+        self._sent: dict[Path, list[Any]] = {}
 
     @property
     def width(self) -> int:
         return self._jobs or max(self._threads(), 1)
 
-    def run(self, jobs: Sequence[tuple[Job, Path]], timeout: float) -> Iterator[tuple[int, Answer]]:
+    def run(
+        self, jobs: Sequence[tuple[Job, Path]], timeout: float, deadline: float | None = None
+    ) -> Iterator[tuple[int, Answer]]:
         pending = {self._submit(job, timeout): index for index, (job, _) in enumerate(jobs)}
         try:
             while pending:
-                future = self._first_done(list(pending))
+                future = self._first_done(list(pending), deadline)
                 index = pending.pop(future)
                 yield index, self._receive(future, jobs[index][1])
         finally:
@@ -80,8 +86,7 @@ class Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")
             for path in paths:
                 if path not in self._sent:
-                    key = f"hoistcheck-file-{file_digest(path)}"
-                    self._sent[path] = self._client.submit(bytes, path.read_bytes(), key=key)
+                    self._sent[path] = self._send(path)
         # The paths mean nothing on a worker, so each is replaced by a position among the files.
         job = job.moved(lambda path: Path(f"{paths.index(path)}", path.name))
         files = [self._sent[path] for path in paths]
@@ -89,16 +94,26 @@ class Cluster:
         tools = machine.tools(job.compiler)
         return self._client.submit(work, job, names, tools, timeout, *files, pure=False)
 
-    def _first_done(self, futures: list[Any]) -> Any:
+    def _send(self, path: Path) -> list[Any]:
+        stem = f"hoistcheck-file-{file_digest(path)}"
+        with path.open("rb") as file:
+            parts = enumerate(iter(lambda: file.read(_PART_BYTES), b""))
+            return [self._client.submit(bytes, part, key=f"{stem}-{n}") for n, part in parts]
+
+    def _first_done(self, futures: list[Any], deadline: float | None) -> Any:
         last_worker = time.monotonic()
         while not (done := [future for future in futures if future.done()]):
             time.sleep(_POLL_SECONDS)
+            now = time.monotonic()
+            if deadline is not None and now >= deadline:
+                raise OutOfTimeError
             if self._threads():
-                last_worker = time.monotonic()
-            elif time.monotonic() - last_worker > _PATIENCE:
+                last_worker = now
+            elif now >= min(last_worker + _PATIENCE, self._end):
                 raise ToolError(
-                    f"the cluster at {self._address} has had no worker for {_PATIENCE} s. "
-                    "Start one with `dask worker`, and run this again to resume."
+                    f"the cluster at {self._address} has no worker that takes work. Start one with "
+                    "`dask worker`, or raise the --memory-limit of one that has paused, and run "
+                    "this again to resume."
                 )
         return done[0]
 
@@ -121,10 +136,17 @@ class Cluster:
         return answer
 
     def _threads(self) -> int:
+        """A worker that has paused for lack of memory ends its tasks, but starts no other."""
         try:
-            return sum(self._client.nthreads().values())
+            workers = self._client.sync(self._client.scheduler.identity)["workers"].values()
         except Exception as error:
             raise self._broken(error) from None
+        return sum(
+            worker["nthreads"]
+            for worker in workers
+            if worker["status"] == "running"
+            or worker["metrics"].get("task_counts", {}).get("executing")
+        )
 
     def _broken(self, error: Exception) -> ToolError:
         return ToolError(
@@ -134,7 +156,7 @@ class Cluster:
 
 
 def work(
-    job: Job, names: list[str], tools: dict[str, str], timeout: float, *files: bytes
+    job: Job, names: list[str], tools: dict[str, str], timeout: float, *files: list[bytes]
 ) -> tuple[Answer, dict[str, bytes]]:
     """Does a job on a worker."""
     compiler = Compiler.find()
@@ -145,9 +167,10 @@ def work(
             "releases there, and set HOISTCHECK_IREE_COMPILE if you use your own iree-compile."
         )
     with temporary_folder() as root:
-        for index, (name, data) in enumerate(zip(names, files, strict=True)):
+        for index, (name, parts) in enumerate(zip(names, files, strict=True)):
             (root / str(index)).mkdir()
-            (root / str(index) / name).write_bytes(data)
+            with (root / str(index) / name).open("wb") as file:
+                file.writelines(parts)
         answer = perform(replace(job, compiler=compiler), root / "job", timeout, cwd=root)
         outputs = (root / "job" / name for name in (MODULE, ARCHIVE))
         return answer, {path.name: path.read_bytes() for path in outputs if path.exists()}

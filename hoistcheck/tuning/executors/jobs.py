@@ -133,7 +133,6 @@ class Compile(Job):
 class Answer:
     value: Any = None
     error: HoistcheckError | None = None
-    timed_out: bool = False
 
 
 def named_files(flags: Flags) -> dict[str, str]:
@@ -172,7 +171,7 @@ def perform(
     else:
         cause = f"failed: {raised[:200]}" if raised else f"{ended.ending}: {ended.last_words[:200]}"
     failure = ToolError(f"the compilation of {job.source.label} {cause}")
-    return Answer(error=failure, timed_out=ended.timed_out)
+    return Answer(error=failure)
 
 
 def _do(job: Job, folder: Path, cwd: Path) -> Any:

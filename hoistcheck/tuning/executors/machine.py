@@ -25,14 +25,13 @@ from hoistcheck.version import tool_versions
 
 _log = logging.getLogger(__name__)
 _SILENT_SECONDS = 0.2
-_BUILDING_PACKAGES = ("analysis", "enforce", "pipeline", "policy", "toolchain")
 
 
 def tools(compiler: Compiler) -> dict[str, str]:
     """Returns the versions that bear on a build. A checkout's code changes under one number."""
     return tool_versions() | {
         "iree-compile": digest(compiler.ask("--version"))[:12],
-        "hoistcheck's code": _code_digest(),
+        "hoistcheck's code": code_digest(),
         "architecture": platform.machine(),
     }
 
@@ -91,7 +90,13 @@ def _waiting_for(path: Path) -> AbstractContextManager[object]:
 
 
 @cache
-def _code_digest() -> str:
-    package = Path(__file__).parents[2]
-    files = sorted(path for name in _BUILDING_PACKAGES for path in (package / name).glob("*.py"))
-    return digest([file_digest(path) for path in files])[:12]
+def code_digest(package: Path = Path(__file__).parents[2]) -> str:
+    """Returns a digest of all its files, templates too. Only a wheel has the policies in it."""
+    files = {path.relative_to(package): path for path in package.rglob("*") if path.is_file()}
+    return digest(
+        {
+            name.as_posix(): file_digest(path)
+            for name, path in files.items()
+            if name.parts[0] != "policies" and "__pycache__" not in name.parts
+        }
+    )[:12]

@@ -1,8 +1,7 @@
-"""Builds on the local pool and on a real cluster, with compilers that hang and workers that die."""
+"""Builds on this machine: their keys, the lock, and compilers that hang."""
 
 import logging
 import os
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,41 +9,19 @@ from pathlib import Path
 
 import pytest
 
-from hoistcheck.frontend.options import OnnxOptions
-from hoistcheck.frontend.source import open_source
 from hoistcheck.pipeline.workspace import open_workspace
-from hoistcheck.policy.loading import load_policy
-from hoistcheck.support.errors import ToolError
-from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning.executors import cluster, machine
+from hoistcheck.tuning.executors import machine
 from hoistcheck.tuning.executors.builder import Builder
 from hoistcheck.tuning.executors.cache import Cache
-from hoistcheck.tuning.executors.jobs import Compile
 from hoistcheck.tuning.executors.pool import Pool
 from hoistcheck.tuning.records import Recipe
 from hoistcheck.tuning.search.evaluator import OutOfTimeError
-from tests.tuning.fixtures import run_json, sandbox, spy_on_compiler  # noqa: F401
-from tests.tuning.support import QUICK, WEIGHT_BYTES, layer
+from tests.tuning.fixtures import sandbox as sandbox
+from tests.tuning.fixtures import spy_on_compiler, stock_job, wait_for
+from tests.tuning.support import layer
 
 pytestmark = pytest.mark.compiles
-
-
-def wait_for(condition):
-    for _ in range(6000):
-        if found := condition():
-            return found
-        time.sleep(0.02)
-    pytest.fail("it never happened")
-
-
-def stock_job(*flags):
-    return Compile(
-        source=open_source(Path("model.mlir"), OnnxOptions(), Path()),
-        flags=Flags(flags),
-        compiler=Compiler.find(),
-        policy=load_policy("stock"),
-    )
 
 
 def test_a_compilation_that_hangs_fails_and_the_time_limit_is_no_failure(tmp_path, monkeypatch):
@@ -113,6 +90,20 @@ def test_the_key_follows_an_onnx_models_external_data(tmp_path):
     assert key() != before
 
 
+def test_the_key_follows_every_file_of_the_package(tmp_path):
+    def key(number, name):
+        package = tmp_path / str(number)
+        for file in filter(None, ("methods/fused.py", name)):
+            (package / file).parent.mkdir(parents=True, exist_ok=True)
+            (package / file).write_text("code")
+        return machine.code_digest(package)
+
+    names = ("", "methods/packed/tiles.py", "methods/packed/templates/tile.mlir", "ir/graph.py")
+    keys = [key(*pair) for pair in enumerate(names)]
+    assert len(set(keys)) == len(names)
+    assert key(9, "methods/__pycache__/fused.pyc") == keys[0]
+
+
 @pytest.mark.parametrize(("first", "second"), [(False, True), (True, False), (True, True)])
 def test_timing_never_overlaps_other_work(first, second, caplog):
     caplog.set_level(logging.INFO, "hoistcheck")
@@ -127,60 +118,3 @@ def test_timing_never_overlaps_other_work(first, second, caplog):
         wait_for(lambda: "waiting for another run" in caplog.text or entered.is_set())
         assert not entered.is_set()
     assert entered.is_set()
-
-
-def test_a_worker_with_other_tools_is_refused():
-    tools = machine.tools(Compiler.find()) | {"iree-base-compiler": "3.0"}
-    with pytest.raises(ToolError, match="differs from this machine in iree-base-compiler"):
-        cluster.work(stock_job(), [], tools, 1)
-
-
-def test_a_cluster_survives_a_killed_worker(tmp_path, sandbox, monkeypatch, capsys):  # noqa: F811
-    from distributed import LocalCluster
-
-    monkeypatch.setenv("HOISTCHECK_NO_CACHE", "1")
-    # The first compilation of a module tells which worker has it, and stalls until that is killed.
-    stall = f"""*module.vmfb*) mkdir '{tmp_path}/once' 2>/dev/null &&
-        echo $PPID > '{tmp_path}/once/job' && exec sleep 600;;"""
-    compilations = spy_on_compiler(tmp_path, monkeypatch, stall)
-
-    over = threading.Event()
-
-    def kill_the_busy_worker():
-        import psutil
-
-        job = tmp_path / "once" / "job"
-        wait_for(lambda: over.is_set() or (job.exists() and job.read_text()))
-        worker = psutil.Process(int(job.read_text())).ppid()
-        assert worker in {nanny.pid for nanny in local.workers.values()}
-        os.kill(worker, signal.SIGKILL)
-
-    with (
-        LocalCluster(
-            host="127.0.0.1",
-            scheduler_port=0,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-            n_workers=1,
-            threads_per_worker=1,
-            local_directory=str(tmp_path / "dask"),
-            silence_logs=logging.CRITICAL,
-        ) as local,
-        ThreadPoolExecutor(1) as threads,
-    ):
-        killing = threads.submit(kill_the_busy_worker)
-        words = ["tune", "model.mlir", "--trials=2", f"--scheduler={local.scheduler_address}"]
-        try:
-            result = run_json(capsys, *words, *QUICK, "--max-constants=5kB")
-        finally:
-            over.set()
-        killing.result()
-    assert [trial["status"] for trial in result["trials"]] == ["ok", "ok"]
-    assert result["trials"][1]["constants_bytes"] == WEIGHT_BYTES
-    calls = compilations()
-    assert sum("--compile-to=global-optimization" in call for call in calls) == 1
-    modules = [call for call in calls if "module.vmfb" in call]
-    assert len(modules) == 3
-    for call in modules:
-        assert "=host" not in call
-        assert not call.startswith("model.mlir")
