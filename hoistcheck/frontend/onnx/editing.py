@@ -138,16 +138,21 @@ class Builder:
         """Adds an operator whose other inputs are scalars of the type of `value`."""
         return self.op(op_type, value, *(self.const(n, graphs.dtype(value)) for n in numbers))
 
-    def replace(self, result: ir.Value) -> None:
-        """Puts `result` in the place of the node's result, and removes what is left unused."""
-        old = self._node.outputs[0]
-        if old.is_graph_output() and not self._can_rename(result, old):
-            result = self.op("Identity", result)
-        if result in self._added or old.is_graph_output():
-            result.shape = old.shape if old.shape is not None else result.shape
-            result.name = old.name
-        old.replace_all_uses_with(result, replace_graph_outputs=True)
-        self.finish(old)
+    def replace(self, *results: ir.Value | None) -> None:
+        """Puts `results` in the place of the node's, and removes what is left unused.
+
+        A result that nothing uses may be None, or left out at the end.
+        """
+        for old, result in zip(self._node.outputs, results, strict=False):
+            if result is None or not _is_used(old):
+                continue
+            if old.is_graph_output() and not self._can_rename(result, old):
+                result = self.op("Identity", result)
+            if result in self._added or old.is_graph_output():
+                result.shape = old.shape if old.shape is not None else result.shape
+                result.name = old.name
+            old.replace_all_uses_with(result, replace_graph_outputs=True)
+        self.finish(*self._node.outputs)
 
     def set_input(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
         """Gives a node another input, and removes the earlier one if it is left unused."""

@@ -22,6 +22,10 @@ class MalformedError(Exception):
     """A node breaks its operator's rules. The message says how."""
 
 
+class UnsupportedError(Exception):
+    """A model is valid, but cannot be compiled. The message says why, and what to do."""
+
+
 def is_op(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
     """Whether `node` is one of a domain's operators."""
     return node is not None and node.domain == domain and node.op_type in op_types
