@@ -73,11 +73,13 @@ def report(
     tolerance: float | None = None,
     onnxruntime: bool = False,
     run: bool = True,
+    profile: bool = False,
 ) -> Report:
     """Compiles, verifies and measures policies side by side, and accounts for every byte.
 
     Outputs are compared with the first policy's, and on request with onnxruntime's; `passed` says
     whether they agree. Without `run`, or for another target, memory is estimated from the IR.
+    With `profile`, each build also has its time and scratch by layer.
     """
     from hoistcheck.reporting.model.build_report import make_report
 
@@ -92,6 +94,7 @@ def report(
             tolerance=tolerance,
             onnxruntime=onnxruntime,
             run=run,
+            profile=profile,
         )
 
 

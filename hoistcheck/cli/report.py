@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"(default: {' and '.join(DEFAULT_POLICIES)})",
     )
     parser.add_argument("--no-run", action="store_true", help="estimate memory from the IR")
+    parser.add_argument("--profile", action="store_true", help="give time and scratch by layer")
     parser.add_argument(
         "--tolerance",
         type=float,
@@ -72,7 +73,8 @@ def run(args: argparse.Namespace) -> int:
         report = _saved(args)
     else:
         choices = {"tolerance": args.tolerance, "onnxruntime": args.onnxruntime}
-        report = shared.report_on_model(args, args.policy or DEFAULT_POLICIES, **choices)
+        policies = args.policy or DEFAULT_POLICIES
+        report = shared.report_on_model(args, policies, profile=args.profile, **choices)
     shared.write_outputs(
         [
             (printed, lambda: documents.to_text(report.to_json())),
@@ -97,6 +99,7 @@ def _saved(args: argparse.Namespace) -> "Report":
     idle = shared.compiling_options(args) | {
         "--tolerance": args.tolerance is not None,
         "--onnxruntime": args.onnxruntime,
+        "--profile": args.profile,
         "an option for running": run_options(args) != RunOptions(),
     }
     shared.refuse_options(args.model, "saved report", idle)

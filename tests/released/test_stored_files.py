@@ -14,6 +14,7 @@ import hoistcheck
 from hoistcheck.tuning.experiment_file import read_grid
 from hoistcheck.tuning.search.trial_log import TrialLog
 from tests.programs import command
+from tests.reporting.support import accounted
 
 SAMPLES = Path(__file__).parent / "0.1.0"
 NO_TIME = ("--timeout=0", "--sample-time=0")
@@ -70,6 +71,7 @@ def test_a_tuned_policy():
 
 
 def test_a_saved_report(capsys):
+    accounted(stored("report.json"))
     assert_holds(printed(capsys, "report", "report.json"), stored("report.json"))
     views = ("--html=r.html", "--markdown=r.md", "--csv=r.csv")
     status, out, _ = command(capsys, "report", "report.json", *views)

@@ -14,8 +14,10 @@ from hoistcheck.ir import mlir_io
 from hoistcheck.pipeline.building import Build, build
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
+from hoistcheck.profiling.profiler import Recorder
 from hoistcheck.reporting.model.accounting import weight_rows
 from hoistcheck.reporting.model.parameters import list_parameters, own_archives, with_own_archives
+from hoistcheck.reporting.model.profile_report import with_profiles
 from hoistcheck.reporting.model.records import BuildReport, Chain, Choice, Report
 from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
 from hoistcheck.runtime.estimates import Estimate, estimate_memory
@@ -57,6 +59,7 @@ def make_report(
     tolerance: float | None = None,
     onnxruntime: bool = False,
     run: bool = True,
+    profile: bool = False,
 ) -> Report:
     """Returns the report. `arguments` are hoistcheck's own options that the model needs."""
     if tolerance is not None and not (math.isfinite(tolerance) and tolerance >= 0):
@@ -65,7 +68,13 @@ def make_report(
         require_onnxruntime(workspace.source, run=run)
     compiled = compile_all(workspace, policies, options)
     report = measure_all(
-        workspace, compiled, options, tolerance=tolerance, onnxruntime=onnxruntime, run=run
+        workspace,
+        compiled,
+        options,
+        tolerance=tolerance,
+        onnxruntime=onnxruntime,
+        run=run,
+        profile=profile,
     )
     return replace(report, arguments=(*arguments, *workspace.flags))
 
@@ -107,19 +116,27 @@ def measure_all(
     tolerance: float | None = None,
     onnxruntime: bool = False,
     run: bool = True,
+    profile: bool = False,
 ) -> Report:
     """Measures the modules, or estimates what cannot be measured here, and compares outputs."""
     source = workspace.source
     if not options.input_names:
         options = replace(options, input_names=source.input_names)
+    recorders = [Recorder(options.timeout) for _ in compiled]
     subjects = [
         Subject(each.build.output, each.archives, f"{source.label} under {each.policy}")
         for each in compiled
     ]
+    if profile:
+        pairs = zip(subjects, recorders, strict=True)
+        subjects = [replace(each, after_sample=recorder.after_sample) for each, recorder in pairs]
     outcomes = measure_side_by_side(
         subjects, options, outputs=True, run=run, needs_parameters=False
     )
     builds = [_describe(workspace, *pair, options) for pair in zip(compiled, outcomes, strict=True)]
+    if profile:
+        made = [(each.build, each.module) for each in compiled]
+        builds = with_profiles(workspace, builds, made, recorders, options)
     if tolerance is None:
         compared = (onnxruntime or len(builds) > 1) and any(each.samples for each in builds)
         steps = compared and compiled[0].build.ir and quantizes_activations(compiled[0].build.ir)

@@ -8,6 +8,7 @@ from typing import Any
 from hoistcheck.analysis.records import Reason
 from hoistcheck.reporting.model.accounting import bare_rows
 from hoistcheck.reporting.model.grouping import AS_IS, SIZES, grouped, largest
+from hoistcheck.reporting.model.profile_rows import changes_as_json
 from hoistcheck.reporting.model.records import BuildReport, Choice, Report, WeightRow
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render import summary
@@ -138,6 +139,7 @@ class Difference:
             "latency": self.latency and {"verdict": self.verdict, "summary": self.latency},
             "rows": [asdict(row) for row in self.rows],
             "decisions": [asdict(each) for each in self.decisions],
+            **changes_as_json(self.before, self.after),
             "notes": list(self.notes),
         }
 
@@ -302,5 +304,7 @@ def _caveats(before: Side, after: Side) -> Iterator[str]:
     for side in (before, after):
         if side.build.load_bytes is None:
             yield f"{side.label} was not run, so its load and scratch bytes are unknown."
+    if bool(before.build.scratch_rows) != bool(after.build.scratch_rows):
+        yield "Only one side has a profile, so layers are not compared."
     if before.build.estimated or after.build.estimated:
         yield f"{summary.ESTIMATE} marks an estimate."

@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,11 @@ from hoistcheck.support.text import decode
 
 _LARGEST_FILE = 1 << 30
 _LARGEST_NUMBER = 1 << 63
+_ADDED_KEYS = {
+    "BuildReport": ("time_rows", "scratch_rows", "timeline", "peak", "state_bytes", "workloads"),
+    "Agreement": ("workload",),
+}
+"""Keys that a report of release 0.1.0 lacks, so that the schema cannot require them."""
 
 
 def is_report(path: Path) -> bool:
@@ -73,6 +79,9 @@ def json_schema() -> dict[str, Any]:
         for each in (definition, *definition.get("properties", {}).values()):
             each.pop("title", None)
             each.pop("default", None)
+    for name, added in _ADDED_KEYS.items():
+        required = definitions[name]["required"]
+        required[:] = [key for key in required if key not in added]
     root = definitions.pop("Report")
     root["properties"]["schema"] = {"const": SCHEMA}
     return {
@@ -113,8 +122,16 @@ def _miscounts(build: BuildReport) -> Iterator[str]:
         yield "the rows do not add up to the file"
     if build.constants_bytes not in (None, sum(row.memory_bytes or 0 for row in rows)):
         yield "the rows do not add up to the constants"
-    if any(min(r.file_bytes, r.archive_bytes, r.parameter_bytes, r.load_bytes) < 0 for r in rows):
+    figures = (
+        *(min(r.file_bytes, r.archive_bytes, r.parameter_bytes, r.load_bytes) for r in rows),
+        *(row.seconds for row in build.time_rows),
+        *(row.bytes for row in build.scratch_rows),
+        *(n for moment in build.timeline for n in astuple(moment) if isinstance(n, int | float)),
+    )
+    if min(figures, default=0) < 0:
         yield "a size is negative"
+    if build.peak and min(astuple(build.peak)) <= 0:
+        yield "a peak rate is not positive"
     if any(sample.latency_seconds < 1e-12 for sample in build.samples):
         yield "a call took no time"
 

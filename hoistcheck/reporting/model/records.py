@@ -8,6 +8,7 @@ from typing import Any
 
 from hoistcheck.analysis.records import Placement, Step
 from hoistcheck.artifacts.records import Row
+from hoistcheck.profiling.records import Moment, Peak, ScratchRow, TimeRow
 from hoistcheck.runtime.records import Measurement
 from hoistcheck.verify.records import Agreement
 
@@ -85,6 +86,13 @@ class BuildReport(Measurement):
     rows: tuple[WeightRow, ...]
     decisions: tuple[Choice, ...] = ()
     outputs: tuple[Agreement, ...] = ()
+    time_rows: tuple[TimeRow, ...] = ()
+    """With a profile, where the time of one call goes."""
+    scratch_rows: tuple[ScratchRow, ...] = ()
+    """With a profile, what fills `scratch_bytes`."""
+    timeline: tuple[Moment, ...] = ()
+    """With a profile, the scratch in each step of that call."""
+    peak: Peak | None = None
 
     @property
     def growth_bytes(self) -> int | None:
