@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from hoistcheck.reporting.model.differences import Difference
 from hoistcheck.reporting.model.records import Report
 from hoistcheck.reporting.model.settings import View
-from hoistcheck.reporting.render import summary
+from hoistcheck.reporting.render import profiles, summary
 from hoistcheck.support.terminal import Screen
 from hoistcheck.support.units import format_size
 
@@ -37,6 +37,11 @@ def print_report(report: Report, view: View) -> None:
         screen.line()
         screen.paragraph(f"Bytes under {build.policy}", "bold")
         screen.grid(summary.weights(build, view))
+        for section in profiles.sections(build, view):
+            screen.line()
+            screen.paragraph(f"{section.title} under {build.policy}", "bold")
+            screen.grid(section.grid)
+            screen.paragraph(section.caption, "dim")
     screen.line()
     screen.paragraph(summary.setting(report), "dim")
     for note in summary.notes(report.builds):
@@ -59,6 +64,9 @@ def print_differences(differences: Sequence[Difference], view: View) -> None:
             if shown:
                 screen.line()
                 screen.grid(grid(view))
+        for changes in profiles.change_grids(each.before, each.after, view):
+            screen.line()
+            screen.grid(changes)
         for note in each.notes:
             screen.paragraph(f"note: {note}", "dim", hang="      ")
 

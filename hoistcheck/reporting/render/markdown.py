@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from hoistcheck.reporting.model.differences import Difference
 from hoistcheck.reporting.model.records import Report
 from hoistcheck.reporting.model.settings import View
-from hoistcheck.reporting.render import summary
+from hoistcheck.reporting.render import profiles, summary
 from hoistcheck.support.terminal import Grid, command_lines
 from hoistcheck.support.text import printable
 
@@ -29,9 +29,11 @@ def render_report(report: Report, view: View) -> str:
         _list(summary.findings(report)),
     ]
     for build in report.builds:
-        table = _table(summary.weights(build, view), names=True)
-        title = f"Bytes under <code>{html.escape(printable(build.policy))}</code>"
-        parts += [f"<details><summary>{title}</summary>", table, "</details>"]
+        weights = profiles.Section("Bytes", summary.weights(build, view))
+        for section in (weights, *profiles.sections(build, view)):
+            title = f"{section.title} under <code>{html.escape(printable(build.policy))}</code>"
+            body = _table(section.grid, names=True), _text(section.caption)
+            parts += [f"<details><summary>{title}</summary>", *body, "</details>"]
     parts += [_text(summary.setting(report)), _list(summary.notes(report.builds))]
     return _joined(parts)
 
@@ -40,6 +42,7 @@ def render_differences(differences: Iterable[Difference], view: View) -> str:
     """Returns a section for each pair of builds."""
     parts = []
     for each in differences:
+        profiled = profiles.change_grids(each.before, each.after, view)
         parts += [
             f"### {_name(each.labels[0])} to {_name(each.labels[1])}",
             f"**{_text(each.headline())}**",
@@ -47,6 +50,7 @@ def render_differences(differences: Iterable[Difference], view: View) -> str:
             _text(each.latency or ""),
             _table(each.decision_grid(view), names=True) if each.decisions else "",
             _table(each.weights(view), names=True) if each.rows else "",
+            *(_table(grid, names=True) for grid in profiled),
             _list(each.notes),
         ]
     return _joined(parts)
@@ -80,7 +84,10 @@ def _table(grid: Grid, *, names: bool = False) -> str:
         indent = len(text) - len(text.lstrip(" "))
         return _name(text) if names else "&emsp;" * (indent // 2) + _text(text.lstrip(" "))
 
+    def cell(column: str, text: str) -> str:
+        return _name(text) if names and text and column == "weight" else _text(text)
+
     rule = ["---" if n == 0 or n in grid.words else "--:" for n in range(len(grid.head))]
     lines = [[*map(_text, grid.head)], rule]
-    lines += ([first(line[0]), *map(_text, line[1:])] for line in grid.lines)
+    lines += ([first(line[0]), *map(cell, grid.head[1:], line[1:])] for line in grid.lines)
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -7,15 +7,16 @@ from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from rich.cells import chop_cells
 
 from hoistcheck.analysis.records import meaning
 from hoistcheck.reporting.model.grouping import AS_IS, elements
+from hoistcheck.reporting.model.profile_rows import shown_times
 from hoistcheck.reporting.model.records import BuildReport, Report
 from hoistcheck.reporting.model.settings import View
-from hoistcheck.reporting.render import summary, treemap
+from hoistcheck.reporting.render import charts, profiles, summary, treemap
 from hoistcheck.support.terminal import quote
 from hoistcheck.support.text import printable
 from hoistcheck.support.units import format_seconds, format_size
@@ -28,10 +29,11 @@ _LETTER_WIDTH, _LINE_HEIGHT = 5.2, 12
 def render_html(report: Report, view: View) -> str:
     """Returns the page."""
     templates = files(__package__) / "templates"
-    page, style, script = (
-        (templates / f"report.{kind}").read_text(encoding="utf-8") for kind in ("html", "css", "js")
+    style, script = (
+        (templates / f"report.{kind}").read_text(encoding="utf-8") for kind in ("css", "js")
     )
     environment = Environment(
+        loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -45,7 +47,7 @@ def render_html(report: Report, view: View) -> str:
     every |= dict.fromkeys(chain.name for chain in report.candidates)
     numbers = {name: number for number, name in enumerate(every)}
     maps = _treemaps(report.builds)
-    return environment.from_string(page).render(
+    return environment.get_template("report.html").render(
         report=report,
         title=PurePath(report.model).name,
         style=Markup(style),
@@ -65,7 +67,26 @@ def render_html(report: Report, view: View) -> str:
         kinds={k: text for k, text in treemap.KINDS.items() if any(k in m["kinds"] for m in maps)},
         candidates=_candidates(report),
         data=_data(report, numbers),
+        **_profile(report, view),
     )
+
+
+def _profile(report: Report, view: View) -> dict[str, Any]:
+    """Returns what profile.html draws from."""
+    timed = [build for build in report.builds if build.time_rows]
+    kinds, seconds = charts.time_by_kind(timed)
+    return {
+        "timed": timed,
+        "layer_kinds": kinds,
+        "kind_seconds": seconds,
+        "shown_times": lambda build: shown_times(build.time_rows, view),
+        "time_grid": lambda build: profiles.time_grid(build, view),
+        "scratch_grid": lambda build: profiles.scratch_grid(build, view),
+        "describe_peak": profiles.describe_peak,
+        "timeline": charts.timeline,
+        "chart_width": charts.WIDTH,
+        "chart_height": charts.HEIGHT,
+    }
 
 
 def _bars(builds: Sequence[BuildReport]) -> list[list[tuple[str, str, int, float]]]:

@@ -2,9 +2,12 @@
 
 import csv
 import io
+from collections.abc import Iterator
+from dataclasses import replace
 
 from hoistcheck.reporting.model.grouping import by_growth, grouped, largest
-from hoistcheck.reporting.model.records import Report
+from hoistcheck.reporting.model.profile_rows import shown_scratch, shown_times
+from hoistcheck.reporting.model.records import BuildReport, Report
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.support.text import printable
 
@@ -24,18 +27,31 @@ _COLUMNS = (
     "rule",
     "reason",
 )
+_TIME_COLUMNS = ("seconds", "dispatches", "weight", "method", "flops", "moved_bytes")
 
 
 def render_csv(report: Report, view: View) -> str:
-    """Returns a line for each row of each build."""
+    """Returns a line for each row of each build. A profile adds columns, and lines of its own."""
+    columns = ["policy", *_COLUMNS, "estimated"]
+    if any(build.time_rows or build.scratch_rows for build in report.builds):
+        columns += ["kind", *_TIME_COLUMNS, "scratch_bytes"]
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(("policy", *_COLUMNS, "estimated"))
+    writer.writerow(columns)
     for build in report.builds:
-        for row in largest(grouped(build.rows, view), view.top or 0, by_growth):
-            cells = (build.policy, *(getattr(row, column) for column in _COLUMNS))
-            writer.writerow((*map(inert, cells), str(build.estimated).lower()))
+        shared = {"policy": build.policy, "estimated": str(build.estimated).lower()}
+        for line in _lines(build, replace(view, top=view.top or 0)):
+            writer.writerow(inert((shared | line).get(column)) for column in columns)
     return text.getvalue()
+
+
+def _lines(build: BuildReport, view: View) -> Iterator[dict[str, object]]:
+    for row in largest(grouped(build.rows, view), view.rows, by_growth):
+        yield {"kind": "weight"} | {column: getattr(row, column) for column in _COLUMNS}
+    for timed in shown_times(build.time_rows, view):
+        yield {"kind": "time"} | {key: getattr(timed, key) for key in ("name", *_TIME_COLUMNS)}
+    for held in shown_scratch(build.scratch_rows, view):
+        yield {"kind": "scratch", "name": held.name, "scratch_bytes": held.bytes}
 
 
 def inert(cell: object) -> object:
