@@ -15,7 +15,7 @@ from hoistcheck.analysis.growth import is_view, trace_growth
 from hoistcheck.analysis.roots import describe_roots, find_fold_obstacles
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.stock.hoisting import can_leave, model_hoisting
-from hoistcheck.ir import builder
+from hoistcheck.ir import builder, constants
 from hoistcheck.ir.graph import Graph, Node, Op
 from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.ir.names import Names
@@ -81,6 +81,10 @@ class Expressions:
         """Is this a constant tensor whose chain holds more than splats and indices?"""
         return node in self.growth and node.type.is_tensor and bool(self.growth[node].basis)
 
+    def data_of(self, root: Node) -> memoryview | None:
+        """Returns a root's bytes, unless it is a parameter or is made at load."""
+        return constants.data_of(self.graph.holder_of(root))
+
     def is_computed(self, node: Node) -> bool:
         """Is this a constant tensor with data, other than a root?"""
         return node in self.hoisting.constants and self.has_data(node)
@@ -107,11 +111,10 @@ class Expressions:
         return {node: rank for rank, node in enumerate(self.hoisting.constants)}
 
     def _choose(self) -> list[Node]:
-        constants = self.hoisting.constants
         quantized = _feeds_quantization(self.graph)
         reads = [
             Read(op, node, op in quantized)
-            for node in (*self.hoisting.roots, *constants)
+            for node in (*self.hoisting.roots, *self.hoisting.constants)
             for op in self._readers(node)
         ]
         if not self.as_is:

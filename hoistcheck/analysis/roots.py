@@ -17,24 +17,23 @@ def describe_roots(graph: Graph, hoisting: Hoisting, names: Names) -> dict[Node,
     """Returns the tensor roots that take space. Roots with the same content share one record."""
     by_key: dict[str, Root] = {}
     keys: dict[Attribute, str | None] = {}
+    firsts: dict[str, Attribute] = {}
     found = {}
     for node in hoisting.roots:
         assert node.op
         if not node.type.is_tensor:
             continue
         symbol = global_of(node.op.handle) if node.op.name == "util.global.load" else None
-        attributes = (graph.globals[symbol] if symbol else node.op.handle).attributes
-        label = next((n for n in ("initial_value", "value", "values") if n in attributes), None)
-        value = attributes[label] if label else None
+        value = constants.value_of(graph.holder_of(node))
         if value is not None and value not in keys:
-            keys[value] = constants.key_of(value)
+            keys[value] = _unique_key(value, firsts)
         key = (symbol and f"global:{symbol}") if value is None else keys[value]
         if not key:
             continue
         if key not in by_key:
             parameter = None if value is None else constants.parameter_name(value)
             ours = symbol and symbol.startswith(SYMBOL_PREFIX)
-            known = [*names.get(key, ()), None if ours else symbol]
+            known = [*(names.get(key) or names.get(key.rstrip("+"), ())), None if ours else symbol]
             if parameter:
                 known = [parameter[1], *known, "::".join(parameter) if parameter[0] else None]
             name, *aliases = dict.fromkeys(filter(None, known)) or [_where(node)]
@@ -43,6 +42,14 @@ def describe_roots(graph: Graph, hoisting: Hoisting, names: Names) -> dict[Node,
             )
         found[node] = by_key[key]
     return found
+
+
+def _unique_key(value: Attribute, firsts: dict[str, Attribute]) -> str | None:
+    """Values are shared by their roots' keys, so unequal ones with one checksum are told apart."""
+    key = constants.key_of(value)
+    while key and not constants.same_bytes(firsts.setdefault(key, value), value):
+        key += "+"
+    return key
 
 
 def _where(node: Node) -> str:

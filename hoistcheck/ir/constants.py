@@ -1,4 +1,4 @@
-"""The identity of a constant, which lets it be recognised in any stage of a compilation.
+"""The bytes and the identity of a constant, by which it is recognised in any stage.
 
 Lowering drops a constant's name and location and may reshape it, but keeps its bytes.
 """
@@ -10,48 +10,110 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 
-from hoistcheck.ir import mlir
+from hoistcheck.ir import mlir, set_aside
 from hoistcheck.ir.mlir import Attribute, Operation
 from hoistcheck.ir.mlir_io import compiler_library
+from hoistcheck.ir.strings import STRING, unquoted
 from hoistcheck.ir.types import value_type
 
-_STRING = r'"(?:[^"\\]|\\.)*"'
+VALUE_ATTRIBUTES = ("initial_value", "value", "values", "torch.onnx.value")
+
 # The bindings have no accessors for these two attributes. Their printed form is a name and a type.
-_PARAMETER = re.compile(rf"#(?:flow|stream)\.parameter\.named<(?:({_STRING})::)?({_STRING})")
-_RESOURCE = re.compile(rf"dense_resource<({_STRING}|[^>]*)>")
+_PARAMETER = re.compile(rf"#(?:flow|stream)\.parameter\.named<(?:({STRING})::)?({STRING})")
+_RESOURCE = re.compile(rf"dense_resource<({STRING}|[^>]*)>")
+
+
+def value_of(op: Operation) -> Attribute | None:
+    """Returns the value of a constant op or the initial value of a global."""
+    return next((op.attributes[name] for name in VALUE_ATTRIBUTES if name in op.attributes), None)
+
+
+def data_of(op: Operation) -> memoryview | None:
+    """Returns the bytes of a constant op or a global, or None for a splat or a parameter.
+
+    A dense attribute gives each sub-byte element a byte, and a resource packs them.
+    """
+    attribute = value_of(op)
+    if attribute is None or not holds_data(attribute):
+        return None
+    if place := place_of(attribute):
+        return memoryview(set_aside.read(place))
+    return _blob(op) if resource_name(attribute) else _raw_data(attribute)
+
+
+def new_value(data: memoryview, type_: mlir.RankedTensorType) -> Attribute:
+    """Returns an initial value for a global, with whole-byte elements. `data` can then be freed."""
+    data = data.cast("B")
+    if place := set_aside.write(data, fingerprint):
+        return parameter(set_aside.SCOPE, place.key, type_)
+    return mlir.DenseElementsAttr.get(data, type=type_)
+
+
+def parameter(scope: str, key: str, type_: mlir.Type) -> Attribute:
+    """Returns the attribute that names a parameter."""
+    prefix = f"{mlir.StringAttr.get(scope)}::" if scope else ""
+    return Attribute.parse(f"#flow.parameter.named<{prefix}{mlir.StringAttr.get(key)}> : {type_}")
 
 
 def holds_data(attribute: Attribute) -> bool:
     """Is this a tensor that takes space? A splat takes none."""
     if isinstance(attribute, mlir.DenseElementsAttr):
         return not attribute.is_splat
-    return resource_name(attribute) is not None
+    return bool(resource_name(attribute) or place_of(attribute))
 
 
 def parameter_name(attribute: Attribute) -> tuple[str, str] | None:
-    """Returns the scope and key of a parameter attribute."""
-    if type(attribute) is not mlir.Attribute or not (match := _PARAMETER.match(str(attribute))):
+    """Returns the scope and key of a parameter attribute, unless it stands in for a constant."""
+    name = _scope_and_key(attribute)
+    return name if name and name[0] != set_aside.SCOPE else None
+
+
+def place_of(attribute: Attribute) -> set_aside.Place | None:
+    """Returns where a constant's bytes are, if they were set aside."""
+    name = _scope_and_key(attribute)
+    return set_aside.Place.from_key(name[1]) if name and name[0] == set_aside.SCOPE else None
+
+
+def _scope_and_key(attribute: Attribute) -> tuple[str, str] | None:
+    if type(attribute) is not Attribute or not (match := _PARAMETER.match(str(attribute))):
         return None
-    return _unquoted(match[1] or '""'), _unquoted(match[2])
+    return unquoted(match[1] or ""), unquoted(match[2])
 
 
 def resource_name(attribute: Attribute) -> str | None:
     """Returns the name of a resource attribute's blob."""
-    if type(attribute) not in (mlir.Attribute, mlir.DenseResourceElementsAttr):
+    if type(attribute) not in (Attribute, mlir.DenseResourceElementsAttr):
         return None
     match = _RESOURCE.match(str(attribute))
-    return _unquoted(match[1]) if match else None
+    return unquoted(match[1]) if match else None
 
 
 def key_of(attribute: Attribute) -> str | None:
-    """Returns the identity of a parameter or of a constant that holds data."""
-    if parameter := parameter_name(attribute):
-        return parameter_key(*parameter)
+    """Returns the identity of a parameter or of a constant that holds data.
+
+    A constant's is a checksum: it finds values that may be equal, and `same_bytes` decides.
+    """
+    if name := parameter_name(attribute):
+        return parameter_key(*name)
+    if place := place_of(attribute):
+        return place.identity
     if not holds_data(attribute):
         return None
     if resource := resource_name(attribute):
         return f"resource:{resource}"
     return fingerprint(_raw_data(attribute))
+
+
+def same_bytes(first: Attribute, second: Attribute) -> bool:
+    """Do two attributes with one identity hold the same elements, in whatever shapes?"""
+    if value_type(first.type).element != value_type(second.type).element:
+        return False
+    if isinstance(first, mlir.DenseElementsAttr) and isinstance(second, mlir.DenseElementsAttr):
+        return first == second or bytes(_raw_data(first)) == bytes(_raw_data(second))
+    places = place_of(first), place_of(second)
+    if places[0] and places[1] and places[0] != places[1]:
+        return set_aside.read(places[0]) == set_aside.read(places[1])
+    return places[0] == places[1]
 
 
 def parameter_key(scope: str, key: str) -> str:
@@ -64,35 +126,35 @@ def fingerprint(data: bytes | memoryview) -> str:
     return f"data:{len(data)}:{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
 
 
-def resource_fingerprint(op: Operation) -> str | None:
-    """Returns the identity that an op's resource will have if lowering makes it a dense constant.
-
-    The bindings give a blob only as the hex string that follows a printed op: an alignment of
-    four bytes, then the data.
-    """
+def _blob(op: Operation) -> memoryview | None:
+    """The bindings give a blob only in hex after a printed op: a 4-byte alignment, then data."""
     copy = op.clone(ip=False).operation
     text = copy.get_asm(binary=True)
     copy.erase()
     start = text.rfind(b'"0x')
     if start < 0:
         return None
-    return fingerprint(bytes.fromhex(text[start + 11 : text.rindex(b'"')].decode()))
-
-
-def _unquoted(text: str) -> str:
-    if not text.startswith('"'):
-        return text
-    return mlir.StringAttr(Attribute.parse(text)).value_bytes.decode(errors="replace")
+    return memoryview(bytes.fromhex(text[start + 11 : text.rindex(b'"')].decode()))
 
 
 def _raw_data(attribute: Attribute) -> memoryview:
     """Views a dense attribute's storage. Its own buffer refuses i4, fp8 and bf16."""
     type_ = value_type(attribute.type)
+    size = type_.elements * -(-type_.bits // 8)
+    return _storage(attribute, (size + 7) // 8 if type_.bits == 1 and _packs_bits() else size)
+
+
+@cache
+def _packs_bits() -> bool:
+    """Does this release of MLIR store eight i1 elements in a byte, as older ones do?"""
+    return _storage(Attribute.parse("dense<[false, true]> : tensor<2xi1>"), 1)[0] != 0
+
+
+def _storage(attribute: Attribute, size: int) -> memoryview:
     get_pointer, get_data = _c_functions()
     address = get_data(get_pointer(attribute._CAPIPtr, b"iree.compiler.ir.Attribute._CAPIPtr"))
-    # Older releases of MLIR pack i1 into bits, so only that much is certain to be there.
-    size = (type_.elements + 7) // 8 if type_.bits == 1 else type_.elements * -(-type_.bits // 8)
-    return memoryview((ctypes.c_char * size).from_address(address) if size and address else b"")
+    data = (ctypes.c_char * size).from_address(address) if size and address else b""
+    return memoryview(data).cast("B")
 
 
 @cache

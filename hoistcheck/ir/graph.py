@@ -9,6 +9,7 @@ from hoistcheck.ir.mlir import Operation, Type, Value
 from hoistcheck.ir.types import ValueType, value_type
 from hoistcheck.ir.walking import (
     children,
+    global_of,
     ops_in,
     symbol_name,
 )
@@ -92,6 +93,12 @@ class Graph:
         for result in op.results:
             for use in result.value.uses:
                 yield self._by_handle[use.owner.operation]
+
+    def holder_of(self, root: Node) -> Operation:
+        """Returns the op that has a root's value: its global, or else the constant op itself."""
+        assert root.op
+        is_load = root.op.name == "util.global.load"
+        return self.globals[global_of(root.op.handle)] if is_load else root.op.handle
 
     def _node(self, value: Value) -> Node:
         node = self.nodes.get(value)

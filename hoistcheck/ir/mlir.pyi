@@ -169,6 +169,7 @@ class BlockArgument(Value):
 class Block:
     arguments: Sequence[Value]
     operations: Sequence[OpView]
+    def add_argument(self, type_: Type, location: Location) -> Value: ...
 
 class _Blocks(_Items[Block]):
     def append(self, *argument_types: Type) -> Block: ...

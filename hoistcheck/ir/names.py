@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from hoistcheck.ir import constants, mlir
 from hoistcheck.ir.mlir import Operation
+from hoistcheck.ir.strings import first_string
 from hoistcheck.ir.walking import (
     nested_ops,
     symbol_name,
@@ -13,25 +14,21 @@ from hoistcheck.ir.walking import (
 Names = Mapping[str, tuple[str, ...]]
 """The names of each constant, by its identity."""
 
-_VALUE_ATTRIBUTES = ("value", "values", "initial_value", "torch.onnx.value")
-
 
 def find_names(module: Operation) -> Names:
     """Names each constant after its global, its named location, or else its line and column."""
     names: dict[str, dict[str, None]] = {}
     for op in nested_ops(module):
-        if len(op.operands):
+        value = None if len(op.operands) else constants.value_of(op)
+        if value is None or not (key := constants.key_of(value)):
             continue
-        attributes = op.attributes
-        for label in _VALUE_ATTRIBUTES:
-            if label in attributes and (key := constants.key_of(attributes[label])):
-                resource = constants.resource_name(attributes[label])
-                # Lowering from ONNX turns resources into dense constants.
-                converted = resource and label == "torch.onnx.value"
-                dense = constants.resource_fingerprint(op) if converted else None
-                name = _name(op, resource.removeprefix("_") if resource and converted else resource)
-                for identity in filter(None, (key, dense)):
-                    names.setdefault(identity, {})[name] = None
+        identities, resource = [key], constants.resource_name(value)
+        if resource and "torch.onnx.value" in op.attributes:
+            # Lowering from ONNX turns resources into dense constants.
+            identities.append(constants.fingerprint(constants.data_of(op) or b""))
+            resource = resource.removeprefix("_")
+        for identity in identities:
+            names.setdefault(identity, {})[_name(op, resource)] = None
     return {key: tuple(filter(None, found)) for key, found in names.items()}
 
 
@@ -48,10 +45,11 @@ def describe_location(location: mlir.Location) -> str:
     pending = [location]
     while pending:
         location = pending.pop()
-        if isinstance(location, mlir.NameLoc) and location.name_str:
-            return location.name_str
+        if isinstance(location, mlir.NameLoc) and (name := first_string(location)):
+            return name
         if isinstance(location, mlir.FileLineColLoc):
-            return f"{PurePath(location.filename).name}:{location.start_line}:{location.start_col}"
+            name = PurePath(first_string(location)).name
+            return f"{name}:{location.start_line}:{location.start_col}"
         if isinstance(location, mlir.CallSiteLoc):
             pending += [location.caller, location.callee]
         elif isinstance(location, mlir.FusedLoc):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from hoistcheck.ir import mlir
 from hoistcheck.ir.mlir import Attribute, Block, Operation, Value
+from hoistcheck.ir.strings import unquoted
 
 DISPATCHES = frozenset({"flow.dispatch.region", "flow.dispatch.workgroups"})
 
@@ -46,12 +47,12 @@ def number_in(attribute: Attribute) -> int | float | None:
 
 def symbol_name(op: Operation) -> str:
     """Returns the name of a function or a global."""
-    return mlir.StringAttr(op.attributes["sym_name"]).value_bytes.decode(errors="replace")
+    return unquoted(str(op.attributes["sym_name"]))
 
 
 def global_of(op: Operation) -> str:
     """Returns the name of the global that an op loads, stores or takes the address of."""
-    return mlir.FlatSymbolRefAttr(op.attributes["global"]).value
+    return unquoted(str(op.attributes["global"]).removeprefix("@"))
 
 
 def global_type(op: Operation) -> mlir.Type:

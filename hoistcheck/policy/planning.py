@@ -30,6 +30,12 @@ def choose_again(analysis: Analysis, policy: Policy, entries: Iterable[Entry]) -
     return [Entry(e.candidate, planner.with_methods(e.candidate, e.decision)) for e in entries]
 
 
+def scratch_limit(analysis: Analysis, policy: Policy) -> int:
+    """Returns the size above which a weight goes through scratch in panels."""
+    default = max(analysis.weight_bytes // 8, _LEAST_SCRATCH_LIMIT)
+    return default if policy.scratch_limit is None else policy.scratch_limit
+
+
 def _as_stock(candidate: Candidate) -> Decision:
     stock = candidate.stock
     return Decision(stock.placement, "default", stock.reason, stock.net_bytes, enforced=False)
@@ -39,9 +45,7 @@ class _Planner:
     def __init__(self, analysis: Analysis, policy: Policy) -> None:
         self._candidates = analysis.candidates
         self._placing, self._widening = _match_overrides(policy.overrides, analysis)
-        limit = max(analysis.weight_bytes // 8, _LEAST_SCRATCH_LIMIT)
-        limit = limit if policy.scratch_limit is None else policy.scratch_limit
-        self._chooser = Chooser(policy.widen, policy.costs, limit)
+        self._chooser = Chooser(policy.widen, policy.costs, scratch_limit(analysis, policy))
         overridden = {id_: o.placement for id_, o in self._placing.items() if o.placement}
         model = Model(analysis, overridden, self._inline_ns)
         self._rules = [rule.for_model(model) for rule in policy.rules]

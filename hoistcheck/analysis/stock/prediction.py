@@ -5,7 +5,7 @@ same type, which the later hoisting runs treat as they would the folded constant
 """
 
 from hoistcheck.analysis.stock import hoistability
-from hoistcheck.ir import constants, mlir
+from hoistcheck.ir import constants
 from hoistcheck.ir.mlir import Operation
 from hoistcheck.ir.mlir_io import run_passes
 from hoistcheck.ir.types import value_type
@@ -68,6 +68,6 @@ def _can_fold(op: Operation, known: set[str]) -> bool:
 
 
 def _stand_in(op: Operation) -> None:
-    name, type_ = op.attributes["sym_name"], global_type(op)
-    parameter = f'#flow.parameter.named<"{FOLDED_SCOPE}"::{name}> : {type_}'
-    op.attributes["initial_value"] = mlir.Attribute.parse(parameter)
+    op.attributes["initial_value"] = constants.parameter(
+        FOLDED_SCOPE, symbol_name(op), global_type(op)
+    )
