@@ -72,9 +72,13 @@ def _describe(screen: Screen, entry: Entry, plan: Plan) -> None:
         detail = opinion.detail or meaning(opinion.reason or "")
         item(opinion.rule, f"{said} ({detail})" if detail else said)
     item("decided by", f"{decision.rule}: {meaning(decision.reason)}")
-    for widening in decision.widening:
+    for widening, use in zip(decision.widening, candidate.uses, strict=False):
         panels = f", in {widening.panels} panels" if widening.panels > 1 else ""
         item(f"{widening.consumer} use", f"{widening.method}{panels} ({widening.detail})")
+        if use.layer:
+            item("  in", use.layer)
+        for refusal in widening.passed_over:
+            item("  passed over", f"{refusal.method}: {refusal.reason}")
 
 
 def _step(number: int, step: Step, width: int) -> str:

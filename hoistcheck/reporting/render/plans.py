@@ -22,12 +22,16 @@ def print_plan(plan: Plan, *, everything: bool = False) -> None:
     screen.line()
     entries = sorted(plan.entries, key=_importance, reverse=True)
     shown = entries if everything else entries[:_MOST_ROWS]
-    head = ("weight", "type", "stock", "adds", "policy", "rule")
-    screen.grid(Grid(head, tuple(map(_cells, shown)), frozenset({1, 2, 4, 5})))
+    several = len({entry.candidate.function for entry in entries}) > 1
+    lines = tuple((*_cells(entry), entry.candidate.function if several else "") for entry in shown)
+    head = ("weight", "type", "stock", "adds", "policy", "rule", "method", "function")
+    screen.grid(Grid(head, lines, frozenset({1, 2, 4, 5, 6, 7})))
     if rest := entries[len(shown) :]:
         adds = format_size(sum(entry.candidate.stock.net_bytes for entry in rest), signed=True)
         screen.line(f"and {len(rest):,} others, which add {adds} with stock. --all lists them.")
-    screen.line("\n`hoistcheck explain MODEL NAME` gives a weight's chain and the reasons.")
+    screen.line(
+        "\n`hoistcheck explain MODEL NAME` gives a weight's chain, its methods and the reasons."
+    )
 
 
 def _cells(entry: Entry) -> tuple[str, ...]:
@@ -39,6 +43,7 @@ def _cells(entry: Entry) -> tuple[str, ...]:
         format_size(candidate.stock.net_bytes, signed=True),
         decision.placement,
         decision.reason if decision.absorbed else decision.rule,
+        ",".join(dict.fromkeys(widening.method for widening in decision.widening)),
     )
 
 
