@@ -1,4 +1,4 @@
-"""Checks the report's accounting on the benchmark models, and prints the table in docs/reports.md.
+"""Checks the report's accounting on the benchmark models, and prints a table.
 
     python -m bench.accounting [--keep DIR] [MODEL]...
 
@@ -22,8 +22,9 @@ from bench.models import HEADLINE, MODELS, get
 from hoistcheck import Input, OnnxOptions, RunOptions, load_policy
 from hoistcheck.artifacts.runtime_tools import find_tool
 from hoistcheck.pipeline.workspace import open_workspace
-from hoistcheck.reporting.model.build_report import compile_all, estimate, measure_all
+from hoistcheck.reporting.model.build_report import compile_all, measure_all
 from hoistcheck.reporting.model.documents import to_text
+from hoistcheck.reporting.model.estimating import with_estimates
 from hoistcheck.reporting.model.records import UNATTRIBUTED
 from hoistcheck.reporting.model.settings import DEFAULT_POLICIES, View
 from hoistcheck.reporting.render.page import render_html
@@ -72,8 +73,11 @@ def account(name: str, keep: Path | None) -> Iterator[tuple[list[str], list[str]
     options = RunOptions(rounds=1, sample_seconds=0, inputs=[Input(model.inputs)])
     with open_workspace(model.path, onnx=OnnxOptions(model.dims), keep=keep) as workspace:
         compiled = compile_all(workspace, [*map(load_policy, DEFAULT_POLICIES)], options)
-        report = measure_all(workspace, compiled, options, onnxruntime=True)
-        estimates = [estimate(workspace, each, options) for each in compiled]
+        report = measure_all(workspace, compiled, options, reference=True)
+        estimates = [
+            with_estimates(workspace, each.build, each.module, build, options)
+            for each, build in zip(compiled, report.builds, strict=True)
+        ]
         counts = [independent_count(each.build.output) for each in compiled]
     if keep:
         write_text(keep / f"{name}.json", to_text(report.to_json()))
@@ -82,7 +86,7 @@ def account(name: str, keep: Path | None) -> Iterator[tuple[list[str], list[str]
         rest = sum(row.memory_bytes for row in build.rows if row.id == UNATTRIBUTED)
         named = sum(row.memory_bytes for row in build.rows if not row.made_up)
         loaded = [row.load_bytes for row in build.rows if row.load_bytes and not row.made_up]
-        static = build.embedded_bytes + found.load_bytes + found.scratch_bytes
+        static = found.footprint_bytes
         targets = {
             "rows add up": sum(row.file_bytes for row in build.rows) == build.file_bytes,
             "under 1% unattributed": rest < 0.01 * build.file_bytes,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hoistcheck.policy.plan import Plan
     from hoistcheck.policy.rules import Rule, Verdict
     from hoistcheck.reporting.model.records import Report
-    from hoistcheck.runtime.options import Input, ParameterFile, RunOptions
+    from hoistcheck.runtime.options import Input, ParameterFile, RunOptions, Workload
     from hoistcheck.support.errors import CheckError, HoistcheckError, InputError, ToolError
     from hoistcheck.tuning.options import Limits, TuneOptions
     from hoistcheck.tuning.records import Tuning
@@ -43,6 +43,7 @@ __all__ = [
     "TuneOptions",
     "Tuning",
     "Verdict",
+    "Workload",
     "__version__",
     "analyze",
     "compile",
@@ -56,7 +57,7 @@ _HOMES = {
     "analysis.records": ("Candidate", "Placement"),
     "api": ("analyze", "compile", "measure", "report", "tune"),
     "support.errors": ("CheckError", "HoistcheckError", "InputError", "ToolError"),
-    "runtime.options": ("Input", "ParameterFile", "RunOptions"),
+    "runtime.options": ("Input", "ParameterFile", "RunOptions", "Workload"),
     "frontend.options": ("OnnxOptions",),
     "policy.loading": ("load_policy",),
     "policy.model": ("Override", "Policy"),

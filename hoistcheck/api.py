@@ -72,6 +72,7 @@ def report(
     options: RunOptions | None = None,
     tolerance: float | None = None,
     onnxruntime: bool = False,
+    reference: bool = False,
     run: bool = True,
     profile: bool = False,
 ) -> Report:
@@ -93,6 +94,7 @@ def report(
             arguments=onnx.as_arguments() if onnx else (),
             tolerance=tolerance,
             onnxruntime=onnxruntime,
+            reference=reference,
             run=run,
             profile=profile,
         )

@@ -1,29 +1,22 @@
 """Parameter archives: .irpa, safetensors and GGUF.
 
-The runtime's own parsers list the entries, in a worker, so that a damaged file cannot take this
-process down. The format is told from the contents, whatever the file is called.
+The format is told from the contents, whatever the file is called.
 """
 
+import mmap
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
-from hoistcheck.artifacts.runtime_tools import worker_complaint
-from hoistcheck.support import workers
+from hoistcheck.artifacts import indexes
+from hoistcheck.artifacts.indexes import Entry as Entry
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 
-_TIME_LIMIT = 120
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One parameter."""
-
-    key: str
-    offset: int | None
-    """Where its data starts in the file. A splat has none."""
-    length: int
+_READERS = {
+    "irpa": indexes.read_irpa,
+    "gguf": indexes.read_gguf,
+    "safetensors": indexes.read_safetensors,
+}
 
 
 @dataclass(frozen=True)
@@ -54,41 +47,35 @@ class Archive:
 
 def read_archive(path: Path) -> Archive:
     """Lists an archive's entries, without reading their data."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is a pipe or a device. Save the archive to a file first.")
     kind = _format(path)
-    status = path.stat()
-    stamp = status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-    return _listed(path, kind, status.st_size, stamp)
-
-
-@lru_cache(maxsize=16)
-def _listed(path: Path, kind: str, size: int, _stamp: tuple[int, ...]) -> Archive:
-    """Listing takes a process, and a report asks for one archive several times."""
-    try:
-        entries = workers.call(f"{__name__}:_entries", path, kind, timeout=_TIME_LIMIT).value
-    except workers.WorkerError as error:
-        raise _damaged(path, worker_complaint(error)) from None
-    for entry in entries:
-        if entry.offset is not None and entry.offset + entry.length > size:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            archive = Archive(path, kind, len(data), tuple(_READERS[kind](data)))
+        except indexes.DamageError as error:
+            raise _damaged(path, str(error)) from None
+        except RecursionError:
+            raise _damaged(path, "its index is nested too deeply") from None
+        except indexes.UnsupportedError as error:
+            raise InputError(
+                f"{path} {error}, which is not supported. Save its tensors as safetensors."
+            ) from None
+    for entry in archive.entries:
+        if (
+            entry.length
+            and entry.offset is not None
+            and entry.offset + entry.length > archive.file_bytes
+        ):
             raise _damaged(path, f"{entry.key!r} runs past its end")
-    return Archive(path, kind, size, entries)
-
-
-def _entries(path: Path, kind: str) -> tuple[Entry, ...]:
-    from iree._runtime.libs import _runtime
-
-    index = _runtime.ParameterIndex()
-    index.load(str(path), format=kind)
-    return tuple(
-        Entry(key, entry.file_storage[1] if entry.is_file else None, entry.length)
-        for key, entry in index.items()
-    )
+    return archive
 
 
 def _format(path: Path) -> str:
     head = read_head(path, "parameter archive", 64)
     if head.startswith((b"IRPA", b"GGUF")):
         return head[:4].decode().lower()
-    if head[8:9] == b"{":
+    if head[8:].lstrip().startswith(b"{"):
         return "safetensors"
     raise InputError(f"{path} is not a parameter archive. Give a .irpa, safetensors or GGUF file.")
 

@@ -8,6 +8,8 @@ own disassembler decodes it, and this module only follows constants through the 
 
 import mmap
 import re
+import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,11 +75,18 @@ def read_calls(path: Path, data: mmap.mmap, container: Container) -> list[Call]:
 
 def _disassemble(path: Path, data: mmap.mmap, container: Container) -> str:
     # The tool prints every segment in hex, so it gets a copy without them.
-    with temporary_folder() as folder:
-        with (folder / "skeleton").open("wb") as skeleton:
+    command = [str(find_tool("iree-dump-module")), "--output=disassembly"]
+    if sys.platform == "win32":
+        with temporary_folder() as folder:
+            with (folder / "skeleton").open("wb") as named:
+                write_skeleton(data, container, named)
+            result = processes.run([*command, named.name], _TIME_LIMIT)
+    else:
+        # The copy has no name, so that nothing is left behind if this process is killed.
+        with tempfile.TemporaryFile() as skeleton:
             write_skeleton(data, container, skeleton)
-        tool = find_tool("iree-dump-module")
-        result = processes.run([tool, "--output=disassembly", skeleton.name], _TIME_LIMIT)
+            skeleton.seek(0)
+            result = processes.run([*command, "/dev/stdin"], _TIME_LIMIT, stdin=skeleton)
     if result.status == 0:
         return result.stdout.decode(errors="replace")
     cause = complaint(result.stderr.decode(errors="replace"))

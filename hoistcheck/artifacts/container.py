@@ -16,6 +16,7 @@ from typing import IO
 
 from flatbuffers.table import Table
 
+from hoistcheck.artifacts.interface import ATTRIBUTE
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 
@@ -54,6 +55,8 @@ class Export:
     """The VM's calling convention, such as `0rri_r`."""
     declaration: str
     """The source signature, or "" where the compiler left none."""
+    interface: str
+    """What a front end wrote about its ports, or ""."""
 
 
 @dataclass(frozen=True)
@@ -223,4 +226,6 @@ def _export(table: _Table, signatures: list[_Table]) -> Export:
     signature = signatures[ordinal]
     attributes = {pair.text(0): pair.text(1) for pair in signature.tables(1)}
     declaration = attributes.get("iree.abi.declaration", "")
-    return Export(table.text(0), ordinal, signature.text(0), declaration)
+    return Export(
+        table.text(0), ordinal, signature.text(0), declaration, attributes.get(ATTRIBUTE, "")
+    )

@@ -13,9 +13,10 @@ from typing import Literal
 
 from hoistcheck.artifacts.bytecode import Call, Data, ForeignBytecodeError, read_calls
 from hoistcheck.artifacts.container import Container, Span, open_container
+from hoistcheck.artifacts.devices import Need, read_needs
 from hoistcheck.artifacts.parameters import ParameterUse, read_uses
-from hoistcheck.artifacts.records import Row
-from hoistcheck.artifacts.signatures import Function, read_functions
+from hoistcheck.artifacts.records import Function, Row
+from hoistcheck.artifacts.signatures import read_functions
 from hoistcheck.support.cpus import find_cpus
 
 _Role = Literal["code", "mapped", "copied", "metadata"]
@@ -64,6 +65,8 @@ class CompiledModule:
     """The executable formats, such as `embedded-elf-x86_64`."""
     devices: tuple[str, ...]
     """The patterns of the HAL devices that it looks for, such as `local*`."""
+    needs: tuple[Need, ...]
+    """What each of its devices may be."""
     cpu_features: tuple[tuple[str, ...], ...]
     """For each CPU target, the features that it was compiled for."""
     dependencies: tuple[str, ...]
@@ -122,7 +125,7 @@ def _describe(
     formats = _queried(calls, texts, "hal.executable.format")
     parameters = read_uses(calls, lambda index: data[spans[index].offset : spans[index].end])
     # The target is spelled out in the message for a device that is not found.
-    cpus = find_cpus(data[container.bytecode.offset : container.bytecode.end].decode("latin-1"))
+    messages = data[container.bytecode.offset : container.bytecode.end].decode("latin-1")
     return CompiledModule(
         path=path,
         file_bytes=len(data),
@@ -133,10 +136,11 @@ def _describe(
             for span, role in by_role
             if role in ("mapped", "copied")
         ),
-        functions=read_functions(container.exports, calls),
+        functions=read_functions(container.exports, calls, str(path)),
         formats=formats or tuple(dict.fromkeys(filter(_FORMAT.fullmatch, texts.values()))),
         devices=_queried(calls, texts, "hal.device.id"),
-        cpu_features=tuple(cpu.enabled for cpu in cpus),
+        cpu_features=tuple(cpu.enabled for cpu in find_cpus(messages)),
+        needs=read_needs(messages),
         dependencies=container.dependencies,
         parameters=None
         if undecodable and "io_parameters" in container.dependencies

@@ -1,6 +1,7 @@
-"""Sizes that a module's file tells, as plain data."""
+"""What a module's file tells, as plain data."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -19,3 +20,39 @@ class ParameterRead:
     scope: str
     key: str
     bytes: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input or result."""
+
+    name: str
+    kind: Literal["tensor", "scalar", "other"]
+    element: str | None = None
+    """The MLIR type of a scalar or of a tensor's elements; None if the module does not tell."""
+    shape: tuple[int | None, ...] = ()
+    """None stands for a dynamic size."""
+    dims: tuple[str | None, ...] = ()
+    """The name of each axis that has one."""
+    limit: int | None = None
+    """The bound that an integer input's values stay below, if it is known."""
+    updated_by: int | None = None
+    """For an input, the position of the result that takes its place in the next call."""
+
+    @property
+    def type(self) -> str:
+        """The type as iree-run-module spells it, such as `?x32xi64`."""
+        sizes = ["?" if size is None else str(size) for size in self.shape]
+        return "x".join([*sizes, self.element]) if self.element else self.kind
+
+
+@dataclass(frozen=True)
+class Function:
+    """An exported function. An asynchronous one also takes two fences, which are not listed."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    results: tuple[Port, ...]
+    asynchronous: bool
+    max_context: int | None = None
+    """The fixed length of a key/value cache that it updates in place."""

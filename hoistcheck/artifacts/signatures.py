@@ -2,17 +2,19 @@
 
 The calling convention tells scalars from references. The types that the function asserts on its
 inputs are the authority on tensors. The source declaration, where there is one, adds names,
-signedness, results, and inputs that are never looked at.
+signedness, results, and inputs that are never looked at. A front end's interface adds the source
+model's names for ports and dimensions.
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from hoistcheck.artifacts import elements
 from hoistcheck.artifacts.bytecode import Argument, Call
 from hoistcheck.artifacts.container import Export
+from hoistcheck.artifacts.interface import Interface, PortInfo, read_interface
+from hoistcheck.artifacts.records import Function, Port
 
 _SCALARS = {"i": "i32", "I": "i64", "f": "f32", "F": "f64"}
 _DECLARED = re.compile(r"(?:\(|, )%([^:]*): (tensor<(?:[^<>,]|<[^<>]*>)*|[^\s,)]+)")
@@ -21,46 +23,50 @@ _ASYNC = "$async"
 _MAX_RANK = 64
 
 
-@dataclass(frozen=True)
-class Port:
-    """One input or result."""
-
-    name: str
-    kind: Literal["tensor", "scalar", "other"]
-    element: str | None = None
-    """The MLIR type of a scalar or of a tensor's elements; None if the module does not tell."""
-    shape: tuple[int | None, ...] = ()
-    """None stands for a dynamic size."""
-
-    @property
-    def type(self) -> str:
-        """The type as iree-run-module spells it, such as `?x32xi64`."""
-        sizes = ["?" if size is None else str(size) for size in self.shape]
-        return "x".join([*sizes, self.element]) if self.element else self.kind
-
-
-@dataclass(frozen=True)
-class Function:
-    """An exported function. An asynchronous one also takes two fences, which are not listed."""
-
-    name: str
-    inputs: tuple[Port, ...]
-    results: tuple[Port, ...]
-    asynchronous: bool
-
-
-def read_functions(exports: Sequence[Export], calls: Sequence[Call]) -> tuple[Function, ...]:
-    """Returns the functions that a user can call."""
+def read_functions(
+    exports: Sequence[Export], calls: Sequence[Call], label: str
+) -> tuple[Function, ...]:
+    """Returns the functions that a user can call, in the module that messages call `label`."""
     ordinals = {export.name: export.ordinal for export in exports}
     on_arguments: dict[int, list[Call]] = {}
     for call in calls:
         if isinstance(call.argument(0), Argument):
             on_arguments.setdefault(call.caller, []).append(call)
-    return tuple(
+    texts = {each.name.removesuffix(_ASYNC): each.interface for each in exports if each.interface}
+    functions = []
+    for export in exports:
+        if export.name in ("__init", "__deinit"):
+            continue
         # A torch function only forwards its arguments to its asynchronous twin.
-        _function(export, on_arguments.get(ordinals.get(export.name + _ASYNC, export.ordinal), []))
-        for export in exports
-        if export.name not in ("__init", "__deinit")
+        ordinal = ordinals.get(export.name + _ASYNC, export.ordinal)
+        function = _function(export, on_arguments.get(ordinal, []))
+        text = texts.get(export.name.removesuffix(_ASYNC))
+        interface = read_interface(text, label) if text else None
+        functions.append(_named(function, interface) if interface else function)
+    return tuple(functions)
+
+
+def _named(function: Function, interface: Interface) -> Function:
+    def described(ports: Sequence[Port], infos: Sequence[PortInfo]) -> tuple[Port, ...]:
+        if len(ports) != len(infos):
+            return tuple(ports)
+        return tuple(
+            replace(
+                port,
+                name=info.name,
+                dims=info.dims if len(info.dims) == len(port.shape) else (),
+                limit=info.limit,
+            )
+            for port, info in zip(ports, infos, strict=True)
+        )
+
+    updates = {info.updates: index for index, info in enumerate(interface.outputs)}
+    inputs = described(function.inputs, interface.inputs)
+    return replace(
+        function,
+        inputs=tuple(replace(port, updated_by=updates.get(port.name)) for port in inputs),
+        results=described(function.results, interface.outputs),
+        max_context=interface.max_context,
     )
 
 

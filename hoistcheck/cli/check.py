@@ -25,6 +25,7 @@ _SIZES = {
     "max_file": "the .vmfb",
     "max_constants": "embedded, parameter and load-time bytes",
     "max_footprint": "the constants and the scratch of one call",
+    "max_state": "what is kept between calls, such as a key/value cache",
 }
 _ALLOWANCES = {
     "max_growth": "the constants over the source weights",
@@ -54,12 +55,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from hoistcheck.reporting.model import budgets, documents
-    from hoistcheck.reporting.model.modules import open_reports
+    from hoistcheck.reporting.model.modules import is_module, open_reports
     from hoistcheck.reporting.render.console import print_checks
 
     limits, baseline = _budgets(args), None
     if limits.baseline:
-        [baseline] = open_reports([limits.baseline], run_options(args), run=not args.no_run)
+        options = run_options(args, dims=is_module(args.model))
+        [baseline] = open_reports([limits.baseline], options, run=not args.no_run)
     results = []
     for side in _sides(args):
         earlier = _counterpart(str(limits.baseline), baseline, side) if baseline else None
@@ -98,6 +100,7 @@ def _sides(args: argparse.Namespace) -> list["Side"]:
     from hoistcheck.reporting.model.differences import choose_build, side_of
     from hoistcheck.reporting.model.documents import is_report
     from hoistcheck.reporting.model.modules import is_module, open_reports
+    from hoistcheck.reporting.model.workloads import narrowed
 
     path, bare = args.model, is_module(args.model)
     if not bare and not is_report(path):
@@ -105,11 +108,14 @@ def _sides(args: argparse.Namespace) -> list["Side"]:
         report = shared.report_on_model(args, policies)
         return [side_of(report.model, report, build) for build in report.builds]
     idle = shared.compiling_options(args) | {"--policy": bare and args.policy}
+    idle = {flag: given for flag, given in idle.items() if not flag.startswith("--dim=")}
     shared.refuse_options(path, "compiled module" if bare else "saved report", idle)
-    [report] = open_reports([path], run_options(args), run=not args.no_run)
+    options = run_options(args, dims=True)
+    [report] = open_reports([path], options, run=not args.no_run)
     # Beside other policies, stock is there to be compared with, and is not what ships.
     others = [build.policy for build in report.builds if build.policy != "stock"]
-    return [choose_build(str(path), report, name) for name in args.policy or others or ["stock"]]
+    sides = [choose_build(str(path), report, name) for name in args.policy or others or ["stock"]]
+    return sides if bare else [narrowed(side, options) for side in sides]
 
 
 def _counterpart(label: str, baseline: "Report", side: "Side") -> "Side":

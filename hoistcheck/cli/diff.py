@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--markdown", type=Path, metavar="FILE", help="write Markdown; - for stdout"
     )
     shared.add_view_arguments(parser)
-    add_run_arguments(parser)
+    add_run_arguments(parser, dims=True)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     view, paths = shared.view_of(args), (args.before, args.after)
     printed = STDOUT if args.json else None
     check_outputs((printed, args.markdown), paths)
-    reports = open_reports(paths, run_options(args), run=not args.no_run)
+    reports = open_reports(paths, run_options(args, dims=True), run=not args.no_run)
     bare = all(report.builds[0].weight_bytes is None for report in reports)
     shared.refuse_options(args.after, "compiled module", {"--policy": bare and args.policy})
     pairs = differences.pair_builds([*map(str, paths)], reports, args.policy)

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("module", type=Path, metavar="MODULE.vmfb")
     parser.add_argument("--json", action="store_true", help="print JSON, with the raw samples")
     parser.add_argument("--no-run", action="store_true", help="give only what the files tell")
-    add_run_arguments(parser)
+    add_run_arguments(parser, dims=True)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     from hoistcheck.runtime.measuring import measure_module
     from hoistcheck.runtime.records import SCHEMA
 
-    measurement = measure_module(args.module, run_options(args), run=not args.no_run)
+    measurement = measure_module(args.module, run_options(args, dims=True), run=not args.no_run)
     measurement = replace(measurement, notes=(*measurement.notes, _BARE_MODULE))
     if args.json:
         document = {"schema": SCHEMA, "versions": tool_versions()} | asdict(measurement)

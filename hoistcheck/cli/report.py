@@ -50,6 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--onnxruntime", action="store_true", help="also compare outputs with onnxruntime's"
     )
+    parser.add_argument(
+        "--reference",
+        action="store_true",
+        help="the same for any format: onnxruntime for ONNX, and LiteRT for TFLite",
+    )
     add = parser.add_argument_group("outputs, where FILE may be - for stdout").add_argument
     add("--json", action="store_true", help="print the report as JSON")
     add("-o", "--output", type=Path, metavar="FILE", help="save the report as JSON")
@@ -72,9 +77,11 @@ def run(args: argparse.Namespace) -> int:
     if documents.is_report(args.model):
         report = _saved(args)
     else:
-        choices = {"tolerance": args.tolerance, "onnxruntime": args.onnxruntime}
+        choices = {
+            key: getattr(args, key) for key in ("tolerance", "onnxruntime", "reference", "profile")
+        }
         policies = args.policy or DEFAULT_POLICIES
-        report = shared.report_on_model(args, policies, profile=args.profile, **choices)
+        report = shared.report_on_model(args, policies, **choices)
     shared.write_outputs(
         [
             (printed, lambda: documents.to_text(report.to_json())),
@@ -99,6 +106,7 @@ def _saved(args: argparse.Namespace) -> "Report":
     idle = shared.compiling_options(args) | {
         "--tolerance": args.tolerance is not None,
         "--onnxruntime": args.onnxruntime,
+        "--reference": args.reference,
         "--profile": args.profile,
         "an option for running": run_options(args) != RunOptions(),
     }

@@ -10,13 +10,11 @@ from hoistcheck.cli.arguments import onnx_options, workspace_for
 from hoistcheck.cli.run_arguments import run_options
 from hoistcheck.reporting.model.settings import TOP, By, View
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import STDOUT as STDOUT
-from hoistcheck.support.files import check_outputs, write_text
+from hoistcheck.support.files import STDOUT, write_text
+from hoistcheck.support.text import encode
 
 if TYPE_CHECKING:
     from hoistcheck.reporting.model.records import Report
-
-require_writable = check_outputs
 
 
 def add_view_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +48,7 @@ def write_outputs(outputs: Iterable[tuple[Path | None, Callable[[], str]]]) -> N
     for path, text in sorted(texts, key=lambda output: output[0] == STDOUT):
         if path == STDOUT:
             sys.stdout.flush()
-            sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.write(encode(text))
         else:
             write_text(path, text)
 

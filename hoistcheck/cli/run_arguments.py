@@ -3,15 +3,38 @@
 import argparse
 import re
 from pathlib import Path
+from typing import Any
 
-from hoistcheck.runtime.options import Input, ParameterFile, RunOptions
+from hoistcheck.cli.arguments import named_size
+from hoistcheck.runtime.options import Input, ParameterFile, RunOptions, Workload
+from hoistcheck.support.errors import InputError
 
 
-def add_run_arguments(parser: argparse.ArgumentParser, defaults: RunOptions | None = None) -> None:
-    """Adds the options that `run_options` reads."""
+def add_run_arguments(
+    parser: argparse.ArgumentParser, defaults: RunOptions | None = None, *, dims: bool = False
+) -> None:
+    """Adds the options that `run_options` reads. `dims` is for a command that compiles nothing."""
     defaults = defaults or RunOptions()
     add = parser.add_argument_group("running a module").add_argument
-    add("--function", metavar="NAME", help="the function to call (default: the only one, or main)")
+    add("--function", metavar="NAME", help="the function to call (default: each entry point)")
+    add(
+        "--workload",
+        action="append",
+        default=[],
+        type=_workload,
+        metavar="KEY=VALUE,...",
+        help="one call to measure, such as prompt=128, decode=1000 or function=encode,batch=2. "
+        "Repeatable",
+    )
+    if dims:
+        add(
+            "--dim",
+            action="append",
+            default=[],
+            type=named_size,
+            metavar="NAME=N",
+            help="the size of a named dimension",
+        )
     add(
         "--driver",
         metavar="NAME",
@@ -62,14 +85,19 @@ def add_run_arguments(parser: argparse.ArgumentParser, defaults: RunOptions | No
         )
 
 
-def run_options(args: argparse.Namespace) -> RunOptions:
-    """Returns the options that `add_run_arguments` added."""
+def run_options(args: argparse.Namespace, *, dims: bool = False) -> RunOptions:
+    """Returns the options that `add_run_arguments` added.
+
+    With `dims`, --dim sizes the call. Otherwise it is left to the import, which fixes the sizes.
+    """
     return RunOptions(
         function=args.function,
         driver=args.driver,
         parameters=tuple(args.parameters),
         inputs=tuple(args.input),
         shapes=dict(args.shape),
+        dims=dict(args.dim) if dims else {},
+        workloads=tuple(args.workload),
         dynamic_size=args.dynamic_size,
         seed=args.seed,
         rounds=args.rounds,
@@ -105,3 +133,33 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not name or not re.fullmatch(r"[0-9]{1,18}([xX,][0-9]{1,18})*", sizes):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SHAPE, such as 0=1x32")
     return name, tuple(map(int, re.split("[xX,]", sizes)))
+
+
+def _workload(text: str) -> Workload:
+    """Parses `KEY=VALUE,...`. A key that is not one of ours names a dimension."""
+    own: dict[str, Any] = {"inputs": [], "shapes": {}, "dims": {}}
+    for part in text.split(","):
+        key, equals, value = (word.strip() for word in part.partition("="))
+        field = key.lower().replace("-", "_")
+        if not (key and equals and value):
+            raise argparse.ArgumentTypeError(f"{part!r} is not KEY=VALUE, such as prompt=128")
+        if field in own.keys() - {"inputs", "shapes", "dims"} or key in own["dims"]:
+            raise argparse.ArgumentTypeError(
+                f"{text!r} has {key} twice. Give a --workload for each"
+            )
+        if field in ("name", "function"):
+            own[field] = value
+        elif field == "input":
+            own["inputs"].append(_input(value))
+        elif field == "shape":
+            own["shapes"].update([_shape(value)])
+        elif not re.fullmatch(r"[0-9]{1,18}", value):
+            raise argparse.ArgumentTypeError(f"{key} is {value!r}, which is not a whole number")
+        elif field in ("prompt", "decode", "dynamic_size"):
+            own[field] = int(value)
+        else:
+            own["dims"][key] = int(value)
+    try:
+        return Workload(name=own.pop("name", text), **own)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

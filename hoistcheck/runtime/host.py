@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections import Counter
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -46,6 +47,8 @@ def choose_driver(module: CompiledModule, driver: str | None = None) -> str:
     patterns = module.devices or ("*",)
     suitable = [name for name in _DRIVERS if any(fnmatchcase(name, p) for p in patterns)]
     if driver is None:
+        if len(module.needs) > 1:
+            suitable = [d for each in module.needs[0] for d in _DRIVERS if d.startswith(each.kind)]
         fallback = suitable[0] if suitable else patterns[0].rstrip("*")
         if len(module.devices) < 2:
             return fallback
@@ -61,6 +64,16 @@ def choose_driver(module: CompiledModule, driver: str | None = None) -> str:
     return driver
 
 
+def other_drivers(module: CompiledModule, driver: str) -> tuple[str, ...]:
+    """Returns a driver for each device that a module needs beside one of `driver`."""
+    counts = {driver: 1}
+    for need in module.needs:
+        choice = next((each for each in need if driver.startswith(each.kind)), need[0])
+        name = next((d for d in (driver, *_DRIVERS) if d.startswith(choice.kind)), choice.kind)
+        counts[name] = max(counts.get(name, 0), choice.ordinal + 1)
+    return tuple(Counter(counts).elements())[1:]
+
+
 def why_not_runnable(module: CompiledModule, driver: str | None = None) -> str | None:
     """Returns why a module cannot run here, or None. Each device is probed only once."""
     if module.undecodable:
@@ -68,7 +81,9 @@ def why_not_runnable(module: CompiledModule, driver: str | None = None) -> str |
     for name in module.dependencies:
         if name not in _RUNTIME_MODULES:
             return f"it needs the runtime module {name!r}, which IREE's Python runtime lacks"
-    return _device_problem(module, choose_driver(module, driver))
+    first = choose_driver(module, driver)
+    problems = (_device_problem(module, each) for each in (first, *other_drivers(module, first)))
+    return next(filter(None, problems), None)
 
 
 def _device_problem(module: CompiledModule, driver: str) -> str | None:

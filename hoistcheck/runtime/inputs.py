@@ -1,14 +1,15 @@
 """The values that a function is called with: the user's, or generated from its signature.
 
 Generated floats lie in [0, 1). Integers and booleans are 0 or 1, and each row starts with a 1.
-So they serve as indices into a table, and as an attention mask that hides no whole row.
+So they serve as indices into a table, and as an attention mask that hides no whole row. The inputs
+of a language model get values that suit their roles.
 """
 
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from tokenize import TokenError
@@ -19,8 +20,11 @@ from numpy.typing import NDArray
 
 from hoistcheck.artifacts import elements
 from hoistcheck.artifacts.module import CompiledModule
-from hoistcheck.artifacts.signatures import Function, Port
+from hoistcheck.artifacts.records import Function, Port
+from hoistcheck.runtime import language
 from hoistcheck.runtime.options import Input, Workload
+from hoistcheck.runtime.records import ASSUMED_SIZES
+from hoistcheck.runtime.sizes import Sizes, find_sizes
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 
@@ -33,75 +37,147 @@ _UNREADABLE = (ValueError, OSError, EOFError, MemoryError, SyntaxError, TokenErr
 
 
 @dataclass(frozen=True)
-class Invocation:
-    """A function and its arguments."""
+class CallPlan:
+    """A function, and all that is known of its inputs short of generating them."""
 
     function: Function
+    shapes: tuple[tuple[int, ...], ...]
+    given: dict[int, Array]
+    """The user's values, by position."""
+    context: int
+    """The tokens that a language model's cache holds before the call."""
+    assumed_sizes: bool
+    notes: tuple[str, ...]
+
+    @property
+    def ports(self) -> tuple[Port, ...]:
+        """The inputs, with their sizes filled in."""
+        return tuple(
+            replace(port, shape=shape, element=_element(port, self.given.get(index)))
+            for index, (port, shape) in enumerate(
+                zip(self.function.inputs, self.shapes, strict=True)
+            )
+        )
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of the inputs that a caller keeps between calls."""
+        kept = ((p, elements.to_dtype(p.element or "")) for p in self.ports if language.is_state(p))
+        return sum(prod(s or 0 for s in port.shape) * d.itemsize for port, d in kept if d)
+
+
+@dataclass(frozen=True)
+class Invocation(CallPlan):
+    """A function and its arguments."""
+
     arrays: tuple[Array, ...]
     """One for each input. A scalar is an array of rank 0."""
-    notes: tuple[str, ...]
 
 
 def prepare_call(module: CompiledModule, workload: Workload) -> Invocation:
     """Chooses the function and makes its inputs. The same workload gives the same values."""
-    function = choose_function(module, workload.function)
-    notes: list[str] = []
+    plan = plan_call(module, workload)
     arrays = []
-    for index, (port, label, shape, given) in enumerate(_slots(module, function, workload, notes)):
+    for index, (port, shape) in enumerate(zip(plan.function.inputs, plan.shapes, strict=True)):
+        label = f"input {port.name!r} of {plan.function.name} in {module.name}"
         if not _can_be_passed(port):
             raise InputError(
                 f"{label} is not a scalar or a tensor of whole bytes, so it cannot be passed. "
                 "Choose another --function, or pass --no-run."
             )
         random = np.random.default_rng([workload.seed, index])
-        arrays.append(_generate(port, shape, random, label) if given is None else given)
-    return Invocation(function, tuple(arrays), tuple(dict.fromkeys(notes)))
+        given = plan.given.get(index)
+        arrays.append(
+            _generate(port, shape, plan.context, random, label) if given is None else given
+        )
+    return Invocation(**vars(plan), arrays=tuple(arrays))
+
+
+def plan_call(module: CompiledModule, workload: Workload) -> CallPlan:
+    """Returns what `prepare_call` would pass, without generating it."""
+    function = choose_function(module, workload.function)
+    subject = f"{function.name} in {module.name}"
+    if names := workload.input_names:
+        if len(names) != len(function.inputs):
+            count = len(function.inputs)
+            raise InputError(f"{subject} has {count} inputs, but {len(names)} names were given.")
+        ports = (replace(port, name=n) for port, n in zip(function.inputs, names, strict=True))
+        function = replace(function, inputs=tuple(ports))
+    require_dims(module.functions, workload, module.name)
+    notes: list[str] = []
+    given, shapes = _given(function, workload, subject, notes)
+    sizes = find_sizes(function, workload, shapes, workload.dynamic_size, subject)
+    if assumed := not sizes.complete:
+        how = "--dim, --shape" if any(any(p.dims) for p in function.inputs) else "--shape"
+        notes.append(f"{ASSUMED_SIZES} Set them with {how} or --dynamic-size.")
+        sizes = find_sizes(function, workload, shapes, 1, subject)
+    filled = tuple(tuple(size or 0 for size in shape) for shape in sizes.shapes)
+    return CallPlan(function, filled, given, sizes.context, assumed, tuple(dict.fromkeys(notes)))
 
 
 def input_shapes(
     module: CompiledModule, function: Function, workload: Workload
 ) -> tuple[list[tuple[int, ...]], tuple[str, ...]]:
-    """Returns the shapes that `prepare_call` would pass, and its notes."""
-    notes: list[str] = []
-    shapes = [shape for _, _, shape, _ in _slots(module, function, workload, notes)]
-    return shapes, tuple(dict.fromkeys(notes))
+    plan = plan_call(module, replace(workload, function=function.name))
+    return list(plan.shapes), plan.notes
 
 
-def _slots(
-    module: CompiledModule, function: Function, workload: Workload, notes: list[str]
-) -> Iterator[tuple[Port, str, tuple[int, ...], Array | None]]:
-    """Yields each input's port, label and shape, and its value if the user gave one."""
-    ports = function.inputs
-    names = list(workload.input_names) or [port.name for port in ports]
-    subject = f"{function.name} in {module.name}"
-    if len(names) != len(ports):
-        raise InputError(f"{subject} has {len(ports)} inputs, but {len(names)} names were given.")
+def asked_sizes(function: Function, workload: Workload, subject: str) -> Sizes:
+    """Returns the sizes that a workload decides, and leaves the others open."""
+    _, shapes = _given(function, workload, subject, [])
+    return find_sizes(function, workload, shapes, workload.dynamic_size, subject)
+
+
+def require_dims(functions: Sequence[Function], workload: Workload, label: str) -> None:
+    """Refuses a dimension that none of a module's functions has."""
+    named = (name for function in functions for port in function.inputs for name in port.dims)
+    known = list(dict.fromkeys(filter(None, named)))
+    for name in workload.dims:
+        if name not in known:
+            hint = f" Choose from {_listed(known)}." if known else " It names none, so use --shape."
+            raise InputError(f"{label} has no dimension {name!r}.{hint}")
+
+
+def _given(
+    function: Function, workload: Workload, subject: str, notes: list[str]
+) -> tuple[dict[int, Array], dict[int, tuple[int, ...]]]:
+    """Returns the values and the shapes that the user gave, by position."""
+    names = [port.name for port in function.inputs]
     found = [item for one in workload.inputs for item in _arrays(one, names, notes)]
-    given = _assign(found, names, subject)
+    arrays = {}
+    for index, (source, array) in _assign(found, names, subject).items():
+        if _can_be_passed(port := function.inputs[index]):
+            problem = f"{source} does not fit input {port.name!r} of {subject}"
+            arrays[index] = _fitted(array, port, problem)
     shapes = {_position(key, names, subject): tuple(s) for key, s in workload.shapes.items()}
-    for index, (name, port) in enumerate(zip(names, ports, strict=True)):
-        label = f"input {name!r} of {subject}"
-        if index in given and _can_be_passed(port):
-            source, array = given[index]
-            array = _fitted(array, port, f"{source} does not fit {label}")
-            yield port, label, array.shape, array
-            continue
-        size = 1 if workload.dynamic_size is None else workload.dynamic_size
-        shape = shapes.get(index, tuple(size if s is None else s for s in port.shape))
-        _check_shape(shape, port, f"the shape does not fit {label}")
-        if None in port.shape and index not in shapes and workload.dynamic_size is None:
-            notes.append("Dynamic sizes were taken as 1. Set them with --shape or --dynamic-size.")
-        yield port, label, shape, None
+    shapes |= {index: array.shape for index, array in arrays.items()}
+    for index, shape in shapes.items():
+        port = function.inputs[index]
+        _check_shape(shape, port, f"the shape does not fit input {port.name!r} of {subject}")
+    return arrays, shapes
+
+
+def _element(port: Port, given: Array | None) -> str | None:
+    """A module does not tell the type of an input that it never looks at."""
+    if port.element or port.kind == "other":
+        return port.element
+    return (None if given is None else elements.from_dtype(given.dtype)) or "f32"
 
 
 def _can_be_passed(port: Port) -> bool:
     return port.kind != "other" and not (port.element and elements.to_dtype(port.element) is None)
 
 
+def entry_points(module: CompiledModule) -> list[Function]:
+    """Returns a module's functions, without the asynchronous twins that torch gives them."""
+    twins = {f"{function.name}$async" for function in module.functions}
+    return [function for function in module.functions if function.name not in twins]
+
+
 def choose_function(module: CompiledModule, name: str | None) -> Function:
     """Returns the function called `name`, or else the only one, or else `main`."""
     functions = {function.name: function for function in module.functions}
-    plain = [n for n in functions if not (n.endswith("$async") and n[:-6] in functions)]
+    plain = [function.name for function in entry_points(module)]
     if not functions:
         raise InputError(f"{module.name} exports no function. Pass --no-run.")
     chosen = name or (plain[0] if len(plain) == 1 else "main")
@@ -209,11 +285,18 @@ def _fitted(array: Array, port: Port, problem: str) -> Array:
     raise InputError(f"{problem}: its {have.name} values cannot be held in {port.element}.")
 
 
-def _generate(port: Port, shape: tuple[int, ...], random: np.random.Generator, label: str) -> Array:
+def _generate(
+    port: Port, shape: tuple[int, ...], context: int, random: np.random.Generator, label: str
+) -> Array:
     if prod(size or 1 for size in shape) > _MAX_GENERATED_ELEMENTS:
         raise InputError(f"{label} would have over 2^30 elements. Give a smaller --shape.")
     dtype = elements.to_dtype(port.element or "f32")
     assert dtype is not None
+    if (valid := language.valid_values(port, shape, context, random)) is not None:
+        return valid.astype(dtype, order="C")
+    if port.limit and port.limit > 0 and dtype.kind in "iu":
+        bound = min(port.limit, 1 << (8 * dtype.itemsize - 1))
+        return np.asarray(random.integers(0, bound, shape)).astype(dtype)
     if dtype.kind not in "iub":
         return np.asarray(random.random(shape, np.float32)).astype(dtype)
     values = np.asarray(random.integers(0, 2, shape, np.int8))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hoistcheck.artifacts import elements
-from hoistcheck.artifacts.signatures import Port
+from hoistcheck.artifacts.records import Port
 from hoistcheck.runtime.requests import Operand, Tensor
 
 

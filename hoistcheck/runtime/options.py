@@ -35,17 +35,41 @@ class Input:
 class Workload:
     """One call to measure: a function, and the sizes and values of its inputs."""
 
+    name: str | None = None
+    """What reports call it. By default that is made from its function and sizes."""
     function: str | None = None
-    """By default the only function, or else `main`."""
+    """By default each entry point. With `inputs`, `shapes` or tokens, the only one or `main`."""
     inputs: Sequence[Input] = ()
     """Inputs that are not given here are generated."""
     input_names: Sequence[str] = ()
     """The inputs' names in order, for a module that has lost them."""
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """Shapes of generated inputs, by name or position."""
+    dims: Mapping[str, int] = field(default_factory=dict)
+    """Sizes of the named dimensions that the module has left dynamic."""
+    prompt: int | None = None
+    """For a language model: a prompt of this many tokens, with an empty cache."""
+    decode: int | None = None
+    """For a language model: one more token, with this many in the cache."""
     dynamic_size: int | None = None
     """The size of every other dynamic dimension. By default 1, with a note."""
     seed: int = 0
+    """For generated inputs."""
+
+    def __post_init__(self) -> None:
+        _at_least(0, {"the seed": self.seed, "the dynamic size": self.dynamic_size})
+        _at_least(0, {f"dimension {name!r}": size for name, size in self.dims.items()})
+        _at_least(0, {"the context to decode at": self.decode})
+        _at_least(1, {"the length of the prompt": self.prompt})
+        if self.prompt is not None and self.decode is not None:
+            raise InputError("a workload is a prompt or a step of decoding. Give one for each.")
+
+    @property
+    def step(self) -> str | None:
+        """`prompt=N` or `decode=M`, if it is one of those."""
+        if self.prompt is not None:
+            return f"prompt={self.prompt}"
+        return None if self.decode is None else f"decode={self.decode}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +79,9 @@ class RunOptions(Workload):
     driver: str | None = None
     """By default local-sync for a CPU module, and the GPU's driver for another."""
     parameters: Sequence[ParameterFile] = ()
+    """The archives that hold the module's external parameters."""
+    workloads: Sequence[Workload] = ()
+    """Several calls to measure in place of the one. Each takes what it leaves out from here."""
     rounds: int = 6
     """Fresh processes for each module. Six are the fewest that give a 95% interval."""
     sample_seconds: float = 0.25
@@ -63,13 +90,14 @@ class RunOptions(Workload):
     """The seconds that a process may take beyond `sample_seconds`."""
 
     def __post_init__(self) -> None:
-        for name, value, least in (
-            ("the number of rounds", self.rounds, 1),
-            ("the seed", self.seed, 0),
-            ("the dynamic size", self.dynamic_size or 0, 0),
-        ):
-            if value < least:
-                raise InputError(f"{name} is {value}. Give at least {least}.")
+        super().__post_init__()
+        _at_least(1, {"the number of rounds": self.rounds})
         for name, seconds in (("sample time", self.sample_seconds), ("time limit", self.timeout)):
             if not (isfinite(seconds) and 0 <= seconds <= _MAX_SECONDS):
                 raise InputError(f"the {name} is {seconds}. Give 0 to {_MAX_SECONDS:,} seconds.")
+
+
+def _at_least(least: int, values: Mapping[str, int | None]) -> None:
+    for name, value in values.items():
+        if value is not None and value < least:
+            raise InputError(f"{name} is {value}. Give at least {least}.")

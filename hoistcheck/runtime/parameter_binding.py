@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hoistcheck.artifacts.archives import Archive, Entry
+from hoistcheck.artifacts.archives import Archive
+from hoistcheck.artifacts.indexes import Entry
 from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.artifacts.parameters import ParameterUse, used_bytes
 from hoistcheck.runtime.options import ParameterFile
@@ -52,7 +53,7 @@ def find_supply(
             _check(module, use, held.get((use.scope, use.key), (0, None))[1], bool(files))
     found = [(use, *held[use.scope, use.key]) for use in uses] if files else []
     return Supply(
-        files=tuple(ArchiveFile(str(a.path), a.format, scope) for scope, a in archives),
+        files=tuple(ArchiveFile(str(a.path), a.format, scope, a.entries) for scope, a in archives),
         archives=tuple(
             ArchiveUse(
                 str(archive.path),

@@ -4,10 +4,14 @@ A figure that could not be had is None, and one of the measurement's notes says 
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
-from hoistcheck.artifacts.records import ParameterRead, Row
+from hoistcheck.artifacts.records import ParameterRead, Port, Row
 
 SCHEMA = 1
+
+ASSUMED_SIZES = "Dynamic sizes were taken as 1."
+"""How the note on sizes that nobody gave begins. Older reports have no other sign of them."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,36 @@ class ArchiveUse:
 
 
 @dataclass(frozen=True, kw_only=True)
+class WorkloadReport:
+    """The memory and time of one call."""
+
+    name: str
+    function: str
+    kind: Literal["call", "prompt", "decode"] = "call"
+    """A prompt's latency is the time to the first token, and decoding's that of each next one."""
+    inputs: tuple[str, ...] = ()
+    """The type of each input, with its dynamic sizes filled in."""
+    assumed_sizes: bool = False
+    """Whether a dynamic size was given no value, and so took a default."""
+    state_bytes: int | None = None
+    """The inputs that a caller keeps between calls, such as a key/value cache."""
+    scratch_bytes: int | None = None
+    latency_seconds: Interval | None = None
+    samples: tuple[Sample, ...] = ()
+    failure: str | None = None
+    """Why it could not be measured, if it is an entry point that was not asked for by name."""
+    ports: tuple[Port, ...] = ()
+    """The function's inputs as it declares them."""
+    max_context: int | None = None
+    """The fixed length of a cache that is updated in place."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """The file, memory and latency of one module."""
+    """The file, memory and latency of one module.
+
+    With several workloads, its memory is the largest of theirs, and its times are the first's.
+    """
 
     module: str
     file_bytes: int
@@ -93,6 +125,8 @@ class Measurement:
     """Embedded, parameter and load bytes."""
     footprint_bytes: int | None = None
     """Constants and scratch."""
+    state_bytes: int | None = None
+    """What is kept between calls. The part that a caller keeps is not in the footprint."""
     rows: tuple[Row, ...]
     segments: tuple[int, ...] = ()
     """The size of each block of embedded tensors."""
@@ -111,7 +145,14 @@ class Measurement:
     """Each figure's median over the samples."""
     samples: tuple[Sample, ...] = ()
     """One for each round. Those of modules that were measured side by side pair up by index."""
+    workloads: tuple[WorkloadReport, ...] = ()
     machine: Machine
     failure: str | None = None
     """How the run failed, if it did and the caller chose to go on."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def round_seconds(self) -> tuple[float, ...]:
+        """For each round, the time of one call of each workload that ran."""
+        runs = [each.samples for each in self.workloads if each.samples] or [self.samples]
+        return tuple(sum(s.latency_seconds for s in each) for each in zip(*runs, strict=True))

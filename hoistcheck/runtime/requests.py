@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hoistcheck.artifacts.indexes import Entry
 from hoistcheck.runtime.records import Sample
 
 
@@ -19,11 +20,12 @@ Operand = Tensor | int | float
 
 @dataclass(frozen=True)
 class ArchiveFile:
-    """A parameter archive whose format is known."""
+    """A parameter archive whose index has been read."""
 
     path: str
     format: str
-    scope: str = ""
+    scope: str
+    entries: tuple[Entry, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,10 @@ class RunModule:
 
     path: str
     driver: str
+    other_drivers: tuple[str, ...] = ()
+    """One for each further device that the module needs."""
+    workload: int = 0
+    """The position of this call among the module's workloads."""
     function: str
     asynchronous: bool
     inputs: tuple[Operand, ...]

@@ -7,7 +7,7 @@ from enum import StrEnum
 from itertools import combinations_with_replacement
 from statistics import NormalDist, median
 
-from hoistcheck.runtime.records import Interval, Measurement
+from hoistcheck.runtime.records import Interval, Measurement, WorkloadReport
 
 CONFIDENCE = 0.95
 _MAX_EXACT_PAIRS = 60
@@ -54,7 +54,9 @@ def paired_ratio(times: Sequence[float], baseline: Sequence[float]) -> Ratio:
     return Ratio(interval, Verdict.SLOWER if interval.low > 1 else Verdict.SAME)
 
 
-def latency_ratio(measurement: Measurement, baseline: Measurement) -> Ratio | None:
+def latency_ratio(
+    measurement: Measurement | WorkloadReport, baseline: Measurement | WorkloadReport
+) -> Ratio | None:
     """Returns the ratio of two modules measured side by side, or None if one did not run."""
     if not measurement.samples or not baseline.samples:
         return None

@@ -8,7 +8,7 @@ import mmap
 import pickle
 import sys
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
@@ -21,7 +21,7 @@ import psutil
 from iree._runtime.libs import _runtime as rt
 
 from hoistcheck.runtime.records import Resident, Sample
-from hoistcheck.runtime.requests import Operand, Ran, RunModule, Tensor
+from hoistcheck.runtime.requests import ArchiveFile, Operand, Ran, RunModule, Tensor
 from hoistcheck.support.workers import send
 
 _MAX_CALLS = 20_000
@@ -35,28 +35,48 @@ class _Memory(NamedTuple):
 
 def probe(driver: str) -> None:
     """Raises an error unless a driver has a device."""
-    _open_device(driver)
+    open_device(driver)
 
 
-def _open_device(driver: str) -> Any:
+def open_device(driver: str) -> Any:
+    """Returns the device of a URI, or a driver's default one."""
     found = rt.get_cached_hal_driver(driver.partition("://")[0])
     return found.create_device_by_uri(driver) if "://" in driver else found.create_default_device()
 
 
-def _providers(job: RunModule) -> list[Any]:
+def parameter_providers(
+    archives: Sequence[ArchiveFile], aligned: Collection[tuple[str, str]] = ()
+) -> list[Any]:
+    """Returns a provider for each scope. `aligned` is as in `RunModule`."""
     indexes: dict[str, Any] = {}
-    for archive in job.archives:
+    for archive in archives:
         index = indexes.setdefault(archive.scope, rt.ParameterIndex())
-        index.load(archive.path, format=archive.format)
-    if job.aligned:
-        indexes = {scope: _aligned(job, scope, index) for scope, index in indexes.items()}
+        handle = rt.FileHandle.wrap_memory(_mapped(archive.path))
+        if archive.format == "irpa":
+            index.load_from_file_handle(handle, archive.format)
+            continue
+        for entry in archive.entries:
+            index.add_from_file_handle(entry.key, handle, entry.length, offset=entry.offset)
+    if aligned:
+        indexes = {scope: _aligned(aligned, scope, index) for scope, index in indexes.items()}
     return [index.create_provider(scope=scope) for scope, index in indexes.items()]
 
 
-def _aligned(job: RunModule, scope: str, index: Any) -> Any:
+def _mapped(path: str, *, whole: bool = False) -> mmap.mmap:
+    """The bindings take only UTF-8 names, and open a module for writing too.
+
+    They read the `whole` of a module in at once, so the same is done here.
+    """
+    with Path(path).open("rb") as file:
+        if whole and sys.platform == "linux":
+            return mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _aligned(aligned: Collection[tuple[str, str]], scope: str, index: Any) -> Any:
     result = rt.ParameterIndex()
     for key, entry in index.items():
-        if (scope, key) in job.aligned and entry.length:
+        if (scope, key) in aligned and entry.length:
             pages = mmap.mmap(-1, entry.length)
             source = entry.file_view if entry.is_file else entry.splat_pattern
             np.frombuffer(pages, np.uint8).reshape(-1, len(source))[:] = np.frombuffer(
@@ -74,8 +94,11 @@ def _aligned(job: RunModule, scope: str, index: Any) -> Any:
 def run(job: RunModule) -> Ran:
     """Loads a module and calls it."""
     send("opening the device")
-    instance, device = rt.VmInstance(), _open_device(job.driver)
-    modules = [rt.create_hal_module(instance, device)]
+    drivers = (job.driver, *job.other_drivers)
+    # One device stands in for all of its driver, so that one allocator counts everything.
+    opened = {driver: open_device(driver) for driver in dict.fromkeys(drivers)}
+    instance, device = rt.VmInstance(), opened[job.driver]
+    modules = [rt.create_hal_module(instance, devices=[opened[driver] for driver in drivers])]
     arguments = [_upload(device, operand) for operand in job.inputs]
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # Resets Linux's peak RSS.
@@ -83,9 +106,11 @@ def run(job: RunModule) -> Ran:
 
     send("reading parameters")
     start = perf_counter()
-    modules.append(rt.create_io_parameters_module(instance, *_providers(job)))
+    modules.append(
+        rt.create_io_parameters_module(instance, *parameter_providers(job.archives, job.aligned))
+    )
     send("loading")
-    module = rt.VmModule.mmap(instance, job.path)
+    module = rt.VmModule.wrap_buffer(instance, _mapped(job.path, whole=True))
     context = rt.VmContext(instance, [*modules, module])
     load_seconds = perf_counter() - start
     loaded, counts = _memory(), _counts(device)

@@ -4,11 +4,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from hoistcheck.support.errors import InputError, ToolError
-from hoistcheck.support.text import decode
+from hoistcheck.support.temporary import temporary_path
+from hoistcheck.support.text import decode, encode
 
 STDOUT = Path("-")
 
@@ -85,9 +86,10 @@ def _identity(path: Path) -> object:
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """Yields a new folder, which is removed when the block ends."""
-    with tempfile.TemporaryDirectory(prefix="hoistcheck-") as folder:
-        yield Path(folder)
+    """Yields a new folder, which is removed when the block ends, or else by the next run."""
+    with temporary_path(Path(tempfile.gettempdir()), "hoistcheck") as folder:
+        folder.mkdir(0o700)
+        yield folder
 
 
 @contextmanager
@@ -105,24 +107,22 @@ def atomic_output(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     """Writes `text` to `path` atomically, as UTF-8."""
     with atomic_output(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="")
+        draft.write_bytes(encode(text))
 
 
 @contextmanager
 def _renamed(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:64]}.{os.urandom(4).hex()}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-        raise InputError(
-            f"cannot write {path}: {error.strerror}. Name a file in a writable folder."
-        ) from None
-    try:
+    with ExitStack() as stack:
+        try:
+            draft = stack.enter_context(temporary_path(target.parent, f".{target.name[:48]}"))
+            draft.touch(exist_ok=False)
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            raise InputError(
+                f"cannot write {path}: {error.strerror}. Name a file in a writable folder."
+            ) from None
         yield draft
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,6 +1,10 @@
 """Users' text: read from bytes, and made safe to print."""
 
+import re
+
 import webencodings
+
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def decode(data: bytes, errors: str = "strict") -> str:
@@ -8,6 +12,17 @@ def decode(data: bytes, errors: str = "strict") -> str:
     return str(webencodings.decode(data, "utf-8", errors)[0])
 
 
+def encode(text: str) -> bytes:
+    """Returns `text` as valid UTF-8."""
+    return spell_stray_bytes(text).encode(errors="backslashreplace")
+
+
+def spell_stray_bytes(text: str) -> str:
+    r"""Writes as `\xe9` each byte of a file name that is not UTF-8, which Python keeps apart."""
+    return _STRAY_BYTE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", text)
+
+
 def printable(text: str) -> str:
     """Returns `text` on one line, with control characters spelled out."""
+    text = spell_stray_bytes(text)
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

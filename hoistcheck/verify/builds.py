@@ -13,22 +13,24 @@ from hoistcheck.support.errors import InputError
 from hoistcheck.verify.outputs import Array, compare_outputs
 from hoistcheck.verify.records import Agreement
 
-Outputs = Mapping[str, Sequence[Array]]
-"""The outputs of each build or runtime, by its name."""
-
 _QUANTIZERS = ("arith.fptosi", "arith.fptoui", "iree_linalg_ext.quantize_affine")
 
 
-def require_onnxruntime(source: Source, *, run: bool) -> None:
-    """Raises InputError unless onnxruntime can serve as a reference."""
-    if source.frontend.reference != "onnxruntime":
-        raise InputError(f"{source.label} is not an ONNX model. Remove --onnxruntime.")
-    if source.from_stdin or source.label == "<stdin>":
-        raise InputError("onnxruntime cannot read a model from stdin. Name a file.")
+def require_reference(source: Source, flag: str, *, run: bool) -> None:
+    """Raises InputError unless the source's own runtime can serve as the reference."""
+    reference = source.frontend.reference
+    if flag == "--onnxruntime" and reference != "onnxruntime":
+        remedy = "Use --reference" if reference else "Remove --onnxruntime"
+        raise InputError(f"{source.label} is not an ONNX model. {remedy}.")
+    if not reference:
+        raise InputError(f"{source.label} has no runtime of its own. Remove {flag}.")
     if not run:
-        raise InputError("--onnxruntime compares outputs, and --no-run gives none. Remove one.")
-    if not find_spec("onnxruntime"):
-        raise InputError("onnxruntime is not installed. Run `pip install onnxruntime`.")
+        raise InputError(f"{flag} compares outputs, and --no-run gives none. Remove one.")
+    if reference == "onnxruntime":
+        if source.label == "<stdin>":
+            raise InputError("onnxruntime cannot read a model from stdin. Name a file.")
+        if not find_spec("onnxruntime"):
+            raise InputError("onnxruntime is not installed. Run `pip install onnxruntime`.")
 
 
 def quantizes_activations(ir: Path) -> bool:
@@ -45,19 +47,25 @@ def _quantizes(op: Operation) -> bool:
 
 
 def compare_builds(
-    builds: Outputs, references: Outputs, tolerance: float, names: Sequence[str]
-) -> dict[str, tuple[Agreement, ...]]:
-    """Compares each build with the first, and with `references`. `names` are the outputs'."""
+    builds: Mapping[str, Sequence[Array]],
+    tolerance: float,
+    names: Sequence[str],
+    references: Mapping[str, tuple[Sequence[Array], float]],
+) -> dict[str, list[Agreement]]:
+    """Compares each build's outputs, called `names`, with the first's and with each reference's.
 
-    def agreement(build: str, reference: str, expected: Sequence[Array]) -> Agreement:
-        found = compare_outputs(builds[build], expected, tolerance, names)
-        return Agreement(
-            reference=reference, passed=found.passed, error=found.error, summary=found.summary
-        )
-
-    first, *others = builds
-    found = {first: ()} | {each: (agreement(each, first, builds[first]),) for each in others}
-    return {
-        build: (*among, *(agreement(build, *each) for each in references.items()))
-        for build, among in found.items()
-    }
+    A reference comes with a tolerance of its own.
+    """
+    first = next(iter(builds))
+    agreements: dict[str, list[Agreement]] = {}
+    for build, outputs in builds.items():
+        others = [] if build == first else [(first, (builds[first], tolerance))]
+        agreements[build] = []
+        for name, (expected, allowed) in (*others, *references.items()):
+            found = compare_outputs(outputs, expected, allowed, names)
+            agreements[build].append(
+                Agreement(
+                    reference=name, passed=found.passed, error=found.error, summary=found.summary
+                )
+            )
+    return agreements

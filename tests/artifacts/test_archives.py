@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from hoistcheck.artifacts.archives import Entry, read_archive
+from hoistcheck.artifacts.archives import read_archive
+from hoistcheck.artifacts.indexes import Entry
 from hoistcheck.support.errors import InputError
 from tests.runtime.support import WEIGHT, write_gguf, write_irpa, write_safetensors
 

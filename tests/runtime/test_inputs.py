@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hoistcheck.artifacts.module import read_module
-from hoistcheck.artifacts.signatures import Function, Port
+from hoistcheck.artifacts.records import Function, Port
 from hoistcheck.runtime.inputs import choose_function, prepare_call
 from hoistcheck.runtime.options import Input, RunOptions
 from hoistcheck.support.errors import InputError

@@ -6,7 +6,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from hoistcheck.artifacts.module import read_module
-from hoistcheck.runtime import measuring
+from hoistcheck.runtime import trials
 from hoistcheck.runtime.host import why_not_runnable
 from hoistcheck.runtime.inputs import prepare_call
 from hoistcheck.runtime.measuring import Subject, measure_side_by_side
@@ -199,8 +199,8 @@ def test_runs_on_vulkan(tmp_path):
 
 
 def test_modules_take_turns_with_their_own_parameters(tmp_path, monkeypatch):
-    order, ask = [], measuring._ask
-    monkeypatch.setattr(measuring, "_ask", lambda job, t: order.append(job.path) or ask(job, t))
+    order, ask = [], trials._ask
+    monkeypatch.setattr(trials, "_ask", lambda job, t: order.append(job.path) or ask(job, t))
     a, b = build(tmp_path, SCALED, name="a"), build(tmp_path, PARAMETER_DIES, name="b")
     own = [ParameterFile(write_irpa(tmp_path / "b.irpa", {"w": WEIGHT}))]
     first, second = measure_side_by_side(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,6 +11,8 @@ from pydantic import PlainValidator
 
 from hoistcheck.reporting.model.differences import Side, compare
 from hoistcheck.reporting.model.records import BuildReport, WeightRow
+from hoistcheck.reporting.model.workloads import counterpart, require_sizes, workloads_of
+from hoistcheck.runtime.records import WorkloadReport
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.toml_schema import Table, read_table
 from hoistcheck.support.units import parse_size
@@ -18,7 +20,8 @@ from hoistcheck.support.units import parse_size
 VERSION = 1
 SCHEMA = 1
 
-_FIGURES = ("file", "constants", "footprint")
+_FIXED = ("file", "constants")
+"""The figures that are the same under every workload."""
 _MOST_BLAMED = 5
 
 
@@ -53,6 +56,7 @@ class Budgets(Table):
     max_file: _Size | None = None
     max_constants: _Size | None = None
     max_footprint: _Size | None = None
+    max_state: _Size | None = None
     max_growth: _Allowance | None = None
     """Of the constants over the source weights."""
     max_increase: _Allowance | None = None
@@ -85,6 +89,8 @@ class Checked:
     excess_bytes: int
     estimated: bool
     blame: tuple[Blamed, ...]
+    workload: str | None = None
+    """Which workload the figure is of, if there are several."""
 
 
 def read_budgets(path: Path) -> Budgets:
@@ -122,9 +128,21 @@ def check_build(side: Side, budgets: Budgets, baseline: Side | None = None) -> l
 
     found = [
         checked(f"max-{figure}", figure, _figure(side, figure), limit, _largest(build, figure))
-        for figure in _FIGURES
+        for figure in _FIXED
         if (limit := getattr(budgets, f"max_{figure}")) is not None
     ]
+    workloads = workloads_of(build)
+    names = [each.name if len(workloads) > 1 else None for each in workloads]
+    for figure, limit in (("footprint", budgets.max_footprint), ("state", budgets.max_state)):
+        for workload, name in zip(workloads, names, strict=True):
+            if limit is not None:
+                size = _figure(side, figure, workload, f"max-{figure}")
+                blame = (
+                    _largest(build, figure, workload.scratch_bytes) if figure == "footprint" else []
+                )
+                found.append(
+                    replace(checked(f"max-{figure}", figure, size, limit, blame), workload=name)
+                )
     if budgets.max_growth is not None:
         if build.weight_bytes is None:
             raise InputError(
@@ -135,23 +153,42 @@ def check_build(side: Side, budgets: Budgets, baseline: Side | None = None) -> l
         grown = _ranked([_blamed(row, row.growth_bytes) for row in build.rows])
         found.append(checked("max-growth", "growth", _figure(side, "growth"), limit, grown))
     if baseline and budgets.max_increase is not None:
-        difference = compare(baseline, side)
-        for figure in _FIGURES:
-            old = _figure(baseline, figure)
-            increase, limit = _figure(side, figure) - old, _allowed(budgets.max_increase, old)
-            blame = _shares(difference.rows, figure, difference.change("scratch_bytes"))
-            grown = _ranked([Blamed(b.name, b.bytes, 0, b.placement, b.rule) for b in blame])
-            found.append(checked("max-increase", figure, increase, limit, grown))
+        rows, allowance = compare(baseline, side).rows, budgets.max_increase
+
+        def increase(figure: str, old: int, new: int, scratch: int = 0) -> Checked:
+            blame = [replace(each, growth_bytes=0) for each in _shares(rows, figure, scratch)]
+            return checked(
+                "max-increase", figure, new - old, _allowed(allowance, old), _ranked(blame)
+            )
+
+        found += [increase(each, _figure(baseline, each), _figure(side, each)) for each in _FIXED]
+        for workload, name in zip(workloads, names, strict=True):
+            new = _figure(side, "footprint", workload, "max-increase")
+            earlier = counterpart(baseline, workload)
+            old = _figure(baseline, "footprint", earlier, "max-increase")
+            scratch = (workload.scratch_bytes or 0) - (earlier.scratch_bytes or 0)
+            found.append(replace(increase("footprint", old, new, scratch), workload=name))
     return found
 
 
-def _figure(side: Side, figure: str) -> int:
-    size: int | None = getattr(side.build, f"{figure}_bytes")
+def _figure(
+    side: Side, figure: str, workload: WorkloadReport | None = None, budget: str = ""
+) -> int:
+    build = side.build
+    if workload is None:
+        size: int | None = getattr(build, f"{figure}_bytes")
+    elif figure == "state":
+        size = workload.state_bytes
+    else:
+        constants, scratch = build.constants_bytes, workload.scratch_bytes
+        size = None if constants is None or scratch is None else constants + scratch
     if size is None:
-        notes = list(side.build.notes)
-        if side.build.weight_bytes is None:
+        notes = list(build.notes)
+        if build.weight_bytes is None:
             notes.append("Check the model or a saved report, which have estimates.")
-        raise InputError(f"the {figure} of {side.label} cannot be told. {' '.join(notes)}")
+        raise InputError(f"the {figure} of {side.label} cannot be told. {' '.join(notes)}".strip())
+    if workload:
+        require_sizes(side.label, workload, budget)
     return size
 
 
@@ -159,9 +196,9 @@ def _allowed(allowance: int | Percent, base: int) -> int:
     return int(allowance.value * base / 100) if isinstance(allowance, Percent) else allowance
 
 
-def _largest(build: BuildReport, figure: str) -> list[Blamed]:
+def _largest(build: BuildReport, figure: str, scratch: int | None = None) -> list[Blamed]:
     """Weights that grew come first, since a policy can take that back. Scratch is among them."""
-    shares = _ranked(list(_shares(build.rows, figure, build.scratch_bytes)))
+    shares = _ranked(list(_shares(build.rows, figure, scratch)))
     return sorted(shares, key=lambda b: -(b.bytes if b.name == "[scratch]" else b.growth_bytes))
 
 

@@ -7,28 +7,30 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from hoistcheck.analysis.records import Storage, Stored
 from hoistcheck.artifacts.archives import read_archive
 from hoistcheck.artifacts.module import CompiledModule, read_module
-from hoistcheck.frontend.base import Source
-from hoistcheck.ir import mlir_io
 from hoistcheck.pipeline.building import Build, build
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.profiling.profiler import Recorder
 from hoistcheck.reporting.model.accounting import weight_rows
+from hoistcheck.reporting.model.comparing import with_agreements
+from hoistcheck.reporting.model.estimating import with_estimates
 from hoistcheck.reporting.model.parameters import list_parameters, own_archives, with_own_archives
 from hoistcheck.reporting.model.profile_report import with_profiles
 from hoistcheck.reporting.model.records import BuildReport, Chain, Choice, Report
 from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
-from hoistcheck.runtime.estimates import Estimate, estimate_memory
-from hoistcheck.runtime.inputs import choose_function, input_shapes, prepare_call
-from hoistcheck.runtime.measuring import UNCOUNTED, Outcome, Subject, measure_side_by_side
+from hoistcheck.runtime.inputs import plan_call
+from hoistcheck.runtime.measuring import Outcome, Subject, measure_side_by_side
 from hoistcheck.runtime.options import ParameterFile, RunOptions
 from hoistcheck.runtime.records import Measurement
+from hoistcheck.runtime.workloads import asked_workloads, list_workloads
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
-from hoistcheck.toolchain.flags import Flags, Stage
-from hoistcheck.verify.builds import compare_builds, quantizes_activations, require_onnxruntime
+from hoistcheck.support.units import format_size
+from hoistcheck.toolchain.flags import Flags
+from hoistcheck.verify.builds import quantizes_activations, require_reference
 from hoistcheck.version import tool_versions
 
 _log = logging.getLogger(__name__)
@@ -58,21 +60,25 @@ def make_report(
     arguments: Sequence[str] = (),
     tolerance: float | None = None,
     onnxruntime: bool = False,
+    reference: bool = False,
     run: bool = True,
     profile: bool = False,
 ) -> Report:
     """Returns the report. `arguments` are hoistcheck's own options that the model needs."""
     if tolerance is not None and not (math.isfinite(tolerance) and tolerance >= 0):
         raise InputError(f"the tolerance is {tolerance}. Give 0 or more, such as 0.01.")
-    if onnxruntime:
-        require_onnxruntime(workspace.source, run=run)
+    if onnxruntime or reference:
+        flag = "--onnxruntime" if onnxruntime else "--reference"
+        require_reference(workspace.source, flag, run=run)
+    if not options.input_names:
+        options = replace(options, input_names=workspace.source.input_names)
     compiled = compile_all(workspace, policies, options)
     report = measure_all(
         workspace,
         compiled,
         options,
         tolerance=tolerance,
-        onnxruntime=onnxruntime,
+        reference=onnxruntime or reference,
         run=run,
         profile=profile,
     )
@@ -90,7 +96,7 @@ def compile_all(
         _require_whole_module(flags)
     for file in options.parameters:
         read_archive(file.path)
-    for given in options.inputs:
+    for given in (each for workload in asked_workloads(options) for each in workload.inputs):
         if isinstance(given.source, Path) and not given.source.is_fifo():
             read_head(given.source, "NumPy array")
     compiled = []
@@ -101,8 +107,9 @@ def compile_all(
         own = with_own_archives(workspace, policy, folder)
         built = build(*own, folder / "module.vmfb", observe=True)
         module = replace(read_module(built.output), label=workspace.source.label)
-        if module.functions:
-            choose_function(module, options.function)  # A mistake need not wait for the others.
+        if module.functions and number == 1:
+            for workload in list_workloads(module, options):
+                plan_call(module, workload)  # A mistake need not wait for the other builds.
         archives = own_archives(module, Flags(built.flags), options.parameters)
         compiled.append(Compiled(policy.name, built, module, archives))
     return compiled
@@ -114,14 +121,12 @@ def measure_all(
     options: RunOptions,
     *,
     tolerance: float | None = None,
-    onnxruntime: bool = False,
+    reference: bool = False,
     run: bool = True,
     profile: bool = False,
 ) -> Report:
     """Measures the modules, or estimates what cannot be measured here, and compares outputs."""
     source = workspace.source
-    if not options.input_names:
-        options = replace(options, input_names=source.input_names)
     recorders = [Recorder(options.timeout) for _ in compiled]
     subjects = [
         Subject(each.build.output, each.archives, f"{source.label} under {each.policy}")
@@ -137,20 +142,13 @@ def measure_all(
     if profile:
         made = [(each.build, each.module) for each in compiled]
         builds = with_profiles(workspace, builds, made, recorders, options)
+    loosest = tolerance
     if tolerance is None:
-        compared = (onnxruntime or len(builds) > 1) and any(each.samples for each in builds)
+        compared = (reference or len(builds) > 1) and any(each.samples for each in builds)
         steps = compared and compiled[0].build.ir and quantizes_activations(compiled[0].build.ir)
         tolerance = QUANTIZED_TOLERANCE if steps else TOLERANCE
-    ran = {
-        b.policy: o.outputs for b, o in zip(builds, outcomes, strict=True) if o.outputs is not None
-    }
-    if ran:
-        module = next(each.module for each in compiled if each.policy in ran)
-        references = _reference(source, module, options) if onnxruntime else {}
-        found = compare_builds(ran, references, tolerance, source.output_names)
-        builds = [replace(each, outputs=found.get(each.policy, ())) for each in builds]
-    elif onnxruntime or len(builds) > 1:
-        builds = [replace(b, notes=(*b.notes, "No outputs were compared.")) for b in builds]
+        loosest = QUANTIZED_TOLERANCE if source.reference_rounds else tolerance
+    builds = with_agreements(source, builds, outcomes, tolerance, loosest if reference else None)
     chains: dict[str, Chain] = {}
     for each in compiled:
         chains |= {chain.id: chain for chain in _chains(each.build) if chain.id not in chains}
@@ -161,26 +159,6 @@ def measure_all(
         builds=tuple(builds),
         candidates=tuple(chains.values()),
     )
-
-
-def _reference(source: Source, module: CompiledModule, options: RunOptions) -> dict[str, Any]:
-    name = str(source.frontend.reference)
-    _log.info("running %s in %s", source.label, name)
-    return {name: source.frontend.run_reference(source, prepare_call(module, options).arrays)}
-
-
-def estimate(workspace: Workspace, compiled: Compiled, options: RunOptions) -> Estimate:
-    """Takes a build's IR on to the stream phase, where its allocations can be read."""
-    _log.info("estimating memory under %s", compiled.policy)
-    built, module = compiled.build, compiled.module
-    assert built.ir
-    function = choose_function(module, options.function) if module.functions else None
-    shapes, notes = input_shapes(module, function, options) if function else ([], ())
-    flags = Flags(built.flags)
-    path = workspace.stage(Stage.OBSERVE, built.ir, flags, "dispatch-creation", "stream")
-    with mlir_io.opened(path, workspace.source.label) as ir:
-        found = estimate_memory(ir, function.name if function else None, shapes)
-    return replace(found, notes=notes + found.notes)
 
 
 def _require_whole_module(flags: Flags) -> None:
@@ -200,7 +178,8 @@ def _describe(
     assert built.plan and built.stored is not None
     estimated = measured.load_bytes is None
     if estimated:
-        measured = _with_estimate(measured, estimate(workspace, compiled, options))
+        measured = with_estimates(workspace, built, compiled.module, measured, options)
+    measured = _with_variables(measured, built.stored)
     parameters = list_parameters(compiled.module, measured.archives, Flags(built.flags))
     rows = weight_rows(measured, built.plan, built.stored, parameters)
 
@@ -233,20 +212,21 @@ def _describe(
     )
 
 
-def _with_estimate(measured: Measurement, found: Estimate) -> Measurement:
-    constants = measured.embedded_bytes + (measured.parameter_bytes or 0) + found.load_bytes
-    scratch = found.scratch_bytes
+def _with_variables(measured: Measurement, stored: Sequence[Stored]) -> Measurement:
+    """A module's mutable globals are state too."""
+    held = sum(each.bytes for each in stored if each.mutable and each.storage is Storage.LOAD)
+    if not held:
+        return measured
+    note = (
+        f"{format_size(held)} of the state is in the module's variables, and among its constants."
+    )
     return replace(
         measured,
-        load_bytes=found.load_bytes,
-        scratch_bytes=scratch,
-        constants_bytes=constants,
-        footprint_bytes=None if scratch is None else constants + scratch,
-        notes=(
-            *(note for note in measured.notes if note != UNCOUNTED),
-            "Load and scratch bytes are estimates from the compiler's IR.",
-            *found.notes,
+        state_bytes=held + (measured.state_bytes or 0),
+        workloads=tuple(
+            replace(each, state_bytes=held + (each.state_bytes or 0)) for each in measured.workloads
         ),
+        notes=(*measured.notes, note),
     )
 
 

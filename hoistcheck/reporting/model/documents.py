@@ -108,6 +108,8 @@ def _contradictions(report: Report) -> Iterator[str]:
         yield "it has no builds"
     if len({len(build.samples) for build in report.builds} - {0}) > 1:
         yield "its builds have different numbers of samples"
+    if len({len(each.samples) for b in report.builds for each in b.workloads} - {0}) > 1:
+        yield "its workloads have different numbers of samples"
     for build in report.builds:
         yield from (f"{problem} under {build.policy[:60]}" for problem in _miscounts(build))
     for chain in report.candidates:
@@ -132,7 +134,10 @@ def _miscounts(build: BuildReport) -> Iterator[str]:
         yield "a size is negative"
     if build.peak and min(astuple(build.peak)) <= 0:
         yield "a peak rate is not positive"
-    if any(sample.latency_seconds < 1e-12 for sample in build.samples):
+    if any(len(each.inputs) != len(each.ports) for each in build.workloads):
+        yield "a workload's inputs do not match its function"
+    samples = (*build.samples, *(sample for each in build.workloads for sample in each.samples))
+    if any(sample.latency_seconds < 1e-12 for sample in samples):
         yield "a call took no time"
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hoistcheck.artifacts.archives import Entry, read_archive
+from hoistcheck.artifacts.archives import read_archive
+from hoistcheck.artifacts.indexes import Entry
 from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.artifacts.parameters import by_parameter
 from hoistcheck.ir.constants import fingerprint, parameter_key
