@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.support.temporary import temporary_path
-from hoistcheck.support.text import decode, encode
+from hoistcheck.support.text import decode, encode, spell_stray_bytes
 
 STDOUT = Path("-")
 
@@ -82,6 +82,19 @@ def _identity(path: Path) -> object:
         status = path.stat()
         return status.st_dev, status.st_ino
     return os.path.realpath(path)
+
+
+@contextmanager
+def utf8_name(path: Path) -> Iterator[str]:
+    """Yields a name for a file or folder that exists, for a library that takes only UTF-8."""
+    if spell_stray_bytes(str(path)) == str(path):
+        yield str(path)
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield f"/dev/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
