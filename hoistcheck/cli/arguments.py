@@ -130,8 +130,14 @@ def add_onnx_arguments(parser: argparse.ArgumentParser, *, can_skip: bool = True
     )
     group.add_argument("--lossy", action="store_true", help="allow rewrites that change results")
     group.add_argument("--strict", action="store_true", help="refuse a model with stale shapes")
-    parser.set_defaults(prepare=True)
+    parser.set_defaults(prepare=True, cache_length=None)
     if can_skip:
+        group.add_argument(
+            "--cache-length",
+            type=_length,
+            metavar="N",
+            help="give a language model's key/value cache N positions, and update it in place",
+        )
         group.add_argument(
             "--no-prepare", dest="prepare", action="store_false", help="import the model as it is"
         )
@@ -139,7 +145,7 @@ def add_onnx_arguments(parser: argparse.ArgumentParser, *, can_skip: bool = True
 
 def onnx_options(args: argparse.Namespace) -> OnnxOptions:
     """Returns the options that `add_onnx_arguments` added."""
-    return OnnxOptions(dict(args.dim), args.prepare, args.lossy, args.strict)
+    return OnnxOptions(dict(args.dim), args.prepare, args.lossy, args.strict, args.cache_length)
 
 
 def named_size(text: str) -> tuple[str, int]:
@@ -148,3 +154,9 @@ def named_size(text: str) -> tuple[str, int]:
     if not name or not size.strip().isdecimal() or int(size) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N with N at least 1")
     return name.strip(), int(size)
+
+
+def _length(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of positions, at least 1")
+    return int(text)

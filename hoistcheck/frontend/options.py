@@ -16,6 +16,10 @@ class OnnxOptions:
     """Whether repairs may change results by more than float rounding."""
     strict: bool = False
     """Whether stale shapes are an error rather than a warning."""
+    cache_length: int | None = None
+    """A fixed length for a language model's key/value cache, which calls then update in place."""
+    for_cpu: bool = field(default=False, repr=False, compare=False)
+    """Whether the import may hold dispatches for llvm-cpu. It is set from the compiler's flags."""
 
     def as_arguments(self) -> list[str]:
         """Returns the same options as command-line flags."""
@@ -25,4 +29,5 @@ class OnnxOptions:
             "--strict": self.strict,
         }
         dims = [f"--dim={name}={size}" for name, size in self.dims.items()]
-        return dims + [flag for flag, given in switches.items() if given]
+        cache = [] if self.cache_length is None else [f"--cache-length={self.cache_length}"]
+        return dims + cache + [flag for flag, given in switches.items() if given]

@@ -56,7 +56,9 @@ class OnnxFrontend(Frontend):
     def explain_failure(self, stderr: str) -> str | None:
         return explain_failure(stderr)
 
-    def run_reference(self, source: Source, inputs: Sequence[Any]) -> Sequence[Any]:
+    def run_reference(
+        self, source: Source, inputs: Sequence[Any], function: str | None = None
+    ) -> Sequence[Any]:
         feed = dict(zip(source.input_names, inputs, strict=True))
         return list(call_isolated(f"{__name__}.reference:run", (source.label, feed), source.label))
 

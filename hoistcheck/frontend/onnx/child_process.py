@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from hoistcheck.frontend.onnx import graphs, inference, writing
+from hoistcheck.frontend.onnx import graphs, inference, native, operators, ports, writing
 from hoistcheck.frontend.onnx.editing import Session
 from hoistcheck.frontend.onnx.preparation import prepare
 from hoistcheck.frontend.onnx.reading import find_data_files, read_model
@@ -24,13 +24,16 @@ def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
 
     with _reported(path):
         source = read_model(path)
+        names = ports.named_dimensions(source.model)
         session = _start(path, source.model, options)
         if options.prepare:
             prepare(session)
+            native.apply(session)
         else:
             inference.infer(session.model)
             _warn_of_sub_byte(session)
-        write_bytecode(session.model, output)
+        interface = ports.describe(session.model, names, options.cache_length)
+        write_bytecode(session.model, interface, output)
     graph = session.model.graph
     return Imported(
         changes=tuple(session.changes),
@@ -69,6 +72,8 @@ def _reported(path: Path) -> Iterator[None]:
         yield
     except graphs.MalformedError as error:
         raise InputError(f"{path}: {error}. Correct the model, or export it again.") from None
+    except graphs.UnsupportedError as error:
+        raise InputError(f"{path}: {error}") from None
     except StaleShapeError as error:
         raise InputError(
             f"{path}: {error}. Correct the stale shape, or leave out --strict to have it replaced."
@@ -84,6 +89,12 @@ def _start(path: Path, model: ir.Model, options: OnnxOptions) -> Session:
         raise InputError(f"{path} has no dimension {unknown[0]!r}. {known}.")
     if huge := [name for name, size in options.dims.items() if not 0 < size < 2**63]:
         raise InputError(f"{path}: dimension {huge[0]!r} needs a size from 1 to 2^63 - 1.")
+    if options.cache_length is not None and not 0 < options.cache_length < 2**31:
+        raise InputError(f"{path}: --cache-length needs a length from 1 to 2^31 - 1.")
+    if options.cache_length is not None and not options.prepare:
+        raise InputError(f"{path}: --cache-length changes the model. Leave out --no-prepare.")
+    if options.prepare:
+        operators.correct_domains(model)
     session = Session(model, options)
     if options.dims:
         inference.fix_dimensions(model, options.dims)

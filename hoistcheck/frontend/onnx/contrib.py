@@ -3,77 +3,32 @@
 Without it their results, and everything computed from those, reach IREE with no type.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 from onnx import TensorProto, helper
 
 from hoistcheck.frontend.onnx.errors import ONNX_ERRORS
 from hoistcheck.frontend.onnx.graphs import MICROSOFT
+from hoistcheck.frontend.onnx.operators import REGISTRY
+from hoistcheck.frontend.onnx.operators.base import Call, Shape, shape_like
 
-_Shape = list[Any]
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _WINDOW = ("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
 
 
-@dataclass(frozen=True)
-class _Call:
-    """One node, as ONNX's inference presents it."""
-
-    context: Any
-
-    def has(self, index: int) -> bool:
-        return bool(index < self.context.get_num_inputs() and self.context.has_input(index))
-
-    def dtype(self, index: int) -> int:
-        return int(self._type(index).tensor_type.elem_type)
-
-    def shape(self, index: int) -> _Shape:
-        shape = ir.serde.deserialize_type_proto_for_shape(self._type(index))
-        if shape is None:
-            raise ValueError("the rank is unknown")
-        return [size if isinstance(size, int) else size.value for size in shape]
-
-    def get(self, name: str, default: Any = None) -> Any:
-        found = self.context.get_attribute(name)
-        return default if found is None else helper.get_attribute_value(found)
-
-    def _type(self, index: int) -> Any:
-        if not self.has(index):
-            raise ValueError("the type is unknown")
-        return self.context.get_input_type(index)
-
-
-def _like(op_type: str, shapes: Sequence[_Shape], **attributes: Any) -> _Shape:
-    """Returns the shape that a standard operator gives."""
-    types = {
-        f"x{index}": helper.make_tensor_type_proto(TensorProto.FLOAT, shape)
-        for index, shape in enumerate(shapes)
-    }
-    node = helper.make_node(op_type, list(types), ["y"], **attributes)
-    # ReduceMean has an `axes` attribute only until opset 18.
-    schema = onnx.defs.get_schema(op_type, 17 if op_type == "ReduceMean" else 22)
-    result = onnx.shape_inference.infer_node_outputs(schema, node, types)["y"]
-    shape = ir.serde.deserialize_type_proto_for_shape(result)
-    if shape is None:
-        raise ValueError("the rank is unknown")
-    return [size if isinstance(size, int) else size.value for size in shape]
-
-
-def _same(call: _Call) -> _Shape:
+def _same(call: Call) -> Shape:
     return call.shape(0)
 
 
-def _as(op_type: str, *indices: int) -> Callable[[_Call], _Shape]:
-    return lambda call: _like(op_type, [call.shape(index) for index in indices])
+def _as(op_type: str, *indices: int) -> Callable[[Call], Shape]:
+    return lambda call: shape_like(op_type, [call.shape(index) for index in indices])
 
 
-def _windowed(op_type: str, call: _Call, *, last: int = 0) -> _Shape:
+def _windowed(op_type: str, call: Call, *, last: int = 0) -> Shape:
     last = call.get("channels_last", last)
     batch, *rest = call.shape(0)
     shapes = [[batch, rest[-1], *rest[:-1]] if last else [batch, *rest]]
@@ -81,29 +36,31 @@ def _windowed(op_type: str, call: _Call, *, last: int = 0) -> _Shape:
     if op_type == "Conv":
         shapes.append(call.shape(3))
         attributes["group"] = call.get("group")
-    batch, channels, *space = _like(op_type, shapes, **attributes)
+    batch, channels, *space = shape_like(op_type, shapes, **attributes)
     return [batch, *space, channels] if last else [batch, channels, *space]
 
 
-def _gemm(call: _Call) -> _Shape:
+def _gemm(call: Call) -> Shape:
     shapes = [call.shape(0), call.shape(3)]
-    return _like("Gemm", shapes, transA=call.get("transA"), transB=call.get("transB"))
+    return shape_like("Gemm", shapes, transA=call.get("transA"), transB=call.get("transB"))
 
 
-def _concat(call: _Call) -> _Shape:
-    shapes = [call.shape(index) for index in range(2, call.context.get_num_inputs(), 3)]
-    return _like("Concat", shapes, axis=call.get("axis"))
+def _concat(call: Call) -> Shape:
+    shapes = [call.shape(index) for index in range(2, len(call.inputs), 3)]
+    return shape_like("Concat", shapes, axis=call.get("axis"))
 
 
-def _mean(call: _Call) -> _Shape:
-    return _like("ReduceMean", [_same(call)], axes=call.get("axes"), keepdims=call.get("keepdims"))
+def _mean(call: Call) -> Shape:
+    return shape_like(
+        "ReduceMean", [_same(call)], axes=call.get("axes"), keepdims=call.get("keepdims")
+    )
 
 
-def _projected(call: _Call) -> _Shape:
+def _projected(call: Call) -> Shape:
     return [*call.shape(0)[:-1], call.get("N")]
 
 
-def _gathered(call: _Call) -> _Shape:
+def _gathered(call: Call) -> Shape:
     shape = call.shape(0)
     if call.dtype(0) == TensorProto.UINT8:
         shape[-1] *= 8 // call.get("bits", 4)
@@ -112,7 +69,7 @@ def _gathered(call: _Call) -> _Shape:
 
 
 # Each operator's shape, the input whose element type its result has, and the type without that.
-_RULES: dict[str, tuple[Callable[[_Call], _Shape], int, int]] = {
+_RULES: dict[str, tuple[Callable[[Call], Shape], int, int]] = {
     "DequantizeLinear": (_same, 1, 0),
     "DynamicQuantizeMatMul": (_as("MatMul", 0, 1), 0, 0),
     "GatherBlockQuantized": (_gathered, 2, 0),
@@ -133,9 +90,10 @@ _RULES: dict[str, tuple[Callable[[_Call], _Shape], int, int]] = {
     "QLinearSoftmax": (_same, 0, 0),
     "QLinearWhere": (_as("Sum", 0, 1, 4), 1, 0),
     "QuantizeLinear": (_same, 2, TensorProto.UINT8),
-    "RotaryEmbedding": (_same, 0, 0),
     **{pool: (partial(_windowed, pool), 0, 0) for pool in _POOLS},
 }
+KNOWN = frozenset(_RULES) | {name for domain, name in REGISTRY if domain == MICROSOFT}
+"""The com.microsoft operators whose results get a type."""
 
 
 def infer_shapes(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -154,7 +112,7 @@ def infer_shapes(proto: onnx.ModelProto) -> onnx.ModelProto:
 
 @contextmanager
 def _registered() -> Iterator[None]:
-    names = [name for name in _RULES if not onnx.defs.has(name, MICROSOFT)]
+    names = [name for name in KNOWN if not onnx.defs.has(name, MICROSOFT)]
     for name in names:
         onnx.defs.register_schema(_schema(name))
     try:
@@ -184,11 +142,31 @@ def _schema(name: str) -> onnx.defs.OpSchema:
 
 
 def _infer(name: str, context: Any) -> None:
-    call = _Call(context)
-    rule, typed_like, default = _RULES[name]
-    dtype = call.dtype(typed_like) if call.has(typed_like) else default
-    shape = None
+    inputs = [
+        context.get_input_type(index) if context.has_input(index) else None
+        for index in range(context.get_num_inputs())
+    ]
+    types = result_types(name, Call(inputs, context.get_attribute), context.get_num_outputs())
+    for index, found in enumerate(types):
+        if context.has_output(index):
+            context.set_output_type(index, found)
+
+
+def result_types(name: str, call: Call, count: int) -> list[onnx.TypeProto]:
+    """Returns the types of a node's first `count` results, as far as they can be told."""
+    dtypes: list[int] = []
+    shapes: list[Shape] = []
     with suppress(*ONNX_ERRORS, TypeError, ZeroDivisionError):
-        shape = rule(call)
-    if dtype:
-        context.set_output_type(0, helper.make_tensor_type_proto(dtype, shape))
+        if operator := REGISTRY.get((MICROSOFT, name)):
+            dtypes = operator.dtypes(call)
+            dtypes += [dtypes[-1]] * (count - len(dtypes))
+            shapes = operator.shapes(call)
+        else:
+            rule, typed_like, default = _RULES[name]
+            dtypes = [call.dtype(typed_like) if call.has(typed_like) else default]
+            shapes = [rule(call)]
+    return [
+        helper.make_tensor_type_proto(dtype, shapes[index] if index < len(shapes) else None)
+        for index, dtype in enumerate(dtypes[:count])
+        if dtype
+    ]

@@ -14,6 +14,15 @@ from onnx_ir import DataType
 from hoistcheck.frontend.onnx import graphs, weights
 from hoistcheck.frontend.onnx.editing import Builder
 
+_FIELDS = {2: DataType.UINT2, 4: DataType.UINT4, 8: DataType.UINT8}
+
+
+def field_type(bits: int) -> DataType:
+    """Returns the type of the elements that onnxruntime's operators pack into uint8."""
+    if bits not in _FIELDS:
+        raise graphs.MalformedError(f"it has {bits}-bit elements")
+    return _FIELDS[bits]
+
 
 def as_bytes(build: Builder, source: ir.Value, shape: Sequence[int]) -> ir.Value:
     """Returns a uint8 constant over the very bytes of the constant `source`."""

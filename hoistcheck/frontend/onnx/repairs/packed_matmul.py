@@ -1,7 +1,6 @@
-"""Spells out the products with packed weights that IREE lacks.
+"""Spells out the products with packed weights: MatMulBnb4, and most forms of MatMulNBits.
 
-Those are MatMulBnb4, and MatMulNBits with a group index for each row, as GPTQ's activation order
-gives. Any other MatMulNBits stays as it is.
+IREE has one form of MatMulNBits, which stays as it is.
 """
 
 import onnx_ir as ir
@@ -10,8 +9,8 @@ from onnx_ir import DataType
 from hoistcheck.frontend.onnx import affine, graphs, packing
 from hoistcheck.frontend.onnx.editing import Builder
 from hoistcheck.frontend.onnx.graphs import MICROSOFT, attribute, operand, optional
+from hoistcheck.frontend.onnx.operators.tensors import fixed_size, plus, with_last_size
 
-_FIELDS = {2: DataType.UINT2, 4: DataType.UINT4, 8: DataType.UINT8}
 # What the 16 codes of bitsandbytes' FP4 and NF4 types stand for, as parts of a block's maximum.
 _FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
 _NF4 = [
@@ -22,43 +21,64 @@ _NF4 = [
 
 def rewrite(node: ir.Node, build: Builder) -> str | None:
     """Replaces such a node with arithmetic and a MatMul."""
-    is_grouped = graphs.is_op(node, "MatMulNBits", domain=MICROSOFT) and optional(node, 4)
-    if not (is_grouped or graphs.is_op(node, "MatMulBnb4", domain=MICROSOFT)):
+    if not graphs.is_op(node, "MatMulNBits", "MatMulBnb4", domain=MICROSOFT):
         return None
     rows, columns, block = (attribute(node, name, 0) for name in ("N", "K", "block_size"))
     if min(rows, columns, block) < 1:
         raise graphs.MalformedError("it needs N, K and block_size")
-    weight = (_grouped if is_grouped else _bitsandbytes)(node, build, rows, columns, block)
+    is_bitsandbytes = node.op_type == "MatMulBnb4"
+    if not is_bitsandbytes and _suits_iree(node, columns, block):
+        return None
+    weight = (_bitsandbytes if is_bitsandbytes else _blocked)(node, build, rows, columns, block)
     if attribute(node, "transB", 1):
         weight = build.transpose(weight, [1, 0])
-    result, bias = build.op("MatMul", operand(node, 0), weight), optional(node, 5)
-    build.replace(result if bias is None else build.op("Add", result, bias))
+    x = with_last_size(build, operand(node, 0), fixed_size(weight, 0))
+    build.replace(plus(build, build.op("MatMul", x, weight), optional(node, 5)))
     return f"{node.op_type} -> arithmetic and MatMul"
 
 
-def _grouped(node: ir.Node, build: Builder, rows: int, columns: int, block: int) -> ir.Value:
-    bits, count = attribute(node, "bits", 4), -(-columns // block)
-    if bits not in _FIELDS:
-        raise graphs.MalformedError(f"it has {bits}-bit elements")
+def _suits_iree(node: ir.Node, columns: int, block: int) -> bool:
+    """IREE makes a 4-bit copy of the weight, so one that a look-up shares would be stored twice."""
+    x, weight, zero = operand(node, 0), operand(node, 1), optional(node, 3)
+    return (
+        attribute(node, "bits", 4) == 4
+        and columns % block == 0
+        and len(graphs.dims(x)) == len(graphs.dims(weight)) == 3
+        and None not in graphs.dims(x)
+        and graphs.is_private(weight)
+        and (zero is None or zero.dtype == DataType.UINT8)
+        and not any(node.inputs[4:])
+    )
+
+
+def _blocked(node: ir.Node, build: Builder, rows: int, columns: int, block: int) -> ir.Value:
+    """With a group index, as GPTQ's activation order gives, each column names its own block."""
+    if attribute(node, "weight_prepacked"):
+        raise graphs.UnsupportedError(
+            f"node {node.name!r} has its weight in a CUDA layout. Export the model for the CPU."
+        )
+    bits, count, groups = attribute(node, "bits", 4), -(-columns // block), optional(node, 4)
+    field = packing.field_type(bits)
 
     def table(value: ir.Value, width: int) -> ir.Value:
         value = build.reshape(value, [rows, -1])
         if value.dtype != DataType.UINT8:
             return value
-        return packing.unpacked(build, value, _FIELDS[bits], width)
+        return packing.unpacked(build, value, field, width)
 
-    def by_column(value: ir.Value) -> ir.Value:
-        groups = build.slice(operand(node, 4), 0, 0, columns)
-        return build.op("Gather", table(value, count), groups, axis=1)
+    def parameter(value: ir.Value) -> ir.Value:
+        if groups is None:
+            return table(value, count)
+        return build.op("Gather", table(value, count), build.slice(groups, 0, 0, columns), axis=1)
 
     zero = optional(node, 3)
     return affine.dequantized(
         build,
         table(operand(node, 1), columns),
-        by_column(operand(node, 2)),
-        build.const(1 << (bits - 1), DataType.UINT8) if zero is None else by_column(zero),
+        parameter(operand(node, 2)),
+        build.const(1 << (bits - 1), DataType.UINT8) if zero is None else parameter(zero),
         axis=1,
-        block=None,
+        block=block if groups is None else None,
         result_type=graphs.dtype(operand(node, 0)),
     )
 

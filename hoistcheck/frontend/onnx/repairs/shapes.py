@@ -16,6 +16,7 @@ from hoistcheck.frontend.onnx import graphs
 from hoistcheck.frontend.onnx.editing import Session
 from hoistcheck.frontend.onnx.inference import dimension_names, infer
 from hoistcheck.frontend.onnx.records import Change
+from hoistcheck.frontend.onnx.sizes import symbolic
 
 
 class StaleShapeError(Exception):
@@ -52,6 +53,7 @@ def repair(session: Session) -> None:
     _name_dynamic_dimensions(model.graph)
     stale_weights = _describe_initializers(model)
     stale = _settle(model, declared)
+    symbolic.refine(model)
     for value in (*graphs.runtime_inputs(model.graph), *results):
         labels = declared.get(value) if value.is_graph_output() and value not in stale else None
         _forget_generated_names(value, names, labels)

@@ -1,0 +1,39 @@
+"""The last step before the import: what ONNX cannot say becomes calls of functions written in MLIR.
+
+That is attention as a hand-made dispatch, a cache that is updated in place, and checks of sizes.
+"""
+
+from hoistcheck.frontend.onnx.editing import Session
+from hoistcheck.frontend.onnx.native import attention, calls, fixed_cache
+from hoistcheck.frontend.onnx.operators.group_query import suits_dispatch
+from hoistcheck.frontend.onnx.sizes import simplifying, symbolic
+
+
+def apply(session: Session) -> None:
+    """Rewrites a prepared model, which is then no longer valid ONNX."""
+    in_place = fixed_cache.apply(session) if session.options.cache_length else set()
+    for node in list(session.model.graph.all_nodes()):
+        if session.options.for_cpu and suits_dispatch(node):
+            attention.lower(session, node, in_place=node in in_place)
+    sizes = symbolic.refine(session.model)
+    for assumption in sizes.assumptions:
+        _check(session, assumption)
+    simplifying.simplify(session, sizes)
+
+
+def _check(session: Session, assumption: symbolic.Assumption) -> None:
+    """IREE takes two dynamic sizes that meet to be equal, and reads past the end if they are not."""
+    (first, first_axis), (second, second_axis) = assumption.first, assumption.second
+    message = (
+        f"the sizes of the inputs do not fit together at node {assumption.node.name!r}: "
+        f"{assumption.description}"
+    )
+    calls.insert(
+        session,
+        assumption.node,
+        "equal_sizes",
+        {"first": first, "second": second},
+        {},
+        axes=(first_axis, second_axis),
+        message=message,
+    )
