@@ -70,10 +70,10 @@ def unpacked(
 ) -> ir.Value:
     """Returns the first `count` elements along an axis: as bytes, or floats for float4."""
     bits = dtype.bitwidth
-    if bits == 8:
-        return packed
     shape = graphs.dims(packed)
     axis = graphs.axis_of(axis, len(shape))
+    if bits == 8:
+        return build.slice(packed, axis, 0, count)
     before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
     if size is None or size * 8 // bits < count:
         raise graphs.MalformedError(f"{packed.name!r} is too small for {count} elements a row")

@@ -22,7 +22,7 @@ def apply(session: Session) -> None:
 
 
 def _check(session: Session, assumption: symbolic.Assumption) -> None:
-    """IREE takes two dynamic sizes that meet to be equal, and reads past the end if they are not."""
+    """IREE takes dynamic sizes that meet to be equal, and reads past the end if they are not."""
     (first, first_axis), (second, second_axis) = assumption.first, assumption.second
     message = (
         f"the sizes of the inputs do not fit together at node {assumption.node.name!r}: "

@@ -33,7 +33,7 @@ def lower(session: Session, node: ir.Node, *, in_place: bool) -> None:
     results = {"result": calls.new_value(session, result)}
     for name, old in (("keys", key), ("values", value)):
         past = inputs[f"past_{name}"]
-        batch, _, length, _ = past.shape or ()
+        batch, _, length, _ = graphs.dims(past)
         shape = [batch, heads.keys, length if in_place else None, heads.size]
         results[name] = calls.new_value(session, past, shape)
         old.shape = results[name].shape

@@ -87,7 +87,7 @@ def new_value(session: Session, like: ir.Value, shape: list[Any] | None = None) 
 def ruler(build: Builder, length: ir.Value) -> ir.Value:
     """Returns a vector of some length, whose elements are never computed.
 
-    The host needs the length. It knows a size at once, but would wait for the device for an element.
+    The host needs the length. It knows a size at once, but must wait for an element.
     """
     return build.op("ConstantOfShape", build.reshape(length, [1]))
 

@@ -1,1 +1,1 @@
-"""Dynamic sizes: following them through a graph, and replacing the arithmetic that computes them."""
+"""Dynamic sizes: following them through a graph, and simplifying their arithmetic."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import sympy
+import sympy  # type: ignore[import-untyped, unused-ignore]
 from onnx_ir import DataType
 
 from hoistcheck.frontend.onnx.graphs import attribute

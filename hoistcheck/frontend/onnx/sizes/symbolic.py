@@ -16,7 +16,7 @@ from itertools import zip_longest
 import numpy as np
 import onnx
 import onnx_ir as ir
-import sympy
+import sympy  # type: ignore[import-untyped, unused-ignore]
 
 from hoistcheck.frontend.onnx import contrib, graphs
 from hoistcheck.frontend.onnx.errors import ONNX_ERRORS
