@@ -1,17 +1,25 @@
 """Profiles one build: records calls while it is measured, and then names what they did."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from hoistcheck.ir import mlir_io
 from hoistcheck.pipeline.building import Build
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.profiling.layers import read_layers
 from hoistcheck.profiling.recording import Call, record_calls
-from hoistcheck.profiling.records import GAPS, UNATTRIBUTED, Moment, Profile, ScratchRow
+from hoistcheck.profiling.records import (
+    GAPS,
+    UNATTRIBUTED,
+    Moment,
+    Profile,
+    ScratchRow,
+    largest_workload,
+)
 from hoistcheck.profiling.schedule import EXACT_RANGES, Command, Schedule, read_schedule
 from hoistcheck.profiling.times import Shares, share_time, time_rows
 from hoistcheck.runtime import host
-from hoistcheck.runtime.records import Sample
+from hoistcheck.runtime.records import Measurement, Sample, WorkloadReport
 from hoistcheck.runtime.requests import RunModule
 from hoistcheck.support.errors import ToolError
 from hoistcheck.toolchain.flags import Flags, Stage
@@ -20,17 +28,17 @@ _MOST_CALLS = 25
 
 
 class Recorder:
-    """Follows each sample of a build with profiled calls, so that both meet the same machine."""
+    """Follows each sample of the first workload with profiled calls, so that drift hits both."""
 
     def __init__(self, timeout: float) -> None:
-        self.job: RunModule | None = None
         self.calls: list[Call] = []
         self.obstacle = ""
         """Why the build could not be profiled, though it ran."""
         self._timeout = timeout
 
     def after_sample(self, job: RunModule, sample: Sample) -> None:
-        self.job = job
+        if job.workload != 0:
+            return
         if not host.is_cpu_driver(job.driver):
             self.obstacle = f"{job.driver} does not time dispatches on the host"
         if self.obstacle:
@@ -43,27 +51,31 @@ class Recorder:
 
 
 def profile_build(
-    workspace: Workspace,
-    built: Build,
-    function: str,
-    shapes: Sequence[tuple[int, ...]],
-    calls: Sequence[Call],
-    scratch_bytes: int | None,
+    workspace: Workspace, built: Build, measured: Measurement, calls: Sequence[Call]
 ) -> Profile:
-    """Explains a call with inputs of these shapes. Without `calls`, only its scratch."""
+    """Explains the time of the first workload, if there are `calls`, and the largest scratch."""
     assert built.ir and built.plan
+    first, largest = measured.workloads[0], largest_workload(measured)
     flags = Flags(built.flags).plus(EXACT_RANGES)
     stream = workspace.stage(Stage.OBSERVE, built.ir, flags, "dispatch-creation", "stream")
+    shares: Shares = {}
     with mlir_io.opened(stream) as module:
-        schedule = read_schedule(module, function, shapes)
-    shares = share_time(schedule, calls) if calls else {}
+        schedule = timed = read_schedule(module, largest.function, _shapes(largest))
+        if calls and first is not largest:
+            timed = read_schedule(module, first.function, _shapes(first))
     layers = {}
     if calls:
+        shares = share_time(timed, calls)
         with mlir_io.opened(workspace.lowered(Flags(built.plan.flags))) as module:
-            layers = read_layers(module, built.plan, function, shapes)
-    scratch, notes = _scratch_rows(schedule, scratch_bytes)
-    timeline = _timeline(schedule, shares) if schedule.sized else ()
+            layers = read_layers(module, built.plan, first.function, _shapes(first))
+    scratch, notes = _scratch_rows(schedule, measured.scratch_bytes)
+    timeline = _timeline(schedule, shares if timed is schedule else {}) if schedule.sized else ()
     return Profile(time_rows(shares, layers), scratch, timeline, notes)
+
+
+def _shapes(workload: WorkloadReport) -> list[tuple[int, ...]]:
+    """Returns (1, 32) for an input of `1x32xi64`."""
+    return [tuple(map(int, takewhile(str.isdecimal, each.split("x")))) for each in workload.inputs]
 
 
 def _scratch_rows(

@@ -80,7 +80,8 @@ def _run(tool: str, *words: str | Path, timeout: float) -> bytes:
 
 
 def _call_flags(job: RunModule, folder: Path) -> Iterator[str]:
-    yield from (f"--module={job.path}", "--module_mode=mmap", f"--device={job.driver}")
+    yield from (f"--module={job.path}", "--module_mode=mmap")
+    yield from (f"--device={driver}" for driver in (job.driver, *job.other_drivers))
     # The tool gives fences only to a function that asks for them, which a torch function does not.
     yield f"--function={job.function.removesuffix('$async')}"
     for number, operand in enumerate(job.inputs):
@@ -96,7 +97,6 @@ def _call_flags(job: RunModule, folder: Path) -> Iterator[str]:
         link = folder / f"archive-{number}.{archive.format}"
         link.symlink_to(Path(archive.path).resolve())
         yield f"--parameters={archive.scope}={link}" if archive.scope else f"--parameters={link}"
-    yield "--parameter_mode=mmap"
 
 
 def _submissions(exported: bytes) -> list[Submission]:

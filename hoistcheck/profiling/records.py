@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from hoistcheck.runtime.records import Measurement, WorkloadReport
+
 RUNTIME = "[runtime]"
 GAPS = "[gaps]"
 UNATTRIBUTED = "[unattributed]"
@@ -67,3 +69,8 @@ class Profile:
     scratch_rows: tuple[ScratchRow, ...]
     timeline: tuple[Moment, ...]
     notes: tuple[str, ...]
+
+
+def largest_workload(measured: Measurement) -> WorkloadReport:
+    """Returns the workload that a build's scratch, and so its scratch rows, are of."""
+    return max(measured.workloads, key=lambda workload: workload.scratch_bytes or 0)

@@ -1,5 +1,6 @@
 """The one terminal renderer. Lines fit the terminal's width, or 80 columns in a pipe."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -108,7 +109,7 @@ def quote(word: str) -> str:
     """Quotes a word for a shell, with control characters spelled out."""
     if word.isprintable():
         return shlex.quote(word)
-    data = word.encode(errors="backslashreplace")
+    data = os.fsencode(word)
     spelled = (chr(b) if 32 <= b < 127 and b not in b"\\'" else f"\\x{b:02x}" for b in data)
     return f"$'{''.join(spelled)}'"
 

@@ -2,11 +2,18 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
+import pytest
+
+import hoistcheck
+from hoistcheck.reporting.render.plans import print_plan
 from tests.programs import Program, command, layers
 
+pytestmark = pytest.mark.compiles
 
-def test_explain_gives_each_rules_numbers(tmp_path, capsys):
+
+def test_explain_gives_each_rules_numbers_and_each_method(tmp_path, capsys):
     p = Program()
     filter_ = p.dequantized(p.weight(3, 3, 3, 32, name="conv1.weight"))
     model = p.save(tmp_path, p.conv(p.argument((1, 8, 8, 3)), filter_))
@@ -16,6 +23,7 @@ def test_explain_gives_each_rules_numbers(tmp_path, capsys):
     assert "bit-extension   stops it: inline" in text
     assert "constant conv1.weight  <- cut" in text
     assert "conv use        fused" in text
+    assert "passed over   after-gather: its consumer is no plain look-up" in text
     status, _, error = command(capsys, "explain", model, "conv1.wieght")
     assert (status, "Did you mean 'conv1.weight'?" in error) == (2, True)
 
@@ -24,10 +32,21 @@ def test_analyze_keeps_names_as_text_in_80_columns(tmp_path, capsys):
     name = "[red]:smile: <b>"
     model = layers(tmp_path, name, "long." * 30)
     model.write_text(model.read_text().replace("<b>", "\\1B[2J"))
-    _, text, _ = command(capsys, "analyze", model)
+    plan = hoistcheck.analyze(model)
+    print_plan(plan)
+    text = capsys.readouterr().out
     assert "[red]:smile: \\x1b[2J" in text
     assert "\x1b" not in text
     assert max(map(len, text.splitlines())) <= 80
+    assert (plan.entries[0].decision.widening[0].method in text, "function" in text) == (
+        True,
+        False,
+    )
+
+    first, second = plan.entries
+    second = replace(second, candidate=replace(second.candidate, function="decode"))
+    print_plan(replace(plan, entries=(first, second)))
+    assert {"function", "main", "decode"} <= {*capsys.readouterr().out.split()}
 
 
 def test_a_name_that_the_locale_cannot_print(tmp_path):

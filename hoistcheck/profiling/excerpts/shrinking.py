@@ -62,7 +62,7 @@ def _fixed_sizes(op: Operation) -> set[int]:
         plain = {loop for dims in windowed for loop in dims if loop is not None}
         # A loop that only a weight and the result share is a channel, and not part of a window.
         weights = [dims for _, dims in indexed[: loops.inputs] if None not in dims]
-        plain.update(loop for dims in weights for loop in dims if loop in loops.output)
+        plain |= {n for dims in weights for n in dims if n is not None and n in loops.output}
         return {
             size
             for value, dims in indexed

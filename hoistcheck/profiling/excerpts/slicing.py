@@ -56,7 +56,7 @@ def _assemble(
     module = mlir.Module.create()
     types = [node.value.type for node in arguments]
     signature = mlir.FunctionType.get(types, [node.value.type for node in results])
-    attributes = {
+    attributes: dict[str, mlir.Attribute] = {
         "sym_name": mlir.StringAttr.get("main"),
         "function_type": mlir.TypeAttr.get(signature),
     }

@@ -10,11 +10,9 @@ from hoistcheck.pipeline.building import Build
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.profiling.peak import measure_peak
 from hoistcheck.profiling.profiler import Recorder, profile_build
-from hoistcheck.profiling.records import Peak
+from hoistcheck.profiling.records import Peak, Profile
 from hoistcheck.reporting.model.records import BuildReport
-from hoistcheck.runtime.inputs import choose_function, input_shapes
 from hoistcheck.runtime.options import RunOptions
-from hoistcheck.runtime.requests import Tensor
 from hoistcheck.support.errors import ToolError
 
 _log = logging.getLogger(__name__)
@@ -37,13 +35,14 @@ def with_profiles(
         return measure_peak(workspace.compiler, driver, workspace.folder, options.timeout)
 
     found = []
-    for report, (built, module), recorder in zip(reports, builds, recorders, strict=True):
-        if module.functions:
+    for report, (built, _), recorder in zip(reports, builds, recorders, strict=True):
+        if report.workloads:
             _log.info("profiling %s", report.policy)
-            report = _with_profile(workspace, report, built, module, recorder, options)
+            profile = profile_build(workspace, built, report, recorder.calls)
+            report = _with_profile(report, profile, recorder.obstacle)
         try:
-            if recorder.job and recorder.calls:
-                report = replace(report, peak=peak(recorder.job.driver))
+            if report.driver and report.time_rows:
+                report = replace(report, peak=peak(report.driver))
         except ToolError as error:
             cause = str(error).partition("\n")[0]
             report = replace(report, notes=(*report.notes, f"The peak rates are unknown: {cause}"))
@@ -51,25 +50,10 @@ def with_profiles(
     return found
 
 
-def _with_profile(
-    workspace: Workspace,
-    report: BuildReport,
-    built: Build,
-    module: CompiledModule,
-    recorder: Recorder,
-    options: RunOptions,
-) -> BuildReport:
-    function = choose_function(module, options.function)
-    if recorder.job:
-        shapes = [each.shape if isinstance(each, Tensor) else () for each in recorder.job.inputs]
-    else:
-        shapes = input_shapes(module, function, options)[0]
-    profile = profile_build(
-        workspace, built, function.name, shapes, recorder.calls, report.scratch_bytes
-    )
+def _with_profile(report: BuildReport, profile: Profile, obstacle: str) -> BuildReport:
     notes = [*report.notes, *profile.notes]
-    if recorder.obstacle:
-        notes.append(f"There is no time by layer, because {recorder.obstacle}.")
+    if obstacle:
+        notes.append(f"There is no time by layer, because {obstacle}.")
     if profile.time_rows and report.latency_seconds:
         ratio = sum(row.seconds for row in profile.time_rows) / report.latency_seconds.median
         if not _FAITHFUL[0] <= ratio <= _FAITHFUL[1]:

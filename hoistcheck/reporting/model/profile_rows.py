@@ -38,15 +38,20 @@ def shown_scratch(rows: Sequence[ScratchRow], view: View) -> list[ScratchRow]:
     return _shown(rows, view, _merge_scratch, lambda row: row.bytes)
 
 
+def kind_of(name: str) -> str:
+    """Returns `/layer.*/fc1` for `/layer.3/fc1`, which the repeats of a layer have in common."""
+    return re.sub(r"(?<=[./_])\d+(?![^./_])", "*", name)
+
+
 def time_changes(before: BuildReport, after: BuildReport, view: View) -> list[Change]:
-    """Returns the rows that differ, largest change first. None unless both builds have times."""
+    """Returns the rows that differ, largest change first. Empty unless both builds have times."""
     everything = View(view.by, 0, view.depth)
     sides = (shown_times(build.time_rows, everything) for build in (before, after))
     return _changes(*([(row.name, row.seconds) for row in rows] for rows in sides))
 
 
 def scratch_changes(before: BuildReport, after: BuildReport, view: View) -> list[Change]:
-    """Returns the rows that differ, largest change first. None unless both builds have them."""
+    """Returns the rows that differ, largest change first. Empty unless both builds have them."""
     everything = View(view.by, 0, view.depth)
     sides = (shown_scratch(build.scratch_rows, everything) for build in (before, after))
     return _changes(*([(row.name, row.bytes) for row in rows] for rows in sides))
@@ -103,7 +108,7 @@ def _label(row: TimeRow | ScratchRow, view: View) -> str:
     if view.by is By.LAYER:
         return layer_of(row.name, view.depth)
     if view.by is By.TYPE:
-        return re.sub(r"(?<=[./_])\d+(?![^./_])", "*", row.name)
+        return kind_of(row.name)
     if view.by is By.PLACEMENT and isinstance(row, TimeRow):
         return row.method or _NO_WEIGHT
     return row.name

@@ -88,6 +88,7 @@ def _print_check(screen: Screen, each: "Checked") -> None:
     what = {"max-growth": "growth over source", "max-increase": f"{each.figure} over baseline"}
     size = format_size(each.bytes, signed=relative) + (" (estimate)" if each.estimated else "")
     text, limit = f"{what.get(each.budget, each.figure)} {size}", format_size(each.limit_bytes)
+    text += f" in {each.workload}" if each.workload else ""
     if not each.excess_bytes:
         screen.paragraph(f"{text}, within {each.budget} {limit}", indent="ok    ", hang=" " * 6)
         return

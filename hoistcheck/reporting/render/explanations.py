@@ -6,7 +6,7 @@ from hoistcheck.analysis.records import Placement, Step, meaning
 from hoistcheck.policy.plan import Entry, Plan
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.terminal import Screen
-from hoistcheck.support.text import printable
+from hoistcheck.support.text import printable, spell_stray_bytes
 from hoistcheck.support.toml_schema import suggest
 
 _MOST_SHOWN = 8
@@ -25,6 +25,7 @@ def print_explanation(plan: Plan, name: str) -> None:
 
 def find_entries(plan: Plan, name: str) -> list[Entry]:
     """Matches a whole name or id first, then a pattern, then a part of a name."""
+    name = spell_stray_bytes(name)
     for matches in (
         lambda text: text == name,
         lambda text: fnmatchcase(text, name),

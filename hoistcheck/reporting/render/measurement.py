@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from hoistcheck.reporting.render import calls
 from hoistcheck.runtime.records import Interval, Measurement
 from hoistcheck.support.terminal import Screen
+from hoistcheck.support.text import printable
 from hoistcheck.support.units import format_seconds, format_size
 
 _MOST_PARAMETERS = 10
@@ -32,6 +34,8 @@ def print_measurement(m: Measurement) -> None:
 
 def describe_call(m: Measurement) -> str:
     """Returns the call that was measured, and where it ran."""
+    if len(m.workloads) > 1:
+        return f"{len(m.workloads)} workloads on {m.driver}, {m.machine.cpu}"
     inputs = ", ".join(m.inputs[:6]) + (", ..." if len(m.inputs) > 6 else "")
     return f"{m.function}({inputs}) on {m.driver}, {m.machine.cpu}"
 
@@ -60,6 +64,8 @@ def _memory(m: Measurement) -> Iterator[_Figure]:
     yield _size("    parameters", m.parameter_bytes)
     yield _size("    made at load", m.load_bytes)
     yield _size("  scratch", m.scratch_bytes, "the peak of one call, with its results")
+    if m.state_bytes:
+        yield _size("state", m.state_bytes, "what is kept between calls")
 
 
 def _parameters(m: Measurement) -> Iterator[_Figure]:
@@ -80,9 +86,22 @@ def _resident(m: Measurement) -> Iterator[_Figure]:
 
 
 def _times(m: Measurement) -> Iterator[_Figure]:
-    for label, interval in (("latency", m.latency_seconds), ("load time", m.load_seconds)):
-        if interval:
-            yield label, format_seconds(interval.median), _range(interval, len(m.samples))
+    for call in calls.side_by_side([m]):
+        run, indent = call.runs[0], "  " if call.name else ""
+        assert run
+        if call.name:
+            yield printable(call.name), "", ""
+            yield _size("  scratch", run.scratch_bytes)
+            if run.state_bytes:
+                yield _size("  state", run.state_bytes)
+        if interval := run.latency_seconds:
+            yield _time(indent + call.label, interval, len(run.samples))
+    if m.load_seconds:
+        yield _time("load time", m.load_seconds, len(m.samples))
+
+
+def _time(label: str, interval: Interval, count: int) -> _Figure:
+    return label, format_seconds(interval.median), _range(interval, count)
 
 
 def _range(interval: Interval, count: int) -> str:

@@ -13,10 +13,10 @@ from rich.cells import chop_cells
 
 from hoistcheck.analysis.records import meaning
 from hoistcheck.reporting.model.grouping import AS_IS, elements
-from hoistcheck.reporting.model.profile_rows import shown_times
+from hoistcheck.reporting.model.profile_rows import kind_of, shown_times
 from hoistcheck.reporting.model.records import BuildReport, Report
 from hoistcheck.reporting.model.settings import View
-from hoistcheck.reporting.render import charts, profiles, summary, treemap
+from hoistcheck.reporting.render import calls, charts, profiles, summary, treemap
 from hoistcheck.support.terminal import quote
 from hoistcheck.support.text import printable
 from hoistcheck.support.units import format_seconds, format_size
@@ -62,7 +62,7 @@ def render_html(report: Report, view: View) -> str:
         setting=summary.setting(report),
         tables=[summary.weights(build, view) for build in report.builds],
         bars=_bars(report.builds),
-        slowest=max((s.latency_seconds for b in report.builds for s in b.samples), default=0),
+        latencies=_latencies(report.builds),
         maps=maps,
         kinds={k: text for k, text in treemap.KINDS.items() if any(k in m["kinds"] for m in maps)},
         candidates=_candidates(report),
@@ -77,16 +77,30 @@ def _profile(report: Report, view: View) -> dict[str, Any]:
     kinds, seconds = charts.time_by_kind(timed)
     return {
         "timed": timed,
+        "kind_of": kind_of,
         "layer_kinds": kinds,
         "kind_seconds": seconds,
         "shown_times": lambda build: shown_times(build.time_rows, view),
         "time_grid": lambda build: profiles.time_grid(build, view),
         "scratch_grid": lambda build: profiles.scratch_grid(build, view),
         "describe_peak": profiles.describe_peak,
+        "timed_in": profiles.timed_in,
+        "held_in": profiles.held_in,
         "timeline": charts.timeline,
         "chart_width": charts.WIDTH,
         "chart_height": charts.HEIGHT,
     }
+
+
+def _latencies(builds: Sequence[BuildReport]) -> list[tuple[str, list[Any], float]]:
+    """Returns a chart for each call that was timed: its title, its lines and its slowest sample."""
+    found = []
+    for call in calls.side_by_side(builds):
+        lines = [(build.policy, run) for build, run in zip(builds, call.runs, strict=True) if run]
+        if samples := [sample.latency_seconds for _, run in lines for sample in run.samples]:
+            title = call.label.capitalize() + (f", {call.name}" if call.name else "")
+            found.append((title, lines, max(samples)))
+    return found
 
 
 def _bars(builds: Sequence[BuildReport]) -> list[list[tuple[str, str, int, float]]]:

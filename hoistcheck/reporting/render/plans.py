@@ -29,9 +29,8 @@ def print_plan(plan: Plan, *, everything: bool = False) -> None:
     if rest := entries[len(shown) :]:
         adds = format_size(sum(entry.candidate.stock.net_bytes for entry in rest), signed=True)
         screen.line(f"and {len(rest):,} others, which add {adds} with stock. --all lists them.")
-    screen.line(
-        "\n`hoistcheck explain MODEL NAME` gives a weight's chain, its methods and the reasons."
-    )
+    screen.line()
+    screen.paragraph("`hoistcheck explain MODEL NAME` gives a weight's chain and the reasons.")
 
 
 def _cells(entry: Entry) -> tuple[str, ...]:

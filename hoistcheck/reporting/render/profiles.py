@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hoistcheck.profiling.records import Peak, TimeRow
+from hoistcheck.profiling.records import Peak, TimeRow, largest_workload
 from hoistcheck.reporting.model import profile_rows
 from hoistcheck.reporting.model.profile_rows import Change
 from hoistcheck.reporting.model.records import BuildReport
@@ -24,9 +24,19 @@ class Section:
 def sections(build: BuildReport, view: View) -> Iterator[Section]:
     """Yields a build's time by layer and its scratch at the peak, if it has them."""
     if build.time_rows:
-        yield Section("Time", time_grid(build, view), describe_peak(build.peak))
+        yield Section(f"Time{timed_in(build)}", time_grid(build, view), describe_peak(build.peak))
     if build.scratch_rows:
-        yield Section("Scratch at its peak", scratch_grid(build, view))
+        yield Section(f"Scratch at its peak{held_in(build)}", scratch_grid(build, view))
+
+
+def timed_in(build: BuildReport) -> str:
+    """Returns words that say which workload the time rows are of, if there are several."""
+    return f" in {build.workloads[0].name}" if len(build.workloads) > 1 else ""
+
+
+def held_in(build: BuildReport) -> str:
+    """Returns words that say which workload the scratch rows are of, if there are several."""
+    return f" in {largest_workload(build).name}" if len(build.workloads) > 1 else ""
 
 
 def time_grid(build: BuildReport, view: View) -> Grid:

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from hoistcheck.reporting.model.grouping import by_growth, conversion, grouped, largest
 from hoistcheck.reporting.model.records import UNATTRIBUTED, BuildReport, Report, WeightRow
 from hoistcheck.reporting.model.settings import View
+from hoistcheck.reporting.render import calls
 from hoistcheck.reporting.render.measurement import describe_call
 from hoistcheck.runtime.statistics import Ratio, Verdict, latency_ratio
 from hoistcheck.support.terminal import Grid
@@ -65,9 +66,6 @@ def figures(builds: Sequence[BuildReport]) -> Grid:
         return label, *(size_cell(getattr(b.rss, key) if b.rss else None) for b in builds)
 
     archives = [sum(each.file_bytes for each in build.archives) or None for build in builds]
-    latencies = [build.latency_seconds for build in builds]
-    spans = [each if each and each.confidence else None for each in latencies]
-    ratios = [None, *(latency_ratio(build, builds[0]) for build in builds[1:])]
     loads = [build.load_seconds for build in builds]
     lines = [
         sizes("file", "file_bytes"),
@@ -78,18 +76,39 @@ def figures(builds: Sequence[BuildReport]) -> Grid:
         ("    parameters", *(size_cell(build.parameter_bytes or None) for build in builds)),
         sizes("    made at load", "load_bytes", estimable=True),
         sizes("  scratch", "scratch_bytes", estimable=True),
+        ("state", *(size_cell(build.state_bytes or None) for build in builds)),
         resident("peak RSS growth", "peak_bytes"),
         resident("  during load", "load_peak_bytes"),
         resident("  mapped", "mapped_bytes"),
         resident("  anonymous", "anonymous_bytes"),
-        ("latency", *(format_seconds(each.median) if each else "-" for each in latencies)),
-        ("  interval from", *(format_seconds(each.low) if each else "-" for each in spans)),
-        ("  interval to", *(format_seconds(each.high) if each else "-" for each in spans)),
-        ("  ratio", *(f"{ratio.interval.median:.2f}x" if ratio else "-" for ratio in ratios)),
+        *(line for call in calls.side_by_side(builds) for line in _call_lines(call, builds)),
         ("load time", *(format_seconds(each.median) if each else "-" for each in loads)),
     ]
     known = (line for line in lines if set(line[1:]) != {"-"})
     return Grid(("", *(build.policy for build in builds)), tuple(known))
+
+
+def _call_lines(call: calls.Call, builds: Sequence[BuildReport]) -> Iterator[tuple[str, ...]]:
+    runs, indent = call.runs, "  " if call.name else ""
+    if call.name:
+        pairs = zip(runs, builds, strict=True)
+        yield call.name, *("" for _ in runs)
+        yield (
+            "  scratch",
+            *(size_cell(r.scratch_bytes if r else None, b.estimated) for r, b in pairs),
+        )
+        yield "  state", *(size_cell((run.state_bytes or None) if run else None) for run in runs)
+    times = [run.latency_seconds if run else None for run in runs]
+    spans = [each if each and each.confidence else None for each in times]
+    yield indent + call.label, *(format_seconds(each.median) if each else "-" for each in times)
+    yield f"{indent}  interval from", *(format_seconds(each.low) if each else "-" for each in spans)
+    yield f"{indent}  interval to", *(format_seconds(each.high) if each else "-" for each in spans)
+    yield f"{indent}  ratio", *(f"{r.interval.median:.2f}x" if r else "-" for r in _ratios(call))
+
+
+def _ratios(call: calls.Call) -> list[Ratio | None]:
+    first, *others = call.runs
+    return [None, *(latency_ratio(run, first) if run and first else None for run in others)]
 
 
 def weights(build: BuildReport, view: View) -> Grid:
@@ -135,8 +154,12 @@ def findings(report: Report) -> Iterator[str]:
         for each in build.outputs:
             mark = "" if each.passed else "MISMATCH: "
             yield f"{mark}{build.policy} against {each.reference}: {each.summary}."
-        if build is not first and (ratio := latency_ratio(build, first)):
-            yield f"Latency of {build.policy} against {first.policy}: {describe_ratio(ratio)}."
+    for call in calls.side_by_side(report.builds):
+        where = f" in {call.name}" if call.name else ""
+        for build, ratio in zip(report.builds, _ratios(call), strict=True):
+            if ratio:
+                subject = f"Latency of {build.policy} against {first.policy}{where}"
+                yield f"{subject}: {describe_ratio(ratio)}."
 
 
 def describe_ratio(ratio: Ratio) -> str:

@@ -7,6 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render.page import render_html
+from tests.reporting.render.support import profiled
 from tests.reporting.support import AWKWARD, build, report, weight, widening
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -46,6 +47,7 @@ def listed(page):
     return page.locator("#candidates tbody tr:visible td:first-child").all_text_contents()
 
 
+@pytest.mark.compiles
 def test_sort_search_and_select(opened):
     page = opened(widening("w10", "w9", "other"))
     assert listed(page) == ["other", "w9", "w10"]
@@ -76,6 +78,7 @@ def test_sort_search_and_select(opened):
     assert page.locator("#latency circle").count() == 12
 
 
+@pytest.mark.compiles
 def test_names_stay_text(opened):
     made = widening(*AWKWARD, model=AWKWARD[1], arguments=AWKWARD)
     page = opened(
@@ -90,10 +93,26 @@ def test_names_stay_text(opened):
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 
+@pytest.mark.compiles
 def test_a_model_with_no_weights_that_did_not_run(opened):
     page = opened(report(build("stock", [], times=(), estimated=True)))
     assert "nothing to hoist" in page.text_content("#selection")
     assert "~1,000 B" in page.text_content("#figures")
+
+
+@pytest.mark.compiles
+def test_a_profile_is_drawn_to_scale(opened):
+    page = opened(profiled(*AWKWARD[:3]))
+    steps = page.locator(".timeline").first.locator("rect")
+    assert [step.get_attribute("width") for step in steps.all()] == ["93.3", "186.7", "280.0"]
+    assert steps.nth(1).text_content() == f"{AWKWARD[1]}: 200 B, 2.00 ms"
+    held, live = (page.locator(f"path.{kind}").first.bounding_box() for kind in ("held", "scratch"))
+    assert live["height"] / held["height"] == pytest.approx(300 / 1300, abs=0.01)
+    table = page.locator("#time table").first
+    assert table.locator("tbody th").all_text_contents()[:3] == [*AWKWARD[2::-1]]
+    widths = [bar.bounding_box()["width"] for bar in table.locator(".meter i").all()]
+    assert widths[0] / widths[2] == pytest.approx(3, abs=0.05)
+    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 
 def test_a_thousand_weights_fit_in_a_megabyte():

@@ -1,6 +1,7 @@
 import csv
 import html
 import io
+import os
 import re
 import subprocess
 from dataclasses import replace
@@ -13,8 +14,11 @@ from hoistcheck.reporting.model.records import Agreement
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render.console import print_report
 from hoistcheck.reporting.render.markdown import render_report
+from hoistcheck.reporting.render.measurement import print_measurement
+from hoistcheck.reporting.render.page import render_html
 from hoistcheck.reporting.render.spreadsheet import render_csv
 from hoistcheck.reporting.render.summary import answer
+from hoistcheck.runtime.records import WorkloadReport
 from hoistcheck.support.terminal import command_lines
 from tests.reporting.support import AWKWARD, STEADY, build, report, weight, widening
 
@@ -70,10 +74,11 @@ def test_colour(capsys, monkeypatch, no_color, coloured):
 
 def test_a_broken_command_gives_the_shell_the_same_words():
     words = [*AWKWARD, "it's a/" * 40, "重" * 90, "tab\there", "$HOME; `id`", "", "x" * 200]
+    words.append(os.fsdecode(b"caf\xe9.onnx"))
     lines = list(command_lines(["printf", "%s\\0", *words], 80))
     assert max(map(cell_len, lines)) <= 80
     ran = subprocess.run(["bash", "-c", "\n".join(lines)], capture_output=True, check=True)
-    assert ran.stdout.decode().split("\0")[:-1] == words
+    assert os.fsdecode(ran.stdout).split("\0")[:-1] == words
 
 
 @pytest.mark.parametrize(
@@ -86,6 +91,37 @@ def test_a_broken_command_gives_the_shell_the_same_words():
 def test_latency(capsys, times, said):
     made = report(build("a", []), build("b", [], times))
     assert said in " ".join(printed(capsys, made).split())
+
+
+def test_each_workload_has_its_own_figures(capsys):
+    def with_workloads(made, slower):
+        decode = build("", [], [slower * time / 100.5 for time in STEADY])
+        workloads = tuple(
+            WorkloadReport(
+                name=f"{kind}=8",
+                function="main",
+                kind=kind,
+                scratch_bytes=scratch,
+                state_bytes=state,
+                latency_seconds=timed.latency_seconds,
+                samples=timed.samples,
+            )
+            for kind, scratch, state, timed in (
+                ("prompt", 1000, 0, made),
+                ("decode", 70, 64, decode),
+            )
+        )
+        return replace(made, workloads=workloads, state_bytes=64)
+
+    made = report(with_workloads(build("a", []), 1), with_workloads(build("b", []), 3))
+    text = " ".join(printed(capsys, made).split())
+    assert "state 64 B 64 B prompt=8 scratch 1,000 B 1,000 B first token 1.00 s 1.00 s" in text
+    assert "decode=8 scratch 70 B 70 B state 64 B 64 B each next token 10.0 ms 30.0 ms" in text
+    assert "Latency of b against a in decode=8: slower (3.00x" in text
+    print_measurement(made.builds[1])
+    text = " ".join(capsys.readouterr().out.split())
+    assert "decode=8 scratch 70 B state 64 B each next token 30.0 ms" in text
+    assert "<h3>Each next token, decode=8</h3>" in render_html(made, View())
 
 
 def test_markdown_keeps_names_as_text():
