@@ -1,10 +1,14 @@
 """onnxruntime as the reference for a model's outputs."""
 
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from hoistcheck.support.errors import ToolError
+from hoistcheck.support.files import utf8_name
+
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 def run(path: str, feed: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
@@ -15,7 +19,10 @@ def run(path: str, feed: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     try:
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        with utf8_name(Path(path)) as name, utf8_name(Path(path).parent) as folder:
+            if name != str(Path(path)):
+                options.add_session_config_entry(_DATA_FOLDER, folder)
+            session = onnxruntime.InferenceSession(name, options, ["CPUExecutionProvider"])
         for port in session.get_inputs():
             # IREE's integers are signless.
             if port.type.startswith("tensor(uint"):
