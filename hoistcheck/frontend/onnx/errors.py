@@ -7,6 +7,8 @@ ONNX_ERRORS = (
     IndexError,
     RuntimeError,
     ValueError,
+    ir.passes.PassError,
+    ir.passes.PreconditionError,
     ir.serde.SerdeError,
     onnx.checker.ValidationError,
     onnx.defs.SchemaError,

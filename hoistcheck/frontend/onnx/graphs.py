@@ -7,6 +7,7 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from hoistcheck.frontend.onnx.weights import Array
+from hoistcheck.support.errors import InputError
 
 MICROSOFT = "com.microsoft"
 BYTES = frozenset({DataType.INT8, DataType.UINT8})
@@ -22,13 +23,24 @@ class MalformedError(Exception):
     """A node breaks its operator's rules. The message says how."""
 
 
-class UnsupportedError(Exception):
+class UnsupportedError(InputError):
     """A model is valid, but cannot be compiled. The message says why, and what to do."""
 
 
 def is_op(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
     """Whether `node` is one of a domain's operators."""
     return node is not None and node.domain == domain and node.op_type in op_types
+
+
+def made_by(value: ir.Value | None, op_type: str, *further: tuple[int, str]) -> bool:
+    """Whether an operator gives `value`, and each of `further` gives that input of the one before.
+
+    A repair uses it to know its own work.
+    """
+    node = None if value is None else value.producer()
+    if node is None or not is_op(node, op_type):
+        return False
+    return not further or made_by(optional(node, further[0][0]), further[0][1], *further[1:])
 
 
 def operand(node: ir.Node, index: int) -> ir.Value:
@@ -97,6 +109,17 @@ def is_zero(value: ir.Value | None) -> bool:
         return True
     elements = constant(value)
     return elements is not None and not elements.astype(bool).any()
+
+
+def is_true(value: ir.Value | None) -> bool:
+    """Whether a condition is known to hold."""
+    elements = None if value is None else constant(value)
+    return elements is not None and bool(elements.all())
+
+
+def is_used(value: ir.Value) -> bool:
+    """Whether a node reads a value, or a graph returns it."""
+    return bool(value.uses()) or value.is_graph_output()
 
 
 def is_private(value: ir.Value) -> bool:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx.inliner
 import onnx_ir as ir
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from hoistcheck.frontend.onnx import weights
+from hoistcheck.frontend.onnx import functions, weights
 from hoistcheck.frontend.onnx.errors import ONNX_ERRORS, first_cause
 from hoistcheck.frontend.onnx.external import DataFiles
 from hoistcheck.frontend.onnx.repairs import typed_fields
@@ -39,17 +38,17 @@ def read_model(path: Path) -> Source:
     # A copy of the skeleton lets go of the parser's arena, which still holds every weight.
     proto = onnx.ModelProto.FromString(proto.SerializeToString())
     try:
-        if proto.functions:
-            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
         model = ir.serde.deserialize_model(proto)
+        if "ai.onnx" in model.opset_imports:
+            model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+        model.opset_imports.setdefault("", _DEFAULT_OPSET)
+        if model.functions:
+            functions.inline(model)
         _check_wiring(model)
     except ONNX_ERRORS as error:
         raise InputError(f"{path} is malformed: {first_cause(error)}. Export it again.") from None
     weights.attach(model, detached)
     model.graph.name = model.graph.name or "main"
-    if "ai.onnx" in model.opset_imports:
-        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
-    model.opset_imports.setdefault("", _DEFAULT_OPSET)
     return Source(model, weight_bytes, files.paths)
 
 
@@ -108,6 +107,7 @@ def all_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from within(proto.graph.node)
     for function in proto.functions:
         yield from within(function.node)
+        yield from (default.t for default in function.attribute_proto if default.HasField("t"))
 
 
 def _is_external(tensor: onnx.TensorProto) -> bool:

@@ -1,5 +1,6 @@
 """Small ONNX models, and the two ways to run them: a reference, and IREE."""
 
+import math
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +14,10 @@ from iree.compiler.tools.binaries import find_tool
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+import hoistcheck
+
 # With `importing` loaded here, each forked child need not load the compiler again.
-from hoistcheck.frontend.onnx import (
-    child_process,
-    import_model,
-)
+from hoistcheck.frontend.onnx import child_process, importing  # noqa: F401
 from hoistcheck.frontend.options import OnnxOptions
 
 MICROSOFT = "com.microsoft"
@@ -26,6 +26,7 @@ HOST = [
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
 ]
+_ONE_THREAD = "--mlir-disable-threading"
 TYPES = {
     "u2": ml_dtypes.uint2,
     "s2": ml_dtypes.int2,
@@ -46,11 +47,17 @@ TYPES = {
     "bf16": ml_dtypes.bfloat16,
     "f16": np.float16,
     "f32": np.float32,
+    "f64": np.float64,
+    "bool": np.bool_,
 }
 
 
 def onnx_type(kind):
     return helper.np_dtype_to_tensor_dtype(np.dtype(TYPES[kind]))
+
+
+def listed(names):
+    return [names] if isinstance(names, str) else list(names)
 
 
 class Net:
@@ -119,6 +126,15 @@ class Net:
         self.nodes.append(helper.make_node(op_type, names, [output], domain=domain, **attributes))
         return output
 
+    def results(self, op_type, count, *inputs, **attributes):
+        """Adds an operator with several results."""
+        names = [
+            self.op(op_type, *inputs, **attributes),
+            *(self.name("t") for _ in range(1, count)),
+        ]
+        self.nodes[-1].output[:] = names
+        return names
+
     def ms(self, op_type, *inputs, **attributes):
         return self.op(op_type, *inputs, domain=MICROSOFT, **attributes)
 
@@ -137,12 +153,20 @@ class Net:
         )
         return name
 
-    def branch(self, build):
-        """Returns a subgraph of the nodes and constants that `build` adds, giving its result."""
+    def branch(self, build, *arguments):
+        """Returns a subgraph of the nodes and constants that `build` adds, giving its results.
+
+        An argument is a kind and a shape.
+        """
         outer = self.nodes, self.initializers
         self.nodes, self.initializers = [], []
-        result = onnx.ValueInfoProto(name=build())
-        graph = helper.make_graph(self.nodes, self.name("g"), [], [result], self.initializers)
+        inputs = [
+            helper.make_tensor_value_info(self.name("a"), onnx_type(kind), shape)
+            for kind, shape in arguments
+        ]
+        names = listed(build(*(each.name for each in inputs)))
+        results = [onnx.ValueInfoProto(name=name) for name in names]
+        graph = helper.make_graph(self.nodes, self.name("g"), inputs, results, self.initializers)
         self.nodes, self.initializers = outer
         return graph
 
@@ -230,28 +254,46 @@ def run_module(module, function, inputs):
     return [np.array(result.to_host()) for result in results]
 
 
-def run_iree(path, feeds, **options):
-    bytecode = path.with_suffix(".mlirbc")
-    imported = import_model(path, OnnxOptions(**options), bytecode)
-    process, module = compile_bytecode(bytecode)
-    assert process.returncode == 0, process.stderr[:2000]
-    return run_module(module, imported.function, [feeds[name] for name in imported.input_names])
+def run_iree(path, feeds, policy="stock", **options):
+    """Compiles a model under a policy, and runs it."""
+    module, graph = path.with_suffix(".vmfb"), onnx.load(path, load_external_data=False).graph
+    hoistcheck.compile(
+        path, module, policy, flags=[*HOST, _ONE_THREAD], onnx=OnnxOptions(**options)
+    )
+    inputs = [feeds[each.name] for each in graph.input if each.name in feeds]
+    return run_module(module, graph.name or "main", inputs)
 
 
 def mismatch(actual, expected):
-    """Says how two results differ, beyond a step on 2% of integers or float rounding."""
+    """Says how two results differ, beyond what the rounding of their types explains."""
     if actual.shape != expected.shape or actual.itemsize != expected.itemsize:
         return f"{actual.dtype}{actual.shape} is not {expected.dtype}{expected.shape}"
     if expected.dtype.kind in "iu":
         # IREE's results carry no signedness.
         steps = np.abs(actual.view(expected.dtype).astype(np.int64) - expected.astype(np.int64))
-        if steps.max(initial=0) > 1 or np.count_nonzero(steps) > 0.02 * steps.size:
+        if steps.max(initial=0) > 1 or np.count_nonzero(steps) > _near_ties(expected):
             return f"{np.count_nonzero(steps)} of {steps.size} differ, by up to {steps.max()}"
         return None
-    tolerance = 5e-3 if expected.dtype == np.float16 else 1e-4
-    error = np.abs(actual.astype(np.float64) - expected.astype(np.float64)).max(initial=0)
-    largest = np.abs(expected.astype(np.float64)).max(initial=0)
+    tolerance = {2: 5e-3, 8: 1e-12}.get(expected.itemsize, 1e-4)
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return "NaN or infinities are missing"
+    error = np.abs(actual[finite] - expected[finite]).max(initial=0)
+    largest = np.abs(expected[finite]).max(initial=0)
     return None if error <= tolerance * largest else f"off by {error:.3g} of {largest:.3g}"
+
+
+def _near_ties(expected):
+    """Returns how many integers may be one step off.
+
+    Sums and indices, which have 32 bits or more, are exact. A narrower one is a rounded float32,
+    and can go either way if that is within a few of its own rounding steps of a tie. For 8 bits,
+    that is one element in 8,000.
+    """
+    if expected.itemsize >= 4:
+        return 0
+    return math.ceil(expected.size * 4 * np.finfo(np.float32).eps * 2 ** (8 * expected.itemsize))
 
 
 def assert_close(actual, expected):

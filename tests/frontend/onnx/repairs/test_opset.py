@@ -1,8 +1,15 @@
+import numpy as np
 import pytest
 
 from hoistcheck.support.errors import InputError
 from tests.frontend.onnx.families import kernel, shape_of
-from tests.frontend.onnx.support import Net, repair, repair_faithfully
+from tests.frontend.onnx.support import (
+    Net,
+    assert_close,
+    repair,
+    repair_faithfully,
+    run_onnxruntime,
+)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -26,8 +33,30 @@ def test_a_recent_opset_stays(opset, tmp_path):
     assert repair(net, tmp_path).repairs == set()
 
 
-def test_an_opset_that_cannot_be_raised_is_an_error(tmp_path):
-    net = Net(11)
-    net.output(net.op("NoSuchOperator", net.input("f32", (2,))), "f32", (2,))
-    with pytest.raises(InputError, match=r"opset 11 cannot be raised to 17: .*NoSuchOperator"):
+@pytest.mark.parametrize("kind", ["f16", "f32"])
+def test_attributes_that_become_inputs_take_the_type_of_the_data(kind, tmp_path):
+    net = Net(10)
+    clipped = net.op("Clip", net.input(kind, (2, 5)), min=-1.0, max=1e30)
+    net.output(net.op("Pad", clipped, pads=[0, 1, 0, 1], value=0.5))
+    assert repair_faithfully(net, tmp_path).repairs == {"opset"}
+
+
+def test_an_operator_from_a_later_opset_stays_while_the_rest_is_raised(tmp_path):
+    net = Net(12)
+    inputs = net.input("f32", (2, 3, 8)), net.weight("f32", (8,)), net.weight("f32", (8,))
+    net.output(net.op("Softmax", net.op("LayerNormalization", *inputs), axis=1))
+    assert "LayerNormalization" in repair_faithfully(net, tmp_path).ops
+
+
+def test_an_operator_that_the_converter_lacks_stays_if_its_form_is_the_same(tmp_path):
+    net = Net(1)
+    net.output(net.op("Sigmoid", net.op("Tanh", net.input("f32", (3,)), consumed_inputs=[0])))
+    (actual,) = run_onnxruntime(repair(net, tmp_path).model, net.feeds)
+    assert_close([actual], [1 / (1 + np.exp(-np.tanh(*net.feeds.values())))])
+
+
+def test_a_node_that_cannot_be_raised_is_named(tmp_path):
+    net = Net(1)
+    net.output(net.op("Pad", net.input("f32", (2,)), paddings=[1, 1]), "f32", (4,))
+    with pytest.raises(InputError, match=r"node 'Pad_t2' \(Pad\) cannot be raised from opset 1"):
         repair(net, tmp_path)
