@@ -69,13 +69,14 @@ class Session:
 
 
 class Builder:
-    """Adds nodes in front of `node`, which they then replace."""
+    """Adds nodes in front of `node`, which they then replace, or else at the end of a `body`."""
 
-    def __init__(self, session: Session, node: ir.Node) -> None:
-        assert node.graph is not None
+    def __init__(self, session: Session, node: ir.Node, body: ir.Graph | None = None) -> None:
+        graph = node.graph if body is None else body
+        assert graph is not None
         self.session = session
         self._node = node
-        self._graph = node.graph
+        self._graph = graph
         self._added: list[ir.Value] = []
         self._heirs: dict[ir.Value, ir.Value] = {}
 
@@ -87,13 +88,42 @@ class Builder:
         self, op_type: str, count: int, *inputs: ir.Value | None, **attributes: Any
     ) -> Sequence[ir.Value]:
         """Adds a standard operator and returns its `count` results."""
-        name = self.session.node_names.fresh(f"{self._node.name}/{op_type}")
-        outputs = [ir.Value(name=self.session.value_names.fresh(name)) for _ in range(count)]
-        node = ir.node(op_type, inputs, attributes, outputs=outputs, name=name)
-        self._graph.insert_before(self._node, node)
+        node = self._add(op_type, count, inputs, attributes)
         self._infer(node)
-        self._added += outputs
-        return outputs
+        return node.outputs
+
+    def loop(self, body: ir.Graph, *inputs: ir.Value) -> Sequence[ir.Value]:
+        """Adds a Loop with no scan outputs, whose states keep their shapes, and returns those."""
+        states = inputs[2:]
+        node = self._add("Loop", len(states), inputs, {"body": body})
+        for first, last in zip(states, node.outputs, strict=True):
+            last.type, last.shape = first.type, first.shape
+        return node.outputs
+
+    def argument(self, like: ir.Value) -> ir.Value:
+        """Adds an input to the body, with the type and shape of `like`."""
+        name = self.session.value_names.fresh(f"{self._node.name}/argument")
+        value = ir.Value(name=name, type=like.type, shape=like.shape)
+        self._graph.inputs.append(value)
+        return value
+
+    def zeros(self, sizes: Sequence[int | ir.Value], dtype: DataType) -> ir.Value:
+        """Adds a tensor of zeros. A size may be a value with one element."""
+        if all(isinstance(size, int) for size in sizes):
+            shape = self.const(sizes)
+        else:
+            parts = [self.const([s]) if isinstance(s, int) else self.reshape(s, [1]) for s in sizes]
+            shape = self.op("Concat", *parts, axis=0)
+        result = self.op("ConstantOfShape", shape, value=ir.Tensor(np.zeros(1, dtype.numpy())))
+        result.shape = ir.Shape([size if isinstance(size, int) else None for size in sizes])
+        return result
+
+    def size(self, value: ir.Value, axis: int) -> int | ir.Value:
+        """Returns the size of an axis: a number, or if it is dynamic, a scalar value."""
+        size = graphs.dims(value)[axis]
+        return (
+            self.op("Gather", self.op("Shape", value), self.const(axis)) if size is None else size
+        )
 
     def const(self, elements: Any, dtype: DataType = DataType.INT64) -> ir.Value:
         """Adds a constant."""
@@ -144,7 +174,7 @@ class Builder:
         A result that nothing uses may be None, or left out at the end.
         """
         for old, result in zip(self._node.outputs, results, strict=False):
-            if result is None or not _is_used(old):
+            if result is None or not graphs.is_used(old):
                 continue
             if old.is_graph_output() and not self._can_rename(result, old):
                 result = self.op("Identity", result)
@@ -166,8 +196,25 @@ class Builder:
         """Removes whichever of `replaced` and the new values are unused, and passes names on."""
         _remove_unused([*replaced, *self._added])
         for source, heir in self._heirs.items():
-            if heir.is_initializer() and not _is_used(source) and not heir.is_graph_output():
+            if heir.is_initializer() and not graphs.is_used(source) and not heir.is_graph_output():
                 heir.name = source.name
+
+    def _add(
+        self,
+        op_type: str,
+        count: int,
+        inputs: Sequence[ir.Value | None],
+        attributes: dict[str, Any],
+    ) -> ir.Node:
+        name = self.session.node_names.fresh(f"{self._node.name}/{op_type}")
+        outputs = [ir.Value(name=self.session.value_names.fresh(name)) for _ in range(count)]
+        node = ir.node(op_type, inputs, attributes, outputs=outputs, name=name)
+        if self._graph is self._node.graph:
+            self._graph.insert_before(self._node, node)
+        else:
+            self._graph.append(node)
+        self._added += outputs
+        return node
 
     def _can_rename(self, value: ir.Value, output: ir.Value) -> bool:
         producer = value.producer()
@@ -201,15 +248,11 @@ class Builder:
             value.shape = ir.serde.deserialize_type_proto_for_shape(inferred[str(value.name)])
 
 
-def _is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
-
-
 def _remove_unused(candidates: Iterable[ir.Value | None]) -> None:
     pending = list(candidates)
     while pending:
         value = pending.pop()
-        if value is None or _is_used(value):
+        if value is None or graphs.is_used(value):
             continue
         node = value.producer()
         if value.is_initializer():
@@ -224,4 +267,4 @@ def _remove_unused(candidates: Iterable[ir.Value | None]) -> None:
 
 
 def _is_removable(node: ir.Node) -> bool:
-    return not any(map(_is_used, node.outputs)) and next(graphs.subgraphs(node), None) is None
+    return not any(map(graphs.is_used, node.outputs)) and next(graphs.subgraphs(node), None) is None

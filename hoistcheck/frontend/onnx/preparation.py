@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from hoistcheck.frontend.onnx import graphs
+from hoistcheck.frontend.onnx import doubles, graphs, operators
 from hoistcheck.frontend.onnx.editing import Builder, Session
 from hoistcheck.frontend.onnx.records import Change
 from hoistcheck.frontend.onnx.repairs import (
@@ -14,13 +14,18 @@ from hoistcheck.frontend.onnx.repairs import (
     decompose,
     dequantize,
     double_qdq,
+    formulas,
+    function_bodies,
     gather_blocks,
     integer_conv,
     integer_matmul,
+    loops,
     microsoft_qdq,
     opset,
     packed_matmul,
+    pools,
     quantize,
+    recurrent,
     shapes,
     sub_byte,
     transposes,
@@ -33,6 +38,7 @@ Rewrite = Callable[[ir.Node, Builder], str | None]
 # Operators become standard ones, the graph is simplified while it still has its QuantizeLinear and
 # DequantizeLinear nodes, and only then do those that IREE cannot take become arithmetic.
 _REWRITES: dict[str, Rewrite] = {
+    "operators": operators.rewrite,
     "microsoft-qdq": microsoft_qdq.rewrite,
     "channels-last": channels_last.rewrite,
     "decompose": decompose.rewrite,
@@ -40,6 +46,11 @@ _REWRITES: dict[str, Rewrite] = {
     "packed-matmul": packed_matmul.rewrite,
     "integer-conv": integer_conv.rewrite,
     "integer-matmul": integer_matmul.rewrite,
+    "function-bodies": function_bodies.rewrite,
+    "recurrent": recurrent.rewrite,
+    "loops": loops.rewrite,
+    "pools": pools.rewrite,
+    "formulas": formulas.rewrite,
     "byte-ops": byte_ops.rewrite,
     "double-qdq": double_qdq.rewrite,
     "transposes": transposes.rewrite,
@@ -56,6 +67,7 @@ def prepare(session: Session) -> None:
         shapes.repair(session)
     while _rewrite_all(session):
         shapes.repair(session)
+    doubles.warn_if_narrowed(session)
 
 
 def _rewrite_all(session: Session) -> bool:
@@ -89,8 +101,13 @@ def _typed_nodes(session: Session) -> list[ir.Node]:
 
 
 def _is_typed(node: ir.Node) -> bool:
-    """What follows an unknown operator has no types, and is left for the compiler to report."""
-    return bool(node.outputs) and all(
+    """What follows an unknown operator has no types, and is left to be refused."""
+    results = [value for value in node.outputs if value.name][:1]
+    if graphs.is_op(node, "Loop") or node.op_type == recurrent.QUANTIZED:
+        results = []  # Their repairs give them types.
+    elif not results:
+        return False
+    return all(
         value is None or (value.type is not None and value.shape is not None)
-        for value in (*node.inputs, node.outputs[0])
+        for value in (*node.inputs, *results)
     )

@@ -46,6 +46,8 @@ class Imported(Prepared):
     data_files: tuple[Path, ...]
     function: str
     """The entry function's name."""
+    flags: tuple[str, ...] = ()
+    """Compiler flags that the model needs."""
 
 
 def summarize(changes: Iterable[Change]) -> str:

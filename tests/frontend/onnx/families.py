@@ -4,9 +4,10 @@ A family adds one random case to a `Net` and returns its result. Cases are indep
 them fit in one model, which is compiled once.
 """
 
+import ml_dtypes
 import numpy as np
 
-from tests.frontend.onnx.support import onnx_type
+from tests.frontend.onnx.support import TYPES, onnx_type
 
 INTEGERS = ("u2", "s2", "u4", "s4", "u8", "s8", "u16", "s16")
 FLOAT8 = ("e4m3", "e4m3uz", "e5m2", "e5m2uz")
@@ -89,7 +90,12 @@ def sub_byte_cast(net):
     kind, shape = net.pick(*INTEGERS[:4]), shape_of(net, net.pick(2, 3), 3, 13)
     way = net.pick("weight", "weight", "moved", "narrowed")
     if way == "narrowed":
-        narrow = net.op("Cast", net.input(net.pick("s32", "f32"), shape), to=onnx_type(kind))
+        # From a float, only what is in range is defined.
+        limits = ml_dtypes.iinfo(TYPES[kind])
+        real = net.rng.uniform(limits.min, limits.max, shape).astype(np.float32)
+        narrow = net.op(
+            "Cast", net.feed(net.pick(real, net.random("s32", shape))), to=onnx_type(kind)
+        )
     else:
         narrow = net.weight(kind, shape)
     if way == "moved" and kind[1] == "4":

@@ -2,8 +2,10 @@
 
 It stops at 127 on the way from a float to uint8, cannot widen an 8-bit float to 16 bits, and has
 no Cast to 16-bit integers or 8-bit floats, though its CastLike has all of those but uint16.
+That does not saturate, and gives 0 for a number that rounds up to the smallest normal 8-bit float.
 """
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
@@ -36,21 +38,28 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
 
 
 def _is_repaired(node: ir.Node) -> bool:
-    """IREE's CastLike does not saturate, so one to an 8-bit float needs a Clip before it."""
     if node.op_type != "CastLike":
         return False
-    is_clipped = graphs.is_op(graphs.operand(node, 0).producer(), "Clip")
-    saturates = graphs.attribute(node, "saturate", 1) and node.outputs[0].dtype != DataType.INT16
-    return is_clipped or not saturates
+    if node.outputs[0].dtype == DataType.INT16:
+        return True
+    rounding = graphs.made_by(graphs.operand(node, 0), "Where", (1, "Mul"), (0, "Round"))
+    return rounding and graphs.attribute(node, "saturate") == 0
 
 
 def _cast_like(node: ir.Node, build: Builder) -> ir.Value:
     source, target = graphs.operand(node, 0), graphs.dtype(node.outputs[0])
-    saturate = graphs.attribute(node, "saturate")
-    if target in graphs.FLOAT8_LIMITS:
-        source, limit = build.cast(source, DataType.FLOAT), graphs.FLOAT8_LIMITS[target]
-        source = source if saturate == 0 else build.apply("Clip", source, -limit, limit)
-    return build.op("CastLike", source, build.const(0, target), saturate=saturate)
+    if target not in graphs.FLOAT8_LIMITS:
+        return build.op("CastLike", source, build.const(0, target))
+    real, limits = build.cast(source, DataType.FLOAT), ml_dtypes.finfo(target.numpy())
+    magnitude, step = build.op("Abs", real), limits.smallest_subnormal
+    subnormal = build.apply("Mul", build.op("Round", build.apply("Div", real, step)), step)
+    if graphs.attribute(node, "saturate", 1):
+        # Clip alone would make a number of NaN.
+        clipped = build.apply("Clip", real, limits.min, limits.max)
+        real = build.op("Where", build.apply("Greater", magnitude, limits.max), clipped, real)
+    is_subnormal = build.apply("Less", magnitude, limits.smallest_normal)
+    real = build.op("Where", is_subnormal, subnormal, real)
+    return build.op("CastLike", real, build.const(0, target), saturate=0)
 
 
 def _to_uint16(node: ir.Node, build: Builder) -> ir.Value:

@@ -36,6 +36,8 @@ def repair(session: Session) -> None:
         if graphs.constant_tensor(value) is not None:
             detail = _store(session, value)
         elif node is not None and graphs.is_op(node, "Cast", "CastLike"):
+            if dtype == DataType.FLOAT8E8M0:
+                continue  # It is refused, with whatever else IREE lacks.
             build = Builder(session, node)
             build.replace(_narrowed(build, graphs.operand(node, 0), dtype))
             detail = f"held in {graphs.type_name(CARRIERS[dtype])}"
@@ -97,15 +99,20 @@ def _retype(value: ir.Value) -> None:
 
 def _narrowed(build: Builder, source: ir.Value, dtype: DataType) -> ir.Value:
     """Returns what a Cast to `dtype` gives, in its carrier."""
-    if dtype == DataType.FLOAT8E8M0:
-        raise graphs.MalformedError("IREE cannot compute a Cast to float8e8m0")
     if dtype == DataType.FLOAT4E2M1:
         return _nearest_float4(build, build.cast(source, DataType.FLOAT))
-    if not source.meta.get(IN_RANGE):
-        if graphs.dtype(source).is_floating_point():
-            # To these types, unlike wider ones, onnxruntime rounds: halves go away from zero.
-            real = build.cast(source, DataType.FLOAT)
-            source = build.op("Add", real, build.apply("Mul", build.op("Sign", real), 0.5))
+    if source.meta.get(IN_RANGE):
+        return build.cast(source, CARRIERS[dtype])
+    if graphs.dtype(source).is_floating_point():
+        # To these types, unlike wider ones, onnxruntime rounds: halves go away from zero.
+        real = build.cast(source, DataType.FLOAT)
+        real = build.op("Add", real, build.apply("Mul", build.op("Sign", real), 0.5))
+        # What is out of range is undefined, and 0 in ONNX's own tests.
+        above, below = ("Greater", real, dtype.min - 1), ("Less", real, dtype.max + 1)
+        fits = build.op("And", build.apply(*above), build.apply(*below))
+        real = build.op("Where", fits, real, build.const(0, DataType.FLOAT))
+        source = build.cast(real, DataType.INT32)
+    else:
         offset = build.apply("Sub", build.cast(source, DataType.INT32), dtype.min)
         source = build.apply("Add", build.apply("Mod", offset, 1 << dtype.bitwidth), dtype.min)
     return build.cast(source, CARRIERS[dtype])

@@ -1,0 +1,120 @@
+"""Says in a model's own terms what IREE cannot compile.
+
+Each op is located by its node's name, which the compiler prints as `loc("name")`.
+"""
+
+import bisect
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hoistcheck.frontend.onnx import probing
+from hoistcheck.frontend.onnx.probing import Node
+from hoistcheck.support.text import printable
+
+_STRING = r'"((?:[^"\\]|\\.)*)"'
+_ERROR = re.compile(rf"error: (?:loc\([a-z(\[]*{_STRING}.*?\): )?(.*)")
+_UNCONVERTED = re.compile(r"failed to legalize operation '(torch[\w.]*)'")
+_SHARED = ("torch.constant.", "torch.vtensor.literal", "torch.prim.ListConstruct")
+"""Many nodes may share one of these ops, so its location does not tell which node failed."""
+_LONGEST_LINE = 20_000
+"""A diagnostic can hold a whole weight."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A part of a model that cannot be compiled."""
+
+    subject: str
+    """Such as `node 'head'`."""
+    kind: str
+    """The node's operator, or the tensor's type."""
+    cause: str
+
+
+def describe(refusals: Sequence[Refusal], dimensions: Sequence[str] = ()) -> str:
+    """Returns a message with a line for each kind and cause. `dimensions` may be to blame."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for refusal in refusals:
+        groups.setdefault((refusal.kind, refusal.cause), []).append(refusal.subject)
+    lines = ["IREE cannot compile this model:"]
+    for (kind, cause), (first, *others) in groups.items():
+        more = f" and {len(others)} more" if others else ""
+        lines.append(printable(f"  {kind}, in {first}{more}: {cause}"))
+    if dimensions:
+        flags = shlex.join(word for name in dimensions for word in ("--dim", f"{name}=N"))
+        lines.append(printable(f"Dynamic sizes may be the cause. Fix them with {flags}."))
+    else:
+        lines.append("Replace these, or export the model without them.")
+    return "\n".join(lines)
+
+
+def explain(imported: Path, stderr: str) -> str | None:
+    """Names the nodes that make iree-compile fail or crash, if any do."""
+    nodes, dimensions = probing.read(imported)
+    failures = list(_failures(imported, nodes, stderr))
+    if not failures:
+        return None
+    refusals = [Refusal(f"node {node.name!r}", node.operator, cause) for node, cause in failures]
+    is_dynamic = any("?" in each for node, _ in failures for each in node.inputs + node.outputs)
+    return describe(refusals, dimensions if is_dynamic else ())
+
+
+def _failures(imported: Path, nodes: Sequence[Node], stderr: str) -> Iterator[tuple[Node, str]]:
+    """Yields a node that fails and why, cuts out all those of its operator, and looks again."""
+    cut: set[int] = set()
+    failure = _located(nodes, stderr)
+    while True:
+        if failure is not None:
+            yield failure
+            cut.update(node.position for node in nodes if node.operator == failure[0].operator)
+        left = [node for node in nodes if node.position not in cut]
+        if not left or not (ended := probing.convert_without(imported, cut)).status:
+            return
+        failure = _located(left, ended.stderr.decode(errors="replace"))
+        if failure is None:
+            node = _first_to_fail(imported, left, cut)
+            verb = "lacks" if 0 < ended.status < 128 else "crashes on"
+            failure = node, f"IREE {verb} {_form(node)}"
+
+
+def _located(nodes: Sequence[Node], stderr: str) -> tuple[Node, str] | None:
+    errors = (_ERROR.search(line[:_LONGEST_LINE]) for line in stderr.splitlines())
+    error = next(filter(None, errors), None)
+    if error is None or not error[1]:
+        return None
+    name, unconverted = _unescape(error[1]), _UNCONVERTED.match(error[2])
+    node = next((node for node in nodes if node.name == name), None)
+    if node is None or (unconverted and unconverted[1].startswith(_SHARED)):
+        return None
+    if unconverted:
+        return node, f"IREE lacks {_form(node)}"
+    cause = error[2].partition(" that was explicitly marked illegal")[0]
+    return node, f"IREE fails on {_form(node)} ({cause[:200].rstrip('.: ')})"
+
+
+def _first_to_fail(imported: Path, nodes: Sequence[Node], cut: set[int]) -> Node:
+    """Returns the last node of the shortest start of the model that fails."""
+    positions = sorted({node.position for node in nodes})
+
+    def fails(count: int) -> bool:
+        return bool(probing.convert_without(imported, cut.union(positions[count:])).status)
+
+    count = bisect.bisect_left(range(len(positions)), True, lo=1, key=fails)
+    return next(node for node in nodes if node.position == positions[count - 1])
+
+
+def _form(node: Node) -> str:
+    return f"its form with inputs {', '.join(node.inputs[:6])}" if node.inputs else "this form"
+
+
+def _unescape(text: str) -> str:
+    """MLIR writes a quote, and each byte outside ASCII, as a backslash and two hex digits."""
+    data = re.sub(
+        rb"\\([0-9A-Fa-f]{2}|.)",
+        lambda match: bytes.fromhex(match[1].decode()) if len(match[1]) == 2 else match[1],
+        text.encode(errors="replace"),
+    )
+    return data.decode(errors="replace")

@@ -1,0 +1,73 @@
+"""The forms of operators that IREE compiles but gets wrong, and that no repair covers.
+
+Each function says what is wrong with a node of its operator, or returns None.
+"""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from hoistcheck.frontend.onnx import graphs
+from hoistcheck.frontend.onnx.graphs import attribute, dims, operand, optional
+from hoistcheck.frontend.onnx.repairs import loops, pools, recurrent
+
+
+def cause(node: ir.Node) -> str | None:
+    """Says why a repaired model's node must be refused, if it must."""
+    check = None if node.domain else _CHECKS.get(node.op_type)
+    has_ranks = all(value is None or value.shape is not None for value in node.inputs)
+    return check(node) if check and has_ranks else None
+
+
+def _determinant(node: ir.Node) -> str | None:
+    return "IREE eliminates without pivoting, so a 0 on the diagonal gives NaN"
+
+
+def _dropout(node: ir.Node) -> str | None:
+    if graphs.is_zero(optional(node, 2)):
+        return None
+    return "IREE ignores the mask of a Dropout that may be in training mode"
+
+
+def _last_index(node: ir.Node) -> str | None:
+    is_dynamic = dims(operand(node, 0))[attribute(node, "axis", 0)] is None
+    if is_dynamic and attribute(node, "select_last_index"):
+        return "IREE miscomputes select_last_index on a dynamic axis"
+    return None
+
+
+def _local_response(node: ir.Node) -> str | None:
+    return None if attribute(node, "size", 1) % 2 else "IREE misplaces a window of even size"
+
+
+def _reverse_sequence(node: ir.Node) -> str | None:
+    is_dynamic = dims(operand(node, 0))[attribute(node, "batch_axis", 1)] is None
+    return "IREE reverses nothing if the batch is dynamic" if is_dynamic else None
+
+
+def _roi_align(node: ir.Node) -> str | None:
+    return "IREE pools without aligning in mode max" if attribute(node, "mode") == "max" else None
+
+
+def _scan(node: ir.Node) -> str | None:
+    for name in node.attributes:
+        if name.endswith(("_axes", "_directions")) and any(attribute(node, name)):
+            return f"IREE ignores {name}"
+    return None
+
+
+_CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
+    "ArgMax": _last_index,
+    "ArgMin": _last_index,
+    "Det": _determinant,
+    "Dropout": _dropout,
+    "GRU": recurrent.cause,
+    "Loop": loops.cause,
+    "LRN": _local_response,
+    "LSTM": recurrent.cause,
+    "MaxPool": pools.cause,
+    "ReverseSequence": _reverse_sequence,
+    "RNN": recurrent.cause,
+    "RoiAlign": _roi_align,
+    "Scan": _scan,
+}

@@ -1,0 +1,86 @@
+"""Standard operators whose formula in IREE is wrong for some inputs or attributes.
+
+Each function returns the results that replace a node, or None if IREE computes it correctly.
+"""
+
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+
+from hoistcheck.frontend.onnx import graphs
+from hoistcheck.frontend.onnx.editing import Builder
+from hoistcheck.frontend.onnx.graphs import attribute, made_by, operand
+
+_Results = Sequence[ir.Value] | None
+
+
+def rewrite(node: ir.Node, build: Builder) -> str | None:
+    """Replaces such a node."""
+    if node.domain or node.op_type not in _FORMULAS:
+        return None
+    formula, detail = _FORMULAS[node.op_type]
+    if (results := formula(node, build)) is None:
+        return None
+    build.replace(*results)
+    return f"{node.op_type} {detail}"
+
+
+def _gemm(node: ir.Node, build: Builder) -> _Results:
+    """IREE ignores alpha if there is no C."""
+    alpha = attribute(node, "alpha", 1.0)
+    if graphs.optional(node, 2) is not None or (alpha == 1 and len(node.inputs) == 2):
+        return None
+    product = build.op("Gemm", *node.inputs[:2], **graphs.attributes(node, without=("alpha",)))
+    return [build.apply("Mul", product, alpha)]
+
+
+def _softplus(node: ir.Node, build: Builder) -> _Results:
+    """IREE takes exp(x), which is infinite from 89 on."""
+    source = operand(node, 0)
+    if made_by(source, "Neg", (0, "Abs")):
+        return None
+    rest = build.op("Softplus", build.op("Neg", build.op("Abs", source)))
+    return [build.op("Add", build.op("Relu", source), rest)]
+
+
+def _log_sum_exp(node: ir.Node, build: Builder) -> _Results:
+    """The same overflow."""
+    source, axes, attributes = operand(node, 0), node.inputs[1:], graphs.attributes(node)
+    if made_by(source, "Sub", (1, "Where")) or not graphs.dtype(source).is_floating_point():
+        return None
+    if 0 in graphs.dims(source) or any(v and graphs.constant(v) is None for v in axes):
+        return None
+
+    def shift(keepdims: int) -> ir.Value:
+        top = build.op("ReduceMax", source, *axes, **attributes | {"keepdims": keepdims})
+        is_finite = build.apply("Less", build.op("Abs", top), float("inf"))
+        return build.op("Where", is_finite, top, build.const(0, graphs.dtype(source)))
+
+    rest = build.op(node.op_type, build.op("Sub", source, shift(1)), *axes, **attributes)
+    return [build.op("Add", rest, shift(attribute(node, "keepdims", 1)))]
+
+
+def _dynamic_quantize(node: ir.Node, build: Builder) -> _Results:
+    """For an input of zeros IREE gives a scale of 0, not 1. To dequantize, either will do."""
+    scale = node.outputs[1]
+    readers = scale.consumers()
+    only_dequantizes = all(
+        graphs.is_op(each, "DequantizeLinear")
+        or (graphs.is_op(each, "Mul") and not each.outputs[0].is_graph_output())
+        for each in readers
+    )
+    if not scale.is_graph_output() and (
+        only_dequantizes or {each.op_type for each in readers} == {"Equal", "Where"}
+    ):
+        return None
+    steps, scale, zero = build.results(node.op_type, 3, operand(node, 0))
+    one = build.const(1, graphs.dtype(scale))
+    return [steps, build.op("Where", build.apply("Equal", scale, 0), one, scale), zero]
+
+
+_FORMULAS: dict[str, tuple[Callable[[ir.Node, Builder], _Results], str]] = {
+    "DynamicQuantizeLinear": (_dynamic_quantize, "given a scale of 1 for an input of zeros"),
+    "Gemm": (_gemm, "multiplied by alpha"),
+    "ReduceLogSumExp": (_log_sum_exp, "kept from overflowing"),
+    "Softplus": (_softplus, "kept from overflowing"),
+}
