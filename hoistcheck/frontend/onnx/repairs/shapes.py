@@ -213,7 +213,9 @@ def _report_stale(session: Session, value: ir.Value, before: _Info, truth: str) 
     message = f"tensor {value.name!r} is declared {before}, but {truth} {after}"
     if session.options.strict:
         raise StaleShapeError(message)
-    session.warnings.append(f"{message}. Using {after}.")
+    # onnxruntime-genai's builder declares each Constant a scalar. Nothing can depend on that.
+    if not graphs.is_op(value.producer(), "Constant"):
+        session.warnings.append(f"{message}. Using {after}.")
     session.changes.append(Change("stale-shapes", str(value.name), f"{before} -> {after}"))
 
 
