@@ -14,6 +14,7 @@ from hoistcheck.frontend.onnx import graphs, inference, weights
 from hoistcheck.frontend.onnx.errors import ONNX_ERRORS, first_cause
 from hoistcheck.frontend.onnx.native import calls
 from hoistcheck.frontend.onnx.operators.base import NATIVE
+from hoistcheck.support.files import utf8_name
 
 _ALIGNMENT = 8
 
@@ -106,7 +107,8 @@ def write_bytecode(model: ir.Model, interface: Interface, output: Path) -> None:
     except (onnx_importer.OnnxImportError, mlir.MLIRError, AssertionError, *ONNX_ERRORS) as error:
         raise graphs.MalformedError(f"IREE cannot import it: {first_cause(error)}") from None
     # Given a file object, MLIR would pass each weight through Python as a copy.
-    module.write_bytecode(str(output))
+    with utf8_name(output) as name:
+        module.write_bytecode(name)
 
 
 def _describe(module: Any, model: ir.Model, interface: Interface) -> None:

@@ -1,11 +1,13 @@
 """The last step before the import: what ONNX cannot say becomes calls of functions written in MLIR.
 
-That is attention as a hand-made dispatch, a cache that is updated in place, and checks of sizes.
+That is attention as a hand-made dispatch, a cache that is updated in place, checks of sizes, and
+products with packed weights.
 """
 
 from hoistcheck.frontend.onnx.editing import Session
-from hoistcheck.frontend.onnx.native import attention, calls, fixed_cache
+from hoistcheck.frontend.onnx.native import attention, blocked_product, calls, fixed_cache
 from hoistcheck.frontend.onnx.operators.group_query import suits_dispatch
+from hoistcheck.frontend.onnx.repairs.packed_matmul import suits_call
 from hoistcheck.frontend.onnx.sizes import simplifying, symbolic
 
 
@@ -15,6 +17,8 @@ def apply(session: Session) -> None:
     for node in list(session.model.graph.all_nodes()):
         if session.options.for_cpu and suits_dispatch(node):
             attention.lower(session, node, in_place=node in in_place)
+        elif session.options.for_cpu and suits_call(node):
+            blocked_product.lower(session, node)
     sizes = symbolic.refine(session.model)
     for assumption in sizes.assumptions:
         _check(session, assumption)

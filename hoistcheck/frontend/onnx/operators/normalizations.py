@@ -29,7 +29,9 @@ def normalized(
     rank = len(dims(x))
     axes = range(graphs.axis_of(axis, rank), rank)
     square = reduced(build, "ReduceMean", build.op("Mul", x, x), *axes)
-    factor = build.op("Reciprocal", build.op("Sqrt", build.apply("Add", square, epsilon)))
+    # IREE's Reciprocal holds an assertion for each element.
+    root = build.op("Sqrt", build.apply("Add", square, epsilon))
+    factor = build.op("Div", build.const(1, dtype(x)), root)
     return build.op("Mul", build.op("Mul", x, factor), build.cast(gain, dtype(x))), factor
 
 

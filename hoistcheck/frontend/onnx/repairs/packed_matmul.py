@@ -1,6 +1,7 @@
 """Spells out the products with packed weights: MatMulBnb4, and most forms of MatMulNBits.
 
-IREE has one form of MatMulNBits, which stays as it is.
+IREE has one form of MatMulNBits, which stays as it is. So do those that the import for a CPU makes
+into calls.
 """
 
 import onnx_ir as ir
@@ -27,7 +28,7 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     if min(rows, columns, block) < 1:
         raise graphs.MalformedError("it needs N, K and block_size")
     is_bitsandbytes = node.op_type == "MatMulBnb4"
-    if not is_bitsandbytes and _suits_iree(node, columns, block):
+    if _suits_iree(node) or (build.session.options.for_cpu and suits_call(node)):
         return None
     weight = (_bitsandbytes if is_bitsandbytes else _blocked)(node, build, rows, columns, block)
     if attribute(node, "transB", 1):
@@ -37,17 +38,35 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     return f"{node.op_type} -> arithmetic and MatMul"
 
 
-def _suits_iree(node: ir.Node, columns: int, block: int) -> bool:
+def suits_call(node: ir.Node) -> bool:
+    """Whether a node is a MatMulNBits that IREE lacks, and that native/ has a function for."""
+    return _has_whole_blocks(node) and not _suits_iree(node)
+
+
+def _has_whole_blocks(node: ir.Node) -> bool:
+    return (
+        graphs.is_op(node, "MatMulNBits", domain=MICROSOFT)
+        and attribute(node, "bits", 4) in (2, 4, 8)
+        and attribute(node, "K") % attribute(node, "block_size") == 0
+        and operand(node, 0).dtype == operand(node, 2).dtype
+        and all(value is None or value.shape is not None for value in node.inputs)
+        and optional(node, 4) is None
+        and not attribute(node, "weight_prepacked")
+    )
+
+
+def _suits_iree(node: ir.Node) -> bool:
     """IREE makes a 4-bit copy of the weight, so one that a look-up shares would be stored twice."""
+    if not _has_whole_blocks(node):
+        return False
     x, weight, zero = operand(node, 0), operand(node, 1), optional(node, 3)
     return (
         attribute(node, "bits", 4) == 4
-        and columns % block == 0
         and len(graphs.dims(x)) == len(graphs.dims(weight)) == 3
         and None not in graphs.dims(x)
         and graphs.is_private(weight)
         and (zero is None or zero.dtype == DataType.UINT8)
-        and not any(node.inputs[4:])
+        and optional(node, 5) is None
     )
 
 

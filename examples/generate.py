@@ -1,0 +1,122 @@
+"""Compiles a language model from onnxruntime-genai's builder, and prints a completion.
+
+    python examples/generate.py FOLDER "The capital of France is" [--tokens 40]
+
+It needs the `tokenizers` package. The module is kept in the folder for the next run.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+from numpy.typing import NDArray
+
+import hoistcheck
+
+
+class Decoder:
+    """A compiled language model, and the cache of one sequence.
+
+    The module takes the inputs of its ONNX file, here `names`, and returns the logits and then the
+    new cache. `empty` is one tensor of the cache before the first token: zeros of the length that
+    --cache-length fixed, or else of length 0.
+    """
+
+    def __init__(
+        self,
+        module: Path,
+        names: Sequence[str],
+        empty: NDArray[Any],
+        driver: str = "local-sync",
+        archive: Path | None = None,
+    ) -> None:
+        instance, self._device = rt.VmInstance(), rt.get_device(driver)
+        modules = [rt.create_hal_module(instance, self._device)]
+        if archive is not None:
+            index = rt.ParameterIndex()
+            index.load(str(archive))
+            modules.append(rt.create_io_parameters_module(instance, index.create_provider("model")))
+        modules.append(rt.VmModule.mmap(instance, str(module)))
+        self._context = rt.VmContext(instance, modules)
+        entry = next(n for n in modules[-1].function_names if "$" not in n and n != "__init")
+        self._function = modules[-1].lookup_function(entry)
+        self._names = names
+        self._cache = [self._upload(empty) for name in names if name.startswith("past")]
+        self.length = 0
+        """How many tokens the cache holds."""
+
+    def __call__(self, tokens: Sequence[int]) -> NDArray[Any]:
+        """Appends tokens to the sequence, and returns the logits after each."""
+        end = self.length + len(tokens)
+        given = {"input_ids": tokens, "attention_mask": [1] * end}
+        given["position_ids"] = range(self.length, end)
+        cache, arguments = iter(self._cache), rt.VmVariantList(len(self._names))
+        for name in self._names:
+            is_given = name in given
+            arguments.push_ref(self._upload(np.array([given[name]])) if is_given else next(cache))
+        results = rt.VmVariantList(1 + len(self._cache))
+        self._context.invoke(self._function, arguments, results)
+        self._cache = [results.get_as_ref(index) for index in range(1, len(results))]
+        self.length = end
+        logits = results.get_as_object(0, rt.HalBufferView)
+        return np.asarray(rt.DeviceArray(self._device, logits, implicit_host_transfer=True))[0]
+
+    def _upload(self, array: NDArray[Any]) -> rt.VmRef:
+        return rt.asdevicearray(self._device, array)._buffer_view.ref
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="what the builder wrote")
+    parser.add_argument("prompt", nargs="?", default="The capital of France is")
+    parser.add_argument("--tokens", type=int, default=40, help="the most to generate")
+    parser.add_argument("--cache-length", type=int, default=1024)
+    parser.add_argument("--driver", default="local-task", help="local-sync uses one thread")
+    args = parser.parse_args()
+    for name in ("genai_config.json", "tokenizer.json"):
+        if not (args.folder / name).is_file():
+            parser.error(f"{args.folder} has no {name}. Give the folder that the builder wrote.")
+
+    import onnx
+    from tokenizers import Tokenizer
+
+    config = json.loads((args.folder / "genai_config.json").read_bytes())["model"]
+    tokenizer = Tokenizer.from_file(str(args.folder / "tokenizer.json"))
+    prompt = tokenizer.encode(args.prompt).ids
+    if not 0 < len(prompt) < args.cache_length:
+        parser.error(f"the prompt has {len(prompt)} tokens. It needs 1 to --cache-length - 1.")
+    model = args.folder / config["decoder"]["filename"]
+    module = model.with_suffix(f".{args.cache_length}.vmfb")
+    if not module.exists() or module.stat().st_mtime < model.stat().st_mtime:
+        print(f"compiling {model}", file=sys.stderr)
+        options = hoistcheck.OnnxOptions({"batch_size": 1}, cache_length=args.cache_length)
+        hoistcheck.compile(model, module, onnx=options)
+
+    inputs = onnx.load(model, load_external_data=False).graph.input
+    heads, size = config["decoder"]["num_key_value_heads"], config["decoder"]["head_size"]
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(inputs[-1].type.tensor_type.elem_type)
+    empty = np.zeros((1, heads, args.cache_length, size), dtype)
+    decoder = Decoder(module, [each.name for each in inputs], empty, args.driver)
+
+    start = time.perf_counter()
+    generated = [int(decoder(prompt)[-1].argmax())]
+    first = time.perf_counter()
+    most = min(args.tokens, args.cache_length - len(prompt))
+    while len(generated) < most and generated[-1] not in np.ravel(config["eos_token_id"]):
+        generated.append(int(decoder(generated[-1:])[-1].argmax()))
+    rate = (len(generated) - 1) / (time.perf_counter() - first)
+    print(tokenizer.decode(prompt + generated))
+    print(f"[first token after {(first - start) * 1e3:.0f} ms, then {rate:.1f} tokens a second]")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except hoistcheck.HoistcheckError as error:
+        sys.exit(f"error: {error}")
