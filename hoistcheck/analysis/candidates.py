@@ -20,6 +20,7 @@ from hoistcheck.toolchain.flags import HoistingFlags
 
 _MOST_ROOTS = 8
 _MOST_STEPS = 40
+_TABLE_GROWTH = 8
 _LINE_AND_COLUMN = re.compile(r":\d+:\d+$")
 
 
@@ -84,6 +85,8 @@ class _Describer:
         largest = max(sources, key=sources.__getitem__, default=None)
         chain = self._steps(node)
         growth = self._all.growth[node]
+        padded = growth.copied and size > 2 * growth.basis_bytes > 0
+        grown = self._all.is_computed(node) and size > _TABLE_GROWTH * growth.basis_bytes
         twin = self._twins.get(node)
         candidate = Candidate(
             id=self._id(function, roots, chain),
@@ -99,11 +102,13 @@ class _Describer:
             net_bytes=size - freed,
             compact_bytes=min(growth.basis_bytes, size),
             widened=growth.widened,
-            padded=growth.copied and size > 2 * growth.basis_bytes > 0,
+            padded=padded,
+            generated=grown and not (growth.widened or padded or growth.costly),
+            costly=growth.costly,
             sources_die=not obstacle and (largest is None or shares[largest] == 1),
             cannot_fold=obstacle,
             stock=self._first_run(node, obstacle),
-            has_source=self._all.has_data(node),
+            has_source=self._all.is_computed(node),
             scalar=not node.type.is_tensor,
             twin_of=self.records[twin].id if twin else None,
             sources=tuple(self.records[each].id for each in self._upstream[node]),
@@ -126,8 +131,7 @@ class _Describer:
         if reason := self._all.obstacles.get(node):
             return reason
         if not (
-            hoistability.const_eval_supports(node.type)
-            or hoistability.is_stored_as_bytes(node.type)
+            node.type.element in self._flags.foldable or hoistability.is_stored_as_bytes(node.type)
         ):
             return Reason.UNSUPPORTED_TYPE
         return None if self._flags.const_eval else Reason.CONST_EVAL_OFF

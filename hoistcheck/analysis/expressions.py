@@ -11,24 +11,16 @@ from functools import cached_property
 
 from hoistcheck.analysis.chains.contraction import Contraction, as_contraction
 from hoistcheck.analysis.chains.formula import Formulas
-from hoistcheck.analysis.growth import is_view, trace_growth
+from hoistcheck.analysis.growth import LARGE_BYTES, is_view, trace_growth
 from hoistcheck.analysis.roots import describe_roots, find_fold_obstacles
+from hoistcheck.analysis.rounding import find_roundings
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.stock.hoisting import can_leave, model_hoisting
 from hoistcheck.ir import builder, constants
 from hoistcheck.ir.graph import Graph, Node, Op
 from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.ir.names import Names
-
-_ROUNDING = frozenset(
-    {
-        "arith.fptosi",
-        "arith.fptoui",
-        "iree_linalg_ext.quantize_affine",
-        "math.round",
-        "math.roundeven",
-    }
-)
+from hoistcheck.toolchain.flags import FOLDABLE
 
 
 @dataclass(frozen=True)
@@ -62,12 +54,19 @@ class Expressions:
     """Everything known about a module's constant values, with their MLIR handles."""
 
     def __init__(
-        self, module: Operation, names: Names, threshold: int, *, as_is: bool = False
+        self,
+        module: Operation,
+        names: Names,
+        threshold: int,
+        *,
+        as_is: bool = False,
+        foldable: frozenset[str] = FOLDABLE,
     ) -> None:
         self.graph = Graph(module)
         self.hoisting = model_hoisting(self.graph, threshold)
         self.roots = describe_roots(self.graph, self.hoisting, names)
-        self.obstacles = find_fold_obstacles(self.graph, self.hoisting, self.roots)
+        self.obstacles = find_fold_obstacles(self.graph, self.hoisting, self.roots, foldable)
+        self.roundings = find_roundings(self.graph, self.hoisting)
         self.growth = trace_growth(self.hoisting, {n: n.type.bytes for n in self.roots})
         self.as_is = as_is
         self.reads: dict[Node, list[Read]] = {}
@@ -85,9 +84,15 @@ class Expressions:
         """Returns a root's bytes, unless it is a parameter or is made at load."""
         return constants.data_of(self.graph.holder_of(root))
 
+    def is_table(self, node: Node) -> bool:
+        """Is this a large constant tensor that is made from splats and indices alone?"""
+        if node not in self.growth or self.has_data(node) or self.growth[node].uniform:
+            return False
+        return node.type.is_static and node.type.bytes > LARGE_BYTES
+
     def is_computed(self, node: Node) -> bool:
-        """Is this a constant tensor with data, other than a root?"""
-        return node in self.hoisting.constants and self.has_data(node)
+        """Is this a constant tensor, other than a root, that would take space if it were stored?"""
+        return node in self.hoisting.constants and (self.has_data(node) or self.is_table(node))
 
     def chain(self, node: Node, stop: Callable[[Node], bool]) -> list[Node]:
         """Returns `node` and the values that it is made from, in order, as far as `stop`."""
@@ -111,7 +116,7 @@ class Expressions:
         return {node: rank for rank, node in enumerate(self.hoisting.constants)}
 
     def _choose(self) -> list[Node]:
-        quantized = _feeds_quantization(self.graph)
+        quantized = _feeds(self.graph, self.roundings)
         reads = [
             Read(op, node, op in quantized)
             for node in (*self.hoisting.roots, *self.hoisting.constants)
@@ -122,7 +127,7 @@ class Expressions:
             live = _upstream([read.node for read in reads], self.hoisted.__contains__)
             self.hoisted = {node: None for node in self.hoisted if node in live}
         for read in reads:
-            self.reads.setdefault(self._behind_views(read.node), []).append(read)
+            self.reads.setdefault(self._subject(read), []).append(read)
         chosen = {*self.hoisted, *filter(self._can_be_candidate, self.reads)}
         grown = [node for node in chosen if not self.growth[node].compact]
         for node in _upstream(grown, lambda n: self.growth[n].is_cut):
@@ -133,10 +138,28 @@ class Expressions:
     def _can_be_candidate(self, node: Node) -> bool:
         return self.is_computed(node) and node.op is not None and can_leave(node.op)
 
-    def _behind_views(self, node: Node) -> Node:
+    def _subject(self, read: Read) -> Node:
+        """Returns the root or candidate that a read is of.
+
+        A broadcast is free only where its consumer takes it in. Elsewhere it gets a dispatch of
+        its own, which a later run hoists.
+        """
+        op = read.op
+        taken_in = op.loops and read.node in op.operands[: op.loops.inputs]
+
+        def is_made(node: Node) -> bool:
+            assert node.op
+            if (taken_in and node is read.node) or not hoistability.is_broadcast(node.op):
+                return False
+            large = node.type.is_static and node.type.bytes > LARGE_BYTES
+            return large and not self.growth[node].widened
+
+        return self._behind_views(read.node, is_made)
+
+    def _behind_views(self, node: Node, stop: Callable[[Node], bool] = lambda _: False) -> Node:
         while node in self.hoisting.constants and node not in self.hoisted:
             assert node.op
-            if not is_view(node.op):
+            if not is_view(node.op) or stop(node):
                 break
             node = node.op.operands[0]
         return node
@@ -167,9 +190,8 @@ def moves_data(node: Node) -> bool:
     )
 
 
-def _feeds_quantization(graph: Graph) -> set[Op]:
+def _feeds(graph: Graph, rounding: list[Op]) -> set[Op]:
     """Returns the ops on the way to a rounding of floats, and those inside them, as in a loop."""
-    rounding = [op for op in graph.ops if op.name in _ROUNDING]
     outer = (each for op in rounding for each in (op, *op.ancestors()))
     found = {node.op for node in _upstream((n for op in outer for n in op.inputs), lambda _: False)}
     return {op for op in graph.ops if op in found or not found.isdisjoint(op.ancestors())}

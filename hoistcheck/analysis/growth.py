@@ -3,15 +3,24 @@
 A value's basis is the smallest set of tensors in its chain that it can be computed from. A value no
 larger than its basis is compact. A larger one is widened if narrow data was extended, unpacked or
 looked up on the way from that basis. Padding, broadcasts and products grow without widening.
+
+A table is a large value with no basis at all, such as a causal mask.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.stock.hoisting import Hoisting
 from hoistcheck.ir.graph import Node, Op
 
+LARGE_BYTES = 4096
+"""A table or a broadcast of up to this size is not worth a decision."""
+
+_SHORT_SUM = 8
+_TRANSFORMS = ("winograd", "attention", "fft", "scan", "sort", "topk", "scf.")
+_CHEAP_MATH = frozenset(f"math.{name}" for name in ("absf", "absi", "ceil", "floor", "roundeven"))
 _UNPACKING = frozenset(
     f"arith.{name}"
     for name in ("shrui", "shrsi", "andi", "divui", "divsi", "floordivsi", "remui", "remsi")
@@ -38,6 +47,10 @@ class Growth:
     """Whether its own op does that."""
     copied: bool = False
     """Whether nothing but copying and padding lies between its basis and it."""
+    uniform: bool = False
+    """Whether it has one value throughout, or none, so that it takes no space."""
+    costly: bool = False
+    """Whether more than a few steps for each element lie between its basis and it."""
 
     @property
     def widened(self) -> bool:
@@ -71,12 +84,37 @@ def trace_growth(hoisting: Hoisting, data_bytes: Mapping[Node, int]) -> dict[Nod
         if compact and not unpacks and not _is_part(node.op, inputs):
             narrow = False
         copied = _copies(node.op) and all(each.compact or each.copied for each in inputs)
-        growth[node] = Growth(basis, basis_bytes, compact, narrow, widens, copied)
+        uniform = not basis and _keeps_uniform(node.op, growth)
+        behind = inputs or [growth[each] for each in node.op.inputs]
+        costly = not compact and (_is_costly(node, narrow) or any(each.costly for each in behind))
+        growth[node] = Growth(basis, basis_bytes, compact, narrow, widens, copied, uniform, costly)
     return growth
 
 
 def _own_basis(node: Node, size: int) -> Growth:
-    return Growth(frozenset([node] if size else []), size, compact=True, narrow=False)
+    return Growth(frozenset([node] if size else []), size, True, False, uniform=not size)
+
+
+def _keeps_uniform(op: Op, growth: Mapping[Node, Growth]) -> bool:
+    if op.name in _PADDING or any(each.name == "linalg.index" for each in op.descendants()):
+        return False
+    return all(growth[each].uniform for each in op.inputs if each.type.is_tensor)
+
+
+def _is_costly(node: Node, narrow: bool) -> bool:
+    """In a narrow weight, a short sum or a function such as `exp` is only part of its format."""
+    op = node.op
+    assert op
+    if node.type.bytes <= LARGE_BYTES:
+        return False
+    if not op.loops:
+        return any(word in op.name for word in _TRANSFORMS)
+    shapes = zip(op.loops.dims, (each.type.sizes for each in op.operands), strict=False)
+    extents = {loop: size for dims, sizes in shapes for loop, size in zip(dims, sizes, strict=True)}
+    if prod(extents.get(loop, 1) for loop in op.loops.reductions) > (_SHORT_SUM if narrow else 1):
+        return True
+    functions = {each.name for each in op.children if each.name.startswith("math.")}
+    return not narrow and not functions <= _CHEAP_MATH
 
 
 def _is_part(op: Op, inputs: list[Growth]) -> bool:

@@ -36,6 +36,9 @@ class Reason(StrEnum):
     WIDENED = "widened"
     SOURCE_STAYS_ALIVE = "source-stays-alive"
     MOSTLY_PADDING = "mostly-padding"
+    CHEAP_TABLE = "cheap-table"
+    COSTLY = "costly-to-make"
+    FOLDED_EARLY = "folded-early"
     WITHIN_BUDGET = "within-budget"
     OVER_BUDGET = "over-budget"
     WITHIN_THRESHOLD = "within-threshold"
@@ -61,12 +64,15 @@ _MEANINGS = {
     Reason.WIDENED: "narrow data was widened in its chain",
     Reason.SOURCE_STAYS_ALIVE: "it would be a second form of a source that stays",
     Reason.MOSTLY_PADDING: "most of it is padding or repeats of its source",
+    Reason.CHEAP_TABLE: "it is a table that is cheap to make from little or no data",
+    Reason.COSTLY: "it is costly to make, so it is placed as stock IREE places it",
+    Reason.FOLDED_EARLY: "MLIR folds it before any hoisting run",
     Reason.WITHIN_BUDGET: "the allowance pays for it",
     Reason.OVER_BUDGET: "the allowance is spent",
     Reason.WITHIN_THRESHOLD: "it is within the policy's threshold, though not IREE's",
     Reason.OVERRIDDEN: "an override says so",
     Reason.ABSORBED: "only stored values are made from it, so it is not kept itself",
-    Reason.NO_SOURCE: "it is made from no constant, so there is no place to cut",
+    Reason.NO_SOURCE: "it is a scalar, or a small tensor that is made from no data",
 }
 
 
@@ -132,6 +138,8 @@ class Offer:
     """The most slices of the weight that it can take one after another."""
     rescales: bool = False
     """Whether it moves the scale past the sum."""
+    narrow: bool = False
+    """Whether it promises that no dispatch writes the whole wide weight. The audit checks that."""
 
 
 @dataclass(frozen=True)
@@ -203,12 +211,16 @@ class Candidate:
     """Whether it is larger than that because narrow data was widened in its chain."""
     padded: bool = False
     """Whether it is over twice that, and all the rest is padding or repeats."""
+    generated: bool = False
+    """Whether it is a table, such as a mask, that is cheap to make from little or no data."""
+    costly: bool = False
+    """Whether it grew through a long sum, a transform or a function such as `sin`."""
     sources_die: bool
     """Whether folding it alone frees its largest source."""
     cannot_fold: Reason | None
     stock: Stock
     has_source: bool = True
-    """Whether its chain starts at a constant of any kind."""
+    """Whether a policy can place it: it has data behind it, or is a large table."""
     scalar: bool = False
     twin_of: str | None = None
     """An earlier candidate with the same value, as in another function."""
@@ -265,6 +277,8 @@ class Analysis:
     """IREE's own size threshold, under the user's flags."""
     stock: tuple[Stored, ...] | None = None
     """What stock IREE keeps. None if its later hoisting runs were not observed."""
+    requantizes: bool = False
+    """Whether a call rounds floats to integers or to 8-bit floats."""
 
     @property
     def weight_bytes(self) -> int:

@@ -59,7 +59,7 @@ def _where(node: Node) -> str:
 
 
 def find_fold_obstacles(
-    graph: Graph, hoisting: Hoisting, roots: dict[Node, Root]
+    graph: Graph, hoisting: Hoisting, roots: dict[Node, Root], foldable: frozenset[str]
 ) -> dict[Node, Reason]:
     """Returns the constant values whose inputs const-eval cannot supply, with the reasons."""
     obstacles: dict[Node, Reason] = {}
@@ -77,7 +77,7 @@ def find_fold_obstacles(
             elif node in hoisting.constants:
                 inherited = next(filter(None, map(obstacles.get, op.inputs)), None)
                 reason = Reason.RUNTIME_VALUE if hoistability.is_control_flow(op) else inherited
-            elif node.type.is_tensor and not hoistability.const_eval_supports(node.type):
+            elif node.type.is_tensor and node.type.element not in foldable:
                 reason = Reason.UNSUPPORTED_TYPE
             else:
                 reason = globals_.get(global_of(op.handle)) if "global" in op.name else None

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 
 from hoistcheck.analysis.records import Placement, Storage, Stored
 from hoistcheck.analysis.stock.attribution import attribute
-from hoistcheck.analysis.stock.inventory import Item
+from hoistcheck.analysis.stock.inventory import INLINED_BYTES, Item
 from hoistcheck.policy.plan import Entry, Plan
 from hoistcheck.support.errors import CheckError
 from hoistcheck.support.units import format_size
 
 _log = logging.getLogger(__name__)
-# IREE may move a tensor of up to this size into a dispatch's code, where it cannot be seen.
-_INLINED_BYTES = 256
 _WORTH_A_WARNING = 1 << 16
 _MOST_LISTED = 10
 
@@ -59,7 +57,7 @@ def _problem(
 ) -> str | None:
     """`found` and `wanted` are for all twins of the candidate, which cannot be told apart."""
     candidate, placement = entry.candidate, entry.decision.placement
-    if placement in found or candidate.result_bytes <= _INLINED_BYTES:
+    if placement in found or candidate.result_bytes <= INLINED_BYTES:
         return None
     if Placement.LOAD in found - wanted:
         return "it is made at load"

@@ -101,8 +101,12 @@ def empty(sizes: Sequence[Size], element: Type) -> Value:
 def zeros(sizes: Sequence[Size], element: Type) -> Value:
     is_float = isinstance(element, mlir.FloatType)
     zero = constant(mlir.FloatAttr.get(element, 0)) if is_float else integer(0, element)
-    init = empty(sizes, element)
-    return _structured("linalg.fill", [zero], init, {}, lambda arguments: arguments[0])
+    return filled(sizes, zero)
+
+
+def filled(sizes: Sequence[Size], scalar: Value) -> Value:
+    init = empty(sizes, scalar.type)
+    return _structured("linalg.fill", [scalar], init, {}, lambda arguments: arguments[0])
 
 
 def generic(
@@ -162,6 +166,14 @@ def bitcast(value: Value, shape: Sequence[int], element: Type) -> Value:
     type_ = mlir.RankedTensorType.get(list(shape), element)
     segments = mlir.DenseI32ArrayAttr.get([1, 0, 0])
     return create("flow.tensor.bitcast", type_, value, operandSegmentSizes=segments)
+
+
+def view(value: Value, type_: Type) -> Value:
+    """Returns a static tensor in another shape, by an op that is not folded into a constant."""
+    if value.type == type_:
+        return value
+    segments = mlir.DenseI32ArrayAttr.get([1, 0, 0])
+    return create("flow.tensor.reshape", type_, value, operandSegmentSizes=segments)
 
 
 def _groups(rank: int, count: int) -> Attribute:

@@ -14,6 +14,12 @@ def define(symbol: str, type_: Type, **attributes: Attribute) -> None:
     Operation.create("util.global", attributes=attributes | {"type": mlir.TypeAttr.get(type_)})
 
 
+def define_constant(symbol: str, value: Attribute) -> None:
+    """Creates a global whose value IREE neither inlines nor folds into other constants."""
+    never = Attribute.parse("#util.inline.never")
+    define(symbol, value.type, initial_value=value, inlining_policy=never)
+
+
 @contextmanager
 def initializer(**attributes: Attribute) -> Iterator[None]:
     """Creates an initializer that holds the ops which the block creates."""

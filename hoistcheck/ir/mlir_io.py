@@ -15,6 +15,7 @@ from hoistcheck.ir.walking import children
 from hoistcheck.ir.walking import nested_ops as nested_ops
 from hoistcheck.support.compiler_messages import shorten
 from hoistcheck.support.errors import HoistcheckError, InputError, ToolError
+from hoistcheck.support.files import utf8_name
 
 _WORTH_RELEASING = 1 << 20
 _large = threading.Event()
@@ -43,7 +44,8 @@ def opened(path: Path, label: str | None = None) -> Iterator[Operation]:
     try:
         with context, mlir.Location.unknown():
             try:
-                module = mlir.Module.parseFile(str(path))
+                with utf8_name(path) as name:
+                    module = mlir.Module.parseFile(name)
             except mlir.MLIRError as error:
                 raise _unreadable(label, shorten(str(error))) from None
             yield module.operation

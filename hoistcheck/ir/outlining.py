@@ -37,11 +37,8 @@ def outline_weights(module: Operation, *, everything: bool = False) -> None:
         value = op.attributes["value"]
         if value not in symbols:
             symbols[value] = f"{SYMBOL_PREFIX}{taken + len(symbols)}"
-            never = Attribute.parse("#util.inline.never")
             with mlir.InsertionPoint.at_block_begin(body), op.location:
-                global_ops.define(
-                    symbols[value], value.type, initial_value=value, inlining_policy=never
-                )
+                global_ops.define_constant(symbols[value], value)
         with mlir.InsertionPoint(op), op.location:
             op.result.replace_all_uses_with(global_ops.load(symbols[value], value.type))
         op.erase()

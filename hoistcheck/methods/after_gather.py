@@ -22,7 +22,9 @@ class AfterGather(Method[Formula]):
             return Refusal(self.name, "its consumer is no plain look-up")
         if not site.formula:
             return Refusal(self.name, "its chain is not elementwise")
-        return Match(Offer(self.name, "a look-up reads only a part of it"), site.formula)
+        return Match(
+            Offer(self.name, "a look-up reads only a part of it", narrow=True), site.formula
+        )
 
     def cost(self, candidate: Candidate, use: Use, offer: Offer, costs: Costs) -> float:
         return 0

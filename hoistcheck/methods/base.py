@@ -36,7 +36,8 @@ class Site:
     @cached_property
     def formula(self) -> Formula | None:
         """The value that is read, in terms of the tensors that the module stores."""
-        return self.formulas.of(self.read.node)
+        node = self.read.node
+        return self.formulas.of(node) if self.expressions.has_data(node) else None
 
     @property
     def may_replace_consumer(self) -> bool:
@@ -45,6 +46,12 @@ class Site:
         if not contraction:
             return False
         return contraction.weight == 1 or not self.expressions.is_computed(self.read.op.operands[1])
+
+    @property
+    def is_expansion(self) -> bool:
+        """Is it a table or a broadcast, which IREE can often make inside its consumer?"""
+        growth = self.expressions.growth[self.read.node]
+        return not (growth.compact or growth.widened or self.use.consumer.contracts)
 
     @property
     def gpu_drawback(self) -> str:

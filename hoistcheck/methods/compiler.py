@@ -10,7 +10,7 @@ class LeftToCompiler(Method[None]):
     name = Widen.COMPILER
 
     def match(self, site: Site) -> Match[None]:
-        suits = site.gpu_drawback
+        suits = "IREE makes it where it is read" if site.is_expansion else site.gpu_drawback
         drawback = "" if suits else "on a CPU, IREE's own fusion can be slow or widen all at once"
         return Match(Offer(self.name, suits, drawback), None)
 

@@ -1,12 +1,11 @@
 """Fusing a weight into its matmul or convolution.
 
-Both rewrites ensure that the wide weight never exists as a whole. `fuse` requires a `Fusion`, and
-applies the zero point and scale to the result: integers stay the same, and floats differ by
-rounding. `widen_tiles` requires `can_widen_tiles`, and keeps the arithmetic.
+The wide weight never exists as a whole. `fuse` sums over the narrow data and corrects the result,
+where that is exact or moves only a scale. `widen_tiles` and `widen_in_body` keep the arithmetic.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 
 from hoistcheck.analysis.chains.contraction import Contraction, Fusion, can_widen_tiles, plan_fusion
 from hoistcheck.analysis.chains.formula import Formula, Leaf, Term, subterms, whole_dims
@@ -23,19 +22,13 @@ from hoistcheck.methods.settings import Costs, Widen
 from hoistcheck.methods.sources import Sources
 from hoistcheck.toolchain.targets import TargetKind
 
-
-@dataclass(frozen=True)
-class _Found:
-    contraction: Contraction
-    formula: Formula
-    fusion: Fusion | None
-    """None if the weight is widened a tile at a time."""
+_Rewrite = Callable[[Sources], None]
 
 
-class Fused(Method[_Found | None]):
+class Fused(Method[_Rewrite | None]):
     name = Widen.FUSED
 
-    def match(self, site: Site) -> Match[_Found | None] | Refusal:
+    def match(self, site: Site) -> Match[_Rewrite | None] | Refusal:
         if site.use.consumer is Consumer.ELEMENTWISE:
             return Match(Offer(self.name, "IREE fuses elementwise ops", site.gpu_drawback), None)
         contraction = site.read.contraction
@@ -44,16 +37,25 @@ class Fused(Method[_Found | None]):
         if site.use.packed:
             return Refusal(self.name, "a data-tiled kernel needs the wide type")
         formula = site.formula
-        fusion = plan_fusion(contraction, formula, exact=site.read.quantized) if formula else None
-        if not formula or not (fusion or can_widen_tiles(contraction, formula)):
-            return Refusal(self.name, "its chain cannot be fused")
+        if not formula:
+            return Refusal(self.name, "its chain is not elementwise")
+        fusion = plan_fusion(contraction, formula, exact=site.read.quantized)
+        tiles = can_widen_tiles(contraction, formula)
         drawback = site.gpu_drawback
         if site.target.kind is TargetKind.VMVX:
             drawback = "VMVX would interpret a conversion for each product"
-        offer = Offer(
-            self.name, "its consumer reads the narrow data", drawback, rescales=bool(fusion)
-        )
-        return Match(offer, _Found(contraction, formula, fusion))
+        if fusion and (fusion.exact or (fusion.scales_only and not tiles)):
+            rewrite, detail = partial(fuse, contraction, formula, fusion), "sums the narrow data"
+        elif tiles:
+            rewrite, detail = partial(widen_tiles, contraction, formula), "widens tile by tile"
+        elif fusion:
+            rewrite = partial(widen_in_body, contraction, formula, fusion.payload)
+            detail, drawback = "widens for each product", "IREE would not tile its consumer"
+        else:
+            return Refusal(self.name, "its chain cannot be fused")
+        rescales = rewrite.func is fuse
+        offer = Offer(self.name, f"its consumer {detail}", drawback, rescales=rescales, narrow=True)
+        return Match(offer, rewrite)
 
     def cost(self, candidate: Candidate, use: Use, offer: Offer, costs: Costs) -> float:
         if not use.consumer.contracts:
@@ -67,14 +69,11 @@ class Fused(Method[_Found | None]):
             rate = costs.fused_conv_ns if use.consumer is Consumer.CONV else costs.fused_scalar_ns
         return candidate.elements * (use.reuse or costs.dynamic_reuse) * rate
 
-    def emit(self, choice: Choice[_Found | None], sources: Sources) -> None:
-        found, read = choice.found, choice.site.read
-        if not found:
-            read.redirect(sources.inline(read.node))
-        elif found.fusion:
-            fuse(found.contraction, found.formula, found.fusion, sources)
+    def emit(self, choice: Choice[_Rewrite | None], sources: Sources) -> None:
+        if choice.found:
+            choice.found(sources)
         else:
-            widen_tiles(found.contraction, found.formula, sources)
+            choice.site.read.redirect(sources.inline(choice.site.read.node))
 
 
 def fuse(contraction: Contraction, formula: Formula, fusion: Fusion, sources: Sources) -> None:
@@ -164,6 +163,33 @@ def widen_tiles(contraction: Contraction, formula: Formula, sources: Sources) ->
         return with_weight(contraction, weight, order, start)
 
     op.result.replace_all_uses_with(builder.dispatch(init.type, sizes, contract))
+
+
+def widen_in_body(
+    contraction: Contraction, formula: Formula, payload: Leaf, sources: Sources
+) -> None:
+    """Replaces the contraction by one that computes an element of the weight for each product."""
+    op, loops = contraction.op.handle, contraction.loops
+    leaves = {
+        leaf: _operand(leaf, contraction, formula, sources, leaf is payload)
+        for leaf in formula.leaves
+    }
+    known = emit_scalar.captures(formula.term, sources)
+
+    def accumulate(arguments: Sequence[Value]) -> Value:
+        elements = known | dict(zip(leaves, arguments[1:], strict=False))
+        factors = [arguments[0]]
+        factors.insert(contraction.weight, emit_scalar.evaluate(formula.term, elements))
+        for position, casts in enumerate(contraction.casts):
+            for cast in casts:
+                factors[position] = builder.create(cast.name, cast.result.type, factors[position])
+        return builder.arithmetic("add", arguments[-1], builder.arithmetic("mul", *factors))
+
+    other = op.operands[contraction.other], loops.maps[contraction.other]
+    output = op.operands[2], loops.output
+    inputs: list[builder.Operand] = [other, *leaves.values()]
+    total = builder.generic(inputs, output, loops.count, accumulate, loops.reductions)
+    op.result.replace_all_uses_with(total)
 
 
 def _operand(

@@ -43,7 +43,8 @@ class JustInTime(Method[Formula | None]):
         formula = site.formula if site.may_replace_consumer else None
         dim = contraction.panel_dim(formula) if contraction and formula else None
         panels = formula.dims[dim][0].size if formula and dim is not None else 1
-        offer = Offer(self.name, "its consumer stays as it is", site.gpu_drawback, panels)
+        drawback = "IREE may need no scratch for it" if site.is_expansion else site.gpu_drawback
+        offer = Offer(self.name, "its consumer stays as it is", drawback, panels)
         return Match(offer, formula)
 
     def anchor(self, choice: Choice[Formula | None]) -> Op:

@@ -4,11 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from hoistcheck.analysis.expressions import Expressions, Read
-from hoistcheck.analysis.records import Candidate, Consumer, Refusal, Use
+from hoistcheck.analysis.records import Candidate, Refusal, Use
 from hoistcheck.ir.graph import Node
 from hoistcheck.methods.base import Match, Site
 from hoistcheck.methods.registry import METHODS
-from hoistcheck.methods.settings import Widen
 from hoistcheck.toolchain.targets import Target
 
 
@@ -41,12 +40,11 @@ class Matches:
         matches = [answer for answer in answers if isinstance(answer, Match)]
         self._found |= {(site.read, each.offer.method): (site, each.found) for each in matches}
         offers = tuple(match.offer for match in matches)
-        narrow = any(offer.method in (Widen.FUSED, Widen.AFTER_GATHER) for offer in offers)
         return replace(
             site.use,
             offers=offers,
             refusals=tuple(answer for answer in answers if isinstance(answer, Refusal)),
-            fusable=narrow and site.use.consumer is not Consumer.ELEMENTWISE,
+            fusable=any(offer.narrow for offer in offers),
             rescales=any(offer.rescales for offer in offers),
             panels=max(offer.panels for offer in offers),
         )

@@ -9,6 +9,7 @@ from hoistcheck.analysis.stock.inventory import take_inventory
 from hoistcheck.enforce.audit import audit
 from hoistcheck.ir import mlir, mlir_io
 from hoistcheck.ir.barriers import remove_barriers
+from hoistcheck.ir.sharing import share_reshaped_constants
 from hoistcheck.pipeline.archives import exported_keys
 from hoistcheck.pipeline.configuration import Configuration
 from hoistcheck.pipeline.planning import make_plan
@@ -43,6 +44,7 @@ def enforce(
     hoisted = workspace.stage(Stage.HOIST, rewritten, flags, "preprocessing", "dispatch-creation")
     with mlir_io.opened(hoisted) as module:
         remove_barriers(module)
+        share_reshaped_constants(module)
         stored = audit(plan, take_inventory(module, exported_keys(flags)))
         mlir_io.save(module, audited)
     del module
@@ -58,6 +60,7 @@ def resume(workspace: Workspace, flags: Flags) -> Path:
     output = workspace.path_for("resumed", hoisted.name)
     with mlir_io.opened(hoisted) as module:
         remove_barriers(module)
+        share_reshaped_constants(module)
         mlir_io.save(module, output)
     return output
 

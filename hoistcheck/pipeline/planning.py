@@ -13,7 +13,6 @@ from hoistcheck.analysis.stock.prediction import hoist_without_evaluating
 from hoistcheck.enforce.rewriting import carry_out
 from hoistcheck.ir import mlir_io
 from hoistcheck.ir.graph import Node
-from hoistcheck.ir.names import Names, find_names
 from hoistcheck.ir.outlining import outline_weights
 from hoistcheck.methods.matching import Matches
 from hoistcheck.pipeline.archives import imported_names
@@ -47,7 +46,7 @@ def plan_model(workspace: Workspace, policy: Policy, *, as_is: bool = False) -> 
 
 def _predicted(workspace: Workspace, flags: Flags) -> Path:
     """Returns what `workspace.observed` would, but with stand-ins for the folded values."""
-    lowered = workspace.lowered(flags)
+    lowered = workspace.as_stock().lowered(flags)
     hoisted = workspace.path_for("predicted", lowered.name, flags.hoisting)
     if not hoisted.exists():
         with atomic_output(hoisted) as draft, mlir_io.opened(lowered) as module:
@@ -73,14 +72,16 @@ def make_plan(
     """
     flags, label = configuration.ours, workspace.source.label
     path = workspace.source.path if as_is else workspace.lowered(flags)
-    names = _names(workspace, configuration)
+    names = imported_names(flags) | dict(workspace.names)
     observed = None
     if stock:
         with mlir_io.opened(stock) as module:
             observed = take_inventory(module, {})
     with mlir_io.opened(path, label if as_is else None) as module:
         hoisting = flags.hoisting
-        expressions = Expressions(module, names, hoisting.threshold, as_is=as_is)
+        expressions = Expressions(
+            module, names, hoisting.threshold, as_is=as_is, foldable=hoisting.foldable
+        )
         target = targets.target_of(mlir_io.printed_devices(module), flags)
         matches = Matches(expressions, target)
         records = matches.add(describe_candidates(expressions, hoisting))
@@ -89,6 +90,7 @@ def make_plan(
             roots=tuple(dict.fromkeys(expressions.roots.values())),
             target=target.kind,
             threshold=hoisting.threshold,
+            requantizes=bool(expressions.roundings),
         )
         if observed is not None:
             analysis = with_observed_stock(analysis, observed)
@@ -105,11 +107,6 @@ def make_plan(
     return Plan(
         model=label, policy=policy.name, flags=flags.words, analysis=analysis, entries=entries
     )
-
-
-def _names(workspace: Workspace, configuration: Configuration) -> Names:
-    with mlir_io.opened(workspace.source.path, workspace.source.label) as module:
-        return imported_names(configuration.ours) | dict(find_names(module))
 
 
 def _from_stored_values(

@@ -8,10 +8,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hoistcheck.frontend.base import Source
 from hoistcheck.frontend.options import OnnxOptions
@@ -21,6 +22,9 @@ from hoistcheck.support.files import atomic_output, temporary_folder
 from hoistcheck.toolchain import targets
 from hoistcheck.toolchain.compiler import Compiler, CompilerError
 from hoistcheck.toolchain.flags import CONST_EVAL, HOISTING, Flags, Stage
+
+if TYPE_CHECKING:
+    from hoistcheck.ir.names import Names
 
 _log = logging.getLogger(__name__)
 
@@ -37,33 +41,80 @@ class Workspace:
     """If the folder is temporary, our own arguments that give this model again."""
     adds_target: bool = True
     """Whether to compile for this host's CPU when nothing names a target."""
+    guards: bool = True
+    """Whether to keep MLIR from folding casts of weights. Stock IREE is judged without that."""
 
     def converted(self, flags: Flags) -> Path:
         """Returns the model at the end of preprocessing."""
         start = flags.value("compile-from", "start")
-        output = self.path_for("converted", start, *flags.for_stage(Stage.CONVERT))
+        output = self.path_for("converted", start, self.guards, *flags.for_stage(Stage.CONVERT))
         if output.exists():
             return output
-        plain, label = self.source.path, self.source.label
-        if start != "preprocessing":
-            with _importing("hoistcheck.pipeline.enforcing"):
-                plain, label = self.stage(Stage.CONVERT, plain, flags, start, "preprocessing"), ""
+        plain, label = self._convert(self.source.path, flags), self.source.label
+        if self.guards and self._guarded:
+            plain = self._convert(self._guarded, flags)
         from hoistcheck.ir import mlir_io, outlining
 
+        label = label if plain == self.source.path else ""
         with atomic_output(output) as draft, mlir_io.opened(plain, label) as module:
             outlining.outline_weights(module)
             mlir_io.save(module, draft)
         return output
 
+    def _convert(self, ir: Path, flags: Flags) -> Path:
+        start = flags.value("compile-from", "start")
+        if start == "preprocessing":
+            return ir
+        with _importing("hoistcheck.pipeline.enforcing"):
+            return self.stage(Stage.CONVERT, ir, flags, start, "preprocessing")
+
+    def as_stock(self) -> "Workspace":
+        """Returns the workspace whose stages are just what stock IREE would see."""
+        return replace(self, guards=False) if self.guards and self._guarded else self
+
+    @property
+    def names(self) -> "Names":
+        """The names that the weights have in the model."""
+        return self._as_read[0]
+
+    @property
+    def _guarded(self) -> Path | None:
+        """The model with its casts guarded, if it has any. No front end writes such a cast."""
+        return None if self.source.imported else self._as_read[1]
+
+    @cached_property
+    def _as_read(self) -> tuple["Names", Path | None]:
+        from hoistcheck.ir import casts, mlir_io, names
+
+        with mlir_io.opened(self.source.path, self.source.label) as module:
+            found = names.find_names(module)
+            if self.source.imported or not casts.guard_casts(module):
+                return found, None
+            mlir_io.save(module, self.path_for("guarded"))
+        return found, self.path_for("guarded")
+
     def lowered(self, flags: Flags) -> Path:
         """Returns the IR that IREE's first hoisting run would see."""
         unhoisted = flags.plus(f"--{HOISTING}=false", f"--{CONST_EVAL}=false")
-        start = self.converted(flags)
-        return self.stage(Stage.LOWER, start, unhoisted, "preprocessing", "global-optimization")
+        # IREE runs these in the middle of the phase, so what they look for may be on either side.
+        passes = flags.passes_before_hoisting
+        start = self._after(passes, self.converted(flags))
+        end = self.stage(Stage.LOWER, start, unhoisted, "preprocessing", "global-optimization")
+        return self._after(passes, end)
+
+    def _after(self, passes: Sequence[str], ir: Path) -> Path:
+        output = self.path_for("passes", ir.name, *passes) if passes else ir
+        if not output.exists():
+            from hoistcheck.ir import mlir_io
+
+            with atomic_output(output) as draft, mlir_io.opened(ir) as module:
+                mlir_io.run_passes(module, ",".join(passes))
+                mlir_io.save(module, draft)
+        return output
 
     def observed(self, flags: Flags) -> Path:
         """Returns stock's IR after its last hoisting run."""
-        start = self.converted(flags)
+        start = self.as_stock().converted(flags)
         return self.stage(Stage.OBSERVE, start, flags, "preprocessing", "dispatch-creation")
 
     def stage(self, stage: Stage, ir: Path, flags: Flags, start: str, end: str) -> Path:
@@ -156,10 +207,14 @@ def open_workspace(
             rerun += [f"--iree-compile={found.path}"] if compiler else []
         else:
             folder = _new_folder(Path(keep), Path(model))
-        source = open_source(Path(model), onnx, folder)
-        yield Workspace(
-            source, Flags.parse(flags, found.takes_value), found, folder, tuple(rerun), adds_target
-        )
+        given = Flags.parse(flags, found.takes_value)
+        complete = given
+        if adds_target and not targets.flag_names_target(given):
+            complete = given.plus(*targets.host_flags(given))
+        options = replace(onnx, for_cpu=targets.names_only_cpu(complete))
+        source = open_source(Path(model), options, folder)
+        given = given.merge(source.flags)[0]
+        yield Workspace(source, given, found, folder, tuple(rerun), adds_target)
 
 
 def _new_folder(parent: Path, model: Path) -> Path:

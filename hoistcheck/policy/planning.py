@@ -95,7 +95,8 @@ class _Planner:
         if not candidate.has_source:
             return _as_stock(candidate)
         if reason in _HOISTABLE:
-            return Decision(Placement.FOLD, "default", Reason.HOISTED)
+            reason = Reason.COSTLY if candidate.costly else Reason.HOISTED
+            return Decision(Placement.FOLD, "default", reason)
         if reason is Reason.TOO_LARGE and any(isinstance(rule, Size) for rule in self._rules):
             return Decision(Placement.FOLD, Size.name, Reason.WITHIN_THRESHOLD)
         return _as_stock(candidate)

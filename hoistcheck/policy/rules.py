@@ -86,15 +86,17 @@ class BitExtension(Rule):
     def judge(self, candidate: Candidate) -> Verdict | None:
         # A widened slice of a weight can still be smaller than the weight that dies with it.
         costs_nothing = candidate.net_bytes <= 0 or candidate.result_bytes <= _ALIGNMENT
-        if not candidate.widened or (costs_nothing and self.placement is Placement.INLINE):
+        exempt = self.placement is Placement.INLINE and (costs_nothing or candidate.costly)
+        if not candidate.widened or exempt:
             return None
         return Verdict(self.placement, Reason.WIDENED)
 
     def describe(self, candidate: Candidate) -> str:
         sizes = f"{candidate.compact_bytes:,} bytes become {candidate.result_bytes:,}"
         if candidate.widened:
-            free = "" if self.judge(candidate) else ", which takes no more space"
-            return f"{candidate.element_type} data is widened: {sizes}{free}"
+            but = ", by costly work" if candidate.costly else ", which takes no more space"
+            but = "" if self.judge(candidate) else but
+            return f"{candidate.element_type} data is widened: {sizes}{but}"
         if candidate.compact_bytes < candidate.result_bytes:
             return f"{sizes}, but nothing narrow is widened"
         return "it is no larger than its data"
@@ -102,7 +104,7 @@ class BitExtension(Rule):
 
 @dataclass(frozen=True)
 class Duplicate(Rule):
-    """Keeps inline a second form of a source that stays anyway, or one that only pads it."""
+    """Keeps inline a second form of a source that stays anyway, padding, and cheap tables."""
 
     name: ClassVar[str] = "duplicate"
     tolerance: int = 4096
@@ -113,6 +115,8 @@ class Duplicate(Rule):
     def judge(self, candidate: Candidate) -> Verdict | None:
         if candidate.padded and candidate.net_bytes > self.tolerance:
             return Verdict(Placement.INLINE, Reason.MOSTLY_PADDING)
+        if candidate.generated and candidate.net_bytes > self.tolerance:
+            return Verdict(Placement.INLINE, Reason.CHEAP_TABLE)
         if self._exemption(candidate):
             return None
         return Verdict(Placement.INLINE, Reason.SOURCE_STAYS_ALIVE)
@@ -120,7 +124,8 @@ class Duplicate(Rule):
     def describe(self, candidate: Candidate) -> str:
         if not (verdict := self.judge(candidate)):
             return self._exemption(candidate) or ""
-        cause = "its source stays" if verdict.reason is Reason.SOURCE_STAYS_ALIVE else "it pads"
+        cause = "it pads" if candidate.padded else "it is a table"
+        cause = "its source stays" if verdict.reason is Reason.SOURCE_STAYS_ALIVE else cause
         limit = exact_size(self.tolerance)
         return f"{cause}, so it adds {candidate.net_bytes:,} bytes against {limit}"
 
@@ -131,6 +136,8 @@ class Duplicate(Rule):
             return f"{candidate.net_bytes:+,} bytes net against {exact_size(self.tolerance)}"
         if candidate.result_bytes < candidate.source_bytes * self.min_share:
             return f"it is under {self.min_share:g} of its roots"
+        if candidate.costly:
+            return "it is costly to make"
         packed = bool(candidate.uses) and all(use.packed for use in candidate.uses)
         if packed and candidate.cannot_fold and not candidate.widened:
             return "data tiling asks for this copy, and it cannot fold"

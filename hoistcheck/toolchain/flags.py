@@ -35,6 +35,12 @@ TARGETS = ("iree-hal-target-device", "iree-hal-target-backends")
 ARCHIVE_IMPORT = "iree-parameter-import"
 ARCHIVE_EXPORTS = ("iree-parameter-export", "iree-opt-export-parameters")
 ARCHIVE_OUTPUTS = (*ARCHIVE_EXPORTS, "iree-parameter-splat", "iree-opt-splat-parameters")
+SUB_BYTE_STORAGE = "iree-global-opt-enable-sub-byte-quantized-storage"
+HOST_BACKENDS = "iree-hal-local-host-device-backends"
+
+_VMVX_FOLDABLE = frozenset({"i1", "i8", "i16", "i32", "i64", "index", "f32", "f64"})
+FOLDABLE = _VMVX_FOLDABLE | {"f16", "bf16"}
+"""The element types that const-eval can pass into and out of the code that it runs."""
 
 
 class Stage(Flag):
@@ -83,6 +89,7 @@ class HoistingFlags:
     threshold: int = 1 << 20
     tiles_late: bool = False
     """Whether matmuls are data-tiled after the first run."""
+    foldable: frozenset[str] = FOLDABLE
 
 
 def scoped_path(value: str) -> tuple[str, Path]:
@@ -174,6 +181,12 @@ class Flags:
         return PHASES.index(value)
 
     @property
+    def passes_before_hoisting(self) -> list[str]:
+        """The passes that a flag asks for, but that IREE runs only with hoisting and const-eval."""
+        packs = self.is_on(SUB_BYTE_STORAGE) and self.hoisting.hoisting and self.hoisting.const_eval
+        return ["iree-global-opt-pack-sub-byte-quantized-constants"] if packs else []
+
+    @property
     def data_tiling(self) -> bool:
         names = (EARLY_DATA_TILING, *LATE_DATA_TILING, "iree-global-opt-data-tiling")
         return any(map(self.is_on, names))
@@ -182,6 +195,11 @@ class Flags:
     def hoisting(self) -> HoistingFlags:
         threshold = self.number(THRESHOLD, HoistingFlags.threshold)
         tiles_late = self.data_tiling and not self.is_on(EARLY_DATA_TILING)
+        on_vmvx = (self.values(HOST_BACKENDS) or [""])[0].startswith("vmvx")
         return HoistingFlags(
-            self.is_on(HOISTING, True), self.is_on(CONST_EVAL, True), threshold, tiles_late
+            hoisting=self.is_on(HOISTING, True),
+            const_eval=self.is_on(CONST_EVAL, True),
+            threshold=threshold,
+            tiles_late=tiles_late,
+            foldable=_VMVX_FOLDABLE if on_vmvx else FOLDABLE,
         )

@@ -54,6 +54,11 @@ def module_names_target(path: Path, label: str) -> bool:
         return "hal.device.targets" in module.attributes or bool(printed_devices(module))
 
 
+def names_only_cpu(flags: Flags) -> bool:
+    """Do the flags alone make llvm-cpu the only backend?"""
+    return flag_names_target(flags) and target_of((), flags).kind is TargetKind.CPU
+
+
 def host_flags(flags: Flags) -> list[str]:
     """Returns the flags that complete `flags` to a local device, by default this host's CPU."""
     added = ["--iree-hal-target-device=local"]

@@ -1,9 +1,10 @@
 """Matmuls and convolutions, and whether one can read a weight's narrow data directly.
 
 IREE's CPU backend gives its matmul tiling only to a body that casts, multiplies and adds; with a
-scale inside, the same op runs about five times slower. But if a weight is `(q - z) * s`, with `z`
-and `s` the same along the reduction, then `sum(x * w) = (sum(x * q) - z * sum(x)) * s`. Failing
-that, a named matmul keeps its tiling when the widening is a separate op in the same dispatch.
+scale inside, the same op runs about five times slower. A named matmul keeps its tiling when the
+widening is a separate op in the same dispatch. Otherwise, if a weight is `(q - z) * s`, with `z`
+and `s` the same along the reduction, then `sum(x * w) = (sum(x * q) - z * sum(x)) * s`. In integers
+that is exact. In floats the difference cancels, so only a scale may move.
 """
 
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ _VERBS: tuple[Verb, ...] = ("add", "sub", "mul")
 _ARITHMETIC: dict[str, Verb] = {f"arith.{verb}{kind}": verb for verb in _VERBS for kind in "fi"}
 _ARITHMETIC["arith.divf"] = "div"
 _NAMED_MATMULS = ("linalg.matmul", "linalg.batch_matmul")
+_SIGNIFICAND_BITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
 _PAYLOADS = frozenset({"i8", "i16", "f16", "bf16", "f32"})
 
 
@@ -168,6 +170,13 @@ class Fusion:
     payload: Leaf
     unsigned: bool
     corrections: tuple[Correction, ...]
+    exact: bool
+    """Whether that changes nothing but the order of the sum."""
+    scales_only: bool
+    """Whether it only moves a scale of the sum's own type past a sum over 8-bit integers.
+
+    That sum overflows only if the sum of the activations' magnitudes exceeds 1e36.
+    """
 
     @property
     def has_offset(self) -> bool:
@@ -192,10 +201,7 @@ def can_widen_tiles(contraction: Contraction, formula: Formula) -> bool:
 
 
 def plan_fusion(contraction: Contraction, formula: Formula, *, exact: bool) -> Fusion | None:
-    """Returns how to contract a weight's narrow data, if that changes float rounding at most.
-
-    With `exact`, it may not change that either.
-    """
+    """Splits a weight into narrow data and corrections. With `exact`, floats may have none."""
     loops, op = contraction.loops, contraction.op
     # An unscaled sum could overflow a narrower accumulator.
     if contraction.is_packed or op.results[0].type.element not in ("f32", "f64", "i32", "i64"):
@@ -211,9 +217,8 @@ def plan_fusion(contraction: Contraction, formula: Formula, *, exact: bool) -> F
     rounds = fusion.corrections and op.results[0].type.element.startswith("f")
     if (exact and rounds) or not summed <= axes_of(fusion.payload):
         return None
-    if fusion.has_offset and (
-        contraction.is_convolution or not loops.reductions <= set(loops.dims[contraction.other])
-    ):
+    spans_sum = loops.reductions <= set(loops.dims[contraction.other])
+    if fusion.has_offset and (contraction.is_convolution or not spans_sum):
         return None
     terms = [part for step in fusion.corrections for part in subterms(step.operand)]
     for part in (fusion.payload, *terms):
@@ -228,9 +233,10 @@ def _split(term: Term, summed: set[Axis], weight_element: str) -> Fusion | None:
     """Follows the one operand that varies along the reduction, from the weight to its data."""
     corrections: list[Correction] = []
     unsigned = False
+    steps: list[Apply] = []
     while isinstance(term, Apply):
         varying = [i for i, operand in enumerate(term.operands) if axes_of(operand) & summed]
-        if len(varying) != 1 or not _is_exact(term, weight_element):
+        if len(varying) != 1 or not _is_plain(term, weight_element):
             return None
         inner = term.operands[varying[0]]
         if verb := _ARITHMETIC.get(term.name):
@@ -245,12 +251,30 @@ def _split(term: Term, summed: set[Axis], weight_element: str) -> Fusion | None:
             unsigned = True
         elif term.name in _UNSIGNED and _range(inner)[0] < 0:
             return None
+        steps.append(term)
         term = inner
-    return Fusion(term, unsigned, tuple(corrections)) if isinstance(term, Leaf) else None
+    if not isinstance(term, Leaf):
+        return None
+    floats = [step for step in steps if isinstance(step.type, mlir.FloatType)]
+    keeps_values = all(_keeps_value(step) for step in floats if step.name in _CASTS)
+    in_sum_type = all(step.type == steps[0].type for step in floats if step.name in _ARITHMETIC)
+    scales = all(each.verb in ("mul", "div") for each in corrections)
+    exact = not floats or (keeps_values and not corrections)
+    scales_only = keeps_values and in_sum_type and scales and term.node.type.element == "i8"
+    return Fusion(term, unsigned, tuple(corrections), exact, scales_only)
 
 
-def _is_exact(term: Apply, weight_element: str) -> bool:
-    """Can this step be done in the accumulator's type, changing no more than the last rounding?"""
+def _keeps_value(cast: Apply) -> bool:
+    """Does a cast to a float hold every value that it can be given?"""
+    if cast.name in ("arith.extf", "arith.truncf"):
+        return cast.name == "arith.extf"
+    low, high = _range(cast.operands[0])
+    largest = high - low if cast.name == "arith.uitofp" and low < 0 else max(-low, high)
+    return largest <= 1 << _SIGNIFICAND_BITS.get(str(cast.type), 0)
+
+
+def _is_plain(term: Apply, weight_element: str) -> bool:
+    """Is this step free of wrapping integers, and of floats narrower than the weight's own?"""
     if isinstance(term.type, mlir.FloatType):
         return term.type.width >= 32 or (term.type.width == 16 and str(term.type) == weight_element)
     return term.name not in _ARITHMETIC or _arithmetic_range(term) is not None

@@ -19,7 +19,7 @@ from hoistcheck.analysis.records import (
     Storage,
     Stored,
 )
-from hoistcheck.analysis.stock.inventory import Item
+from hoistcheck.analysis.stock.inventory import INLINED_BYTES, Item
 
 
 def global_name(candidate_id: str) -> str:
@@ -37,8 +37,8 @@ def attribute(
     found: dict[str, Stored] = {}
     main_roots: dict[str, Root] = {}
     for item in sorted(items, key=lambda item: item.storage is Storage.LOAD):
-        candidate, root = None, roots.get(item.key)
-        derived = not root
+        candidate, root = None, roots.get(item.copy_of or item.key)
+        derived = not root or bool(item.copy_of)
         if not root and item.storage is not Storage.LOAD:
             candidate, root = origins.of_folded(item)
         elif not root:
@@ -73,6 +73,8 @@ class _Origins:
         self._others: dict[int, list[Candidate]] = defaultdict(list)
         self._gone: dict[int, list[Root]] = defaultdict(list)
         self._by_root: dict[str, list[Candidate]] = defaultdict(list)
+        self._tables: dict[int, list[Candidate]] = defaultdict(list)
+        """Those whose data, if any, is small enough to move into a dispatch's code."""
         self._by_symbol = {global_name(c.id): c for c in analysis.candidates}
         spent: set[str] = set()
         for candidate in reversed(analysis.candidates):
@@ -82,6 +84,8 @@ class _Origins:
             elif not candidate.twin_of:
                 self._folded[size].setdefault(candidate.location, []).append(candidate)
                 spent.update(root.key for root in candidate.roots[:1])
+            if candidate.has_source and all(r.bytes <= INLINED_BYTES for r in candidate.roots):
+                self._tables[size].append(candidate)
             for root in candidate.roots[:1]:
                 self._by_root[root.key].append(candidate)
         for root in sorted(gone, key=lambda root: root.key not in spent):
@@ -113,6 +117,9 @@ class _Origins:
             for candidate in self._by_root[root.key]
             if size / 1.5 <= candidate.result_bytes <= size * 1.5
         ]
+        if not behind and item.label.startswith("__hoisted") and self._tables[size]:
+            table = self._tables[size].pop()
+            return table, next(iter(table.roots), None)
         if not options:
             return None, max(behind, key=lambda root: root.bytes, default=None)
         candidate = max(
@@ -137,6 +144,7 @@ def with_observed_stock(analysis: Analysis, items: Sequence[Item]) -> Analysis:
     stored = attribute(items, analysis, expected)
     loaded = {each.candidate: each.bytes for each in stored if each.storage is Storage.LOAD}
     folded = {each.candidate for each in stored if each.storage is not Storage.LOAD}
+    kept = {item.key for item in items}
     candidates = []
     for candidate in analysis.candidates:
         stock = candidate.stock
@@ -144,5 +152,13 @@ def with_observed_stock(analysis: Analysis, items: Sequence[Item]) -> Analysis:
             before = stock.net_bytes if candidate.id in folded else 0
             net_bytes = before + loaded[candidate.id]
             stock = Stock(Placement.LOAD, Reason.HOISTED_LATE, stock.first_run, net_bytes)
+        elif candidate.id in folded and _is_folded_cast(candidate, kept):
+            stock = Stock(Placement.FOLD, Reason.FOLDED_EARLY, stock.first_run, candidate.net_bytes)
         candidates.append(replace(candidate, stock=stock))
     return replace(analysis, candidates=tuple(candidates), stock=stored)
+
+
+def _is_folded_cast(candidate: Candidate, kept: set[str]) -> bool:
+    """Hoisting refuses a lone cast, so if its source is gone, MLIR's own folder took it."""
+    refused = candidate.stock.placement is Placement.INLINE and not candidate.cannot_fold
+    return refused and candidate.widened and candidate.roots[0].key not in kept

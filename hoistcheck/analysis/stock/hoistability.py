@@ -51,7 +51,6 @@ _ALWAYS_CONST = (_NOT_LEAVES - _CONTROL_FLOW) | {
     "linalg.unpack",
     "tensor.pad",
 }
-_FOLDABLE = frozenset({"i1", "i8", "i16", "i32", "i64", "index", "f16", "bf16", "f32", "f64"})
 
 
 def is_legal_type(type_: ValueType) -> bool:
@@ -136,11 +135,6 @@ def is_broadcast(op: Op) -> bool:
         return False
     dims = [dim for dim in loops.dims[0] if dim is not None]
     return len(loops.dims[0]) == len(dims) < loops.count and dims == sorted(set(dims))
-
-
-def const_eval_supports(type_: ValueType) -> bool:
-    """Can const-eval pass a value of this type into or out of the code that it runs?"""
-    return type_.element in _FOLDABLE
 
 
 def is_stored_as_bytes(type_: ValueType) -> bool:

@@ -1,7 +1,7 @@
 """The tensors that a module keeps, read from the compiler's IR after its last hoisting run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hoistcheck.analysis.records import Storage
 from hoistcheck.analysis.stock import hoistability
@@ -18,6 +18,9 @@ from hoistcheck.ir.walking import (
     nested_ops,
     symbol_name,
 )
+
+INLINED_BYTES = 256
+"""IREE may move a tensor of up to this size into a dispatch's code, where it cannot be seen."""
 
 _ALIASES = hoistability.RESHAPES | {
     "flow.tensor.bitcast",
@@ -38,14 +41,16 @@ class Item:
     sources: frozenset[str] = frozenset()
     """For a tensor made at load, the keys of the embedded tensors and parameters behind it."""
     mutable: bool = False
+    copy_of: str = ""
+    """The key of an embedded tensor with the same bytes and another type."""
 
 
 def take_inventory(module: Operation, exported: Mapping[str, str]) -> list[Item]:
     """Lists what a module keeps at the end of the dispatch-creation phase.
 
-    Equal constants count once, as IREE later merges them. Those of up to 256 bytes that moved into
-    a dispatch's code are left out. `exported` has the content's key of each parameter that this
-    compilation made from a constant.
+    Equal constants of one type count once, as IREE later merges them. Those of up to 256 bytes
+    that moved into a dispatch's code are left out. `exported` has the content's key of each
+    parameter that this compilation made from a constant.
     """
     top = children(module)
     variables = {symbol_name(op) for op in top if "is_mutable" in op.attributes}
@@ -64,7 +69,10 @@ def take_inventory(module: Operation, exported: Mapping[str, str]) -> list[Item]
         parameter = constants.parameter_name(attribute)
         external = parameter and parameter[0] != FOLDED_SCOPE
         storage = Storage.PARAMETER if external else Storage.EMBEDDED
-        items.setdefault(key, Item(key, storage, value_type(type_), label))
+        item = Item(key, storage, value_type(type_), label)
+        if items.setdefault(key, item).type != item.type and not external:
+            copy = f"{key} as {item.type}"
+            items.setdefault(copy, replace(item, key=copy, copy_of=key))
         return frozenset([key])
 
     def note_load(name: str, type_: Type, sources: frozenset[str]) -> None:

@@ -46,7 +46,9 @@ def hoist_without_evaluating(module: Operation, flags: HoistingFlags) -> None:
         ops = ops_in(initializer.regions[0].blocks[0])
         stores = [op for op in ops if op.name == "util.global.store"]
         names = [global_of(op) for op in stores]
-        if not immutable.keys() >= set(names) or not all(_can_fold(op, known) for op in ops):
+        if not immutable.keys() >= set(names) or not all(
+            _can_fold(op, known, flags.foldable) for op in ops
+        ):
             continue
         known.update(names)
         if all(value_type(op.operands[0].type).is_tensor for op in stores):
@@ -55,14 +57,14 @@ def hoist_without_evaluating(module: Operation, flags: HoistingFlags) -> None:
             initializer.erase()
 
 
-def _can_fold(op: Operation, known: set[str]) -> bool:
+def _can_fold(op: Operation, known: set[str], foldable: frozenset[str]) -> bool:
     if op.name == "util.global.store":
-        return hoistability.const_eval_supports(value_type(op.operands[0].type))
+        return value_type(op.operands[0].type).element in foldable
     if op.name == "util.global.load" and global_of(op) not in known:
         return False
     if op.name == "util.global.load" or op.name in hoistability.CONSTANTS:
         type_ = value_type(op.result.type)
-        supported = not type_.is_tensor or hoistability.const_eval_supports(type_)
+        supported = not type_.is_tensor or type_.element in foldable
         return supported and op.name != "flow.tensor.constant"
     return not op.name.startswith(_AT_RUN_TIME)
 
