@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from hoistcheck.frontend.base import Frontend, Source
-from hoistcheck.frontend.onnx.diagnostics import explain_failure
 from hoistcheck.frontend.onnx.records import Change, DataFile, Imported, Prepared, summarize
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.support.errors import InputError
@@ -24,7 +23,6 @@ __all__ = [
     "OnnxFrontend",
     "Prepared",
     "data_files",
-    "explain_failure",
     "import_model",
     "prepare_model",
 ]
@@ -51,10 +49,13 @@ class OnnxFrontend(Frontend):
             input_names=facts.input_names,
             output_names=facts.output_names,
             data_files=facts.data_files,
+            flags=facts.flags,
         )
 
-    def explain_failure(self, stderr: str) -> str | None:
-        return explain_failure(stderr)
+    def explain(self, source: Source, stderr: str) -> str | None:
+        from hoistcheck.frontend.onnx import failures
+
+        return failures.explain(source.path, stderr)
 
     def run_reference(
         self, source: Source, inputs: Sequence[Any], function: str | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from hoistcheck.frontend.onnx import graphs, inference, native, operators, ports, writing
+from hoistcheck.frontend.onnx import doubles, graphs, inference, native, operators, ports, writing
 from hoistcheck.frontend.onnx.editing import Session
 from hoistcheck.frontend.onnx.preparation import prepare
 from hoistcheck.frontend.onnx.reading import find_data_files, read_model
@@ -20,6 +20,7 @@ from hoistcheck.support.errors import InputError
 
 def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
     """Reads, repairs and imports a model."""
+    from hoistcheck.frontend.onnx import unsupported
     from hoistcheck.frontend.onnx.importing import write_bytecode
 
     with _reported(path):
@@ -32,6 +33,7 @@ def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
         else:
             inference.infer(session.model)
             _warn_of_sub_byte(session)
+        unsupported.check(session.model, repaired=options.prepare)
         interface = ports.describe(session.model, names, options.cache_length)
         write_bytecode(session.model, interface, output)
     graph = session.model.graph
@@ -43,6 +45,7 @@ def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
         output_names=tuple(str(value.name) for value in graph.outputs),
         data_files=source.data_files,
         function=str(graph.name),
+        flags=doubles.flags(session.model),
     )
 
 

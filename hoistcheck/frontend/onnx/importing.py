@@ -81,7 +81,6 @@ class _Importer(onnx_importer.NodeImporter):  # type: ignore[misc]
 
 def write_bytecode(model: ir.Model, interface: Interface, output: Path) -> None:
     """Writes the model in the torch-onnx dialect, each op located by its node's name."""
-    _check_types(model)
     context = mlir.Context()
     info = onnx_importer.ModelInfo(ir.serde.serialize_model(model))
     module = info.create_module(context=context).operation
@@ -126,25 +125,3 @@ def _describe(module: Any, model: ir.Model, interface: Interface) -> None:
         function.attributes["arg_attrs"] = mlir.ArrayAttr.get(
             [mlir.DictAttr.get(consumed if p.name in updated else {}) for p in interface.inputs]
         )
-
-
-def _check_types(model: ir.Model) -> None:
-    """Says where the trouble starts. The compiler would complain of some later node, or crash."""
-    for value in graphs.values(model):
-        node = value.producer()
-        if value.type is None and (value.uses() or value.is_graph_output()):
-            raise graphs.MalformedError(_untyped(value, node))
-        if value.dtype is not None and value.dtype not in onnx_importer.ELEM_TYPE_TO_IR_TYPE_CB:
-            raise graphs.MalformedError(
-                f"tensor {value.name!r} is {graphs.type_name(value.dtype)}, a type that IREE lacks"
-            )
-
-
-def _untyped(value: ir.Value, node: ir.Node | None) -> str:
-    if node is None:
-        return f"input {value.name!r} has no type"
-    operator = f"{node.domain}.{node.op_type}".lstrip(".")
-    return (
-        f"the result of node {node.name!r} ({operator}) has no type: "
-        "the operator is unknown, or its inputs do not fit it"
-    )

@@ -6,13 +6,12 @@ import pytest
 from iree.compiler import ir
 from onnx import helper, numpy_helper
 
-from hoistcheck.frontend.onnx import data_files, explain_failure, import_model
+from hoistcheck.frontend.onnx import data_files, import_model
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.support.errors import InputError
 from tests.frontend.onnx.support import (
     Net,
     assert_close,
-    compile_bytecode,
     run_iree,
     run_onnxruntime,
 )
@@ -118,10 +117,6 @@ def test_a_file_that_is_no_model_is_refused_and_nothing_is_written(damage, messa
         (lambda net: setattr(net.initializers[1], "data_type", 99), "'scale' is malformed"),
         (lambda net: net.initializers.pop(), "nothing produces tensor 'scale'"),
         (lambda net: net.nodes[0].input.append(net.nodes[1].output[0]), "cycle"),
-        (
-            lambda net: setattr(net.nodes[0], "op_type", "Magic"),
-            r"'Magic_t1' \(Magic\) has no type",
-        ),
     ],
 )
 def test_a_malformed_model_names_its_fault(damage, message, tmp_path):
@@ -129,22 +124,3 @@ def test_a_malformed_model_names_its_fault(damage, message, tmp_path):
     damage(net)
     with pytest.raises(InputError, match=message):
         imported(net.save(tmp_path))
-
-
-def test_an_operator_that_iree_lacks_names_its_node(tmp_path):
-    net = Net()
-    net.output(net.ms("Magic", net.input("f32", (2, 3))), "f32", (2, 3))
-    net.nodes[0].name = 'block "é"/magic'
-    process, _ = compile_bytecode(imported(net.save(tmp_path))[1])
-    assert explain_failure(process.stderr) == (
-        """IREE cannot compile node 'block "é"/magic': it lacks the operator Magic, or its form """
-        "with inputs f32[2,3]. Replace the node, or export the model without that operator."
-    )
-
-
-def test_other_diagnostics_are_cut_short_or_left_alone():
-    line = '<unknown>:0: error: loc(fused["a", "b"]): \'tensor.cast\' op is bad ' + "0" * 10**6
-    message = explain_failure(line)
-    assert message.startswith("IREE cannot compile node 'a': 'tensor.cast' op is bad")
-    assert len(message) < 300
-    assert explain_failure("iree-compile: Unknown command line argument '--x'") is None
