@@ -9,9 +9,9 @@ from pathlib import Path
 from hoistcheck.support.errors import InputError
 
 DEEPEST = 500
+STRINGS_AND_COMMENTS = re.compile(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|//[^\r\n]*')
 
 _OTHERS = bytes(sorted(set(range(256)) - set(b"([{}])")))
-_NOT_CODE = re.compile(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"|//.*')
 
 
 def refuse_deep_nesting(path: Path, label: str) -> None:
@@ -20,7 +20,7 @@ def refuse_deep_nesting(path: Path, label: str) -> None:
         if not _is_too_deep(iter(partial(file.read, 1 << 20), b"")):
             return
         file.seek(0)
-        if _is_too_deep(_NOT_CODE.sub(b"", line) for line in file):
+        if _is_too_deep(STRINGS_AND_COMMENTS.sub(b"", line) for line in file):
             raise InputError(f"{label} nests brackets over {DEEPEST} deep, the limit. Flatten it.")
 
 
