@@ -6,15 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from hoistcheck.frontend.base import Frontend, Source
+from hoistcheck.frontend.foreign import refuse_foreign_file, refuse_foreign_folder
 from hoistcheck.frontend.mlir import MlirFrontend
 from hoistcheck.frontend.onnx import OnnxFrontend
 from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.frontend.tflite import TfliteFrontend
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 
 STDIN = Path("-")
 
-FRONTENDS: list[Frontend] = [MlirFrontend(), OnnxFrontend()]
+FRONTENDS: list[Frontend] = [TfliteFrontend(), MlirFrontend(), OnnxFrontend()]
 """The first that recognises a file opens it. ONNX has no signature, so it takes all the rest."""
 
 
@@ -23,12 +25,9 @@ def open_source(model: Path, options: OnnxOptions, folder: Path) -> Source:
     label, path = "<stdin>" if model == STDIN else str(model), model
     if model == STDIN or model.is_fifo() or model.is_char_device():
         path = _drain(model, folder / "stdin", label)
+    refuse_foreign_folder(path, label)
     head = read_head(path, "model")
-    if head.startswith(b"PK\x03\x04") or b"IREE" in (head[4:8], head[8:12]):
-        raise InputError(
-            f"{label} is a compiled module or an archive, not a model. "
-            "Give MLIR or ONNX; `hoistcheck measure` reads a .vmfb."
-        )
+    refuse_foreign_file(head, path, label)
     frontend = next(each for each in FRONTENDS if each.recognises(head, path))
     source = frontend.open(path, label, options, folder)
     return replace(source, original=path, from_stdin=model == STDIN and not source.imported)

@@ -1,11 +1,17 @@
 """Choosing the front end for a file."""
 
+import io
+import pickle
+import zipfile
+
 import numpy as np
 import pytest
 
 import hoistcheck
 from hoistcheck.frontend import source
 from hoistcheck.frontend.base import Frontend, Source
+from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.support.errors import InputError
 from tests.programs import Program, measured
 
 
@@ -35,3 +41,40 @@ def test_a_new_format_takes_one_class_and_one_line(tmp_path, monkeypatch):
     np.testing.assert_array_equal(outcome.outputs[0], row @ weight)
     assert outcome.measurement.embedded_bytes == weight.nbytes
     assert [entry.candidate.name for entry in build.plan.entries] == ["layer"]
+
+
+def archive(**files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as writer:
+        for name, text in files.items():
+            writer.writestr(name, text)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.pt", archive(**{"a/data.pkl": ""}), "PyTorch checkpoint.*torch.onnx.export"),
+        ("old.pth", pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch checkpoint"),
+        ("a.pte", b"\x1c\0\0\0ET12", "ExecuTorch"),
+        ("a.keras", archive(**{"metadata.json": '{"keras_version"'}), "Keras.*TFLiteConverter"),
+        ("a.h5", b"\x89HDF\r\n\x1a\n", "HDF5.*TFLiteConverter"),
+        ("a.safetensors", b"\2\0\0\0\0\0\0\0{}", "safetensors.*no graph.*--parameters"),
+        ("renamed.onnx", b"GGUF\3\0\0\0", "GGUF.*no graph"),
+        ("frozen.PB", b"\x0a\x10\x0a\x01x\x12\x0bPlaceholder", "TensorFlow graph"),
+        ("saved_model.pb", b"\x08\x01\x12\x02\x0a\x00", "TensorFlow graph"),
+        ("a.task", archive(**{"face.tflite": ""}), "Unzip"),
+        ("page.tflite", b"<html>Not found</html>", "not a TFLite model"),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_a_file_of_another_kind_is_named(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name} is .*{message}"):
+        source.open_source(tmp_path / name, OnnxOptions(), tmp_path)
+
+
+def test_a_saved_model_is_named(tmp_path):
+    (tmp_path / "saved_model.pb").touch()
+    with pytest.raises(InputError, match="is a TensorFlow SavedModel"):
+        source.open_source(tmp_path, OnnxOptions(), tmp_path)

@@ -1,0 +1,61 @@
+"""Files that people take for a model that IREE can compile, each with its way out."""
+
+from pathlib import Path
+
+from hoistcheck.support.errors import InputError
+
+_ZIP = b"PK\x03\x04"
+_LEGACY_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
+_TORCH = "Export the model with `torch.onnx.export`, or to MLIR with iree-turbine"
+_TENSORFLOW = "Convert it with `tf.lite.TFLiteConverter`, or to ONNX with tf2onnx"
+_AS_PARAMETERS = "--parameters takes this file as the weights of a module that has none of its own"
+
+
+def refuse_foreign_folder(path: Path, label: str) -> None:
+    if (path / "saved_model.pb").is_file():
+        raise InputError(f"{label} is a TensorFlow SavedModel. {_TENSORFLOW}.")
+
+
+def refuse_foreign_file(head: bytes, path: Path, label: str) -> None:
+    """Raises InputError if a file that starts with these bytes is of a known other kind."""
+    if found := _describe_zip(head) if head.startswith(_ZIP) else _describe(head, path):
+        raise InputError(f"{label} is {found}.")
+
+
+def _describe(head: bytes, path: Path) -> str | None:
+    if b"IREE" in (head[4:8], head[8:12]):
+        return _describe_zip(b"")
+    if head.startswith(b"GGUF"):
+        return (
+            "a GGUF file, which holds weights but no graph. Export the original model to ONNX, "
+            f"for example with onnxruntime-genai's builder. {_AS_PARAMETERS}"
+        )
+    if head[4:9] == b"\0\0\0\0{":
+        return f"a safetensors file, which holds weights but no graph. {_TORCH}. {_AS_PARAMETERS}"
+    if head.startswith(b"IRPA"):
+        return f"a parameter archive, which holds weights but no graph. {_AS_PARAMETERS}"
+    if head.startswith(b"\x80") and _LEGACY_TORCH in head[:32]:
+        return f"a PyTorch checkpoint. {_TORCH}"
+    if head[4:8] == b"ET12":
+        return f"an ExecuTorch program. {_TORCH}"
+    if head.startswith(b"\x89HDF"):
+        return f"an HDF5 file, as Keras saves. {_TENSORFLOW}"
+    # Protobuf has no signature, and ONNX is sometimes named .pb too. A GraphDef starts with a
+    # node, a SavedModel with the version 1, and ONNX with a later version.
+    if path.suffix.lower() == ".pb" and head.startswith((b"\x0a", b"\x08\x01\x12")):
+        return f"a TensorFlow graph. {_TENSORFLOW}"
+    return None
+
+
+def _describe_zip(head: bytes) -> str:
+    """The names of an archive's first files tell what wrote it."""
+    if any(name in head for name in (b"/data.pkl", b"/data/", b"/archive_format")):
+        return f"a PyTorch checkpoint or program. {_TORCH}"
+    if b"metadata.json" in head and b"keras_version" in head:
+        return f"a Keras model. {_TENSORFLOW}"
+    if b".tflite" in head[:256]:
+        return "a zip archive of TFLite models. Unzip it, and give one of them"
+    return (
+        "a compiled module or an archive, not a model. "
+        "Give MLIR, ONNX or TFLite; `hoistcheck measure` reads a .vmfb"
+    )

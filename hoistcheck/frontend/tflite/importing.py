@@ -1,0 +1,94 @@
+"""The whole import of a .tflite file, which runs in a child process."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hoistcheck.artifacts.interface import Interface, PortInfo
+from hoistcheck.frontend.dimensions import BATCH, Dimension, check_dims
+from hoistcheck.frontend.tflite import litert, reading
+from hoistcheck.frontend.tflite.graph import Entry, Graph, Imported
+from hoistcheck.frontend.tflite.module import ModuleWriter
+from hoistcheck.ir import mlir, mlir_io
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import temporary_folder
+
+_LARGEST_SIZE = 2**31 - 1
+
+
+def import_file(path: Path, label: str, dims: Mapping[str, int], output: Path) -> Imported:
+    """Writes a model to `output` as MLIR bytecode with fixed shapes."""
+    model, content = reading.read_model(path, label)
+    entries = reading.find_entries(model)
+    dynamic = [_dynamic_dimensions(model, entry) for entry in entries]
+    check_dims(label, dims, [each for found in dynamic for each in found], _LARGEST_SIZE)
+    notes = [
+        note
+        for entry, found in zip(entries, dynamic, strict=True)
+        for note in _fix_sizes(model, entry, found, dims)
+    ]
+    known = litert.settle_shapes(content, label, model, entries)
+    graphs = [reading.read_graph(model, index, values) for index, values in enumerate(known)]
+    with mlir.Context() as context, mlir.Location.unknown(), temporary_folder() as folder:
+        context.enable_multithreading(False)
+        writer = ModuleWriter(graphs, folder)
+        for entry, found in zip(entries, dynamic, strict=True):
+            writer.add_entry(entry, _interface(entry, graphs[entry.subgraph], found))
+        if writer.failures:
+            raise InputError(_describe_failures(label, writer.failures))
+        writer.module.operation.verify()
+        mlir_io.save(writer.module.operation, output)
+    names = (entries[0].input_names, entries[0].output_names) if len(entries) == 1 else ((), ())
+    return Imported(*names, tuple(dict.fromkeys(notes)), any(map(_is_hybrid, graphs)))
+
+
+def _dynamic_dimensions(model: Any, entry: Entry) -> list[Dimension]:
+    subgraph = model.subgraphs[entry.subgraph]
+    ports = zip(subgraph.inputs, entry.input_names, strict=True)
+    return [
+        Dimension(position, name, axis)
+        for position, (port, name) in enumerate(ports)
+        for axis, size in enumerate(subgraph.tensors[port].shapeSignature)
+        if size < 0
+    ]
+
+
+def _fix_sizes(
+    model: Any, entry: Entry, dimensions: list[Dimension], dims: Mapping[str, int]
+) -> list[str]:
+    """Sizes an entry's inputs. Returns a note for each size that the user did not choose."""
+    subgraph, notes = model.subgraphs[entry.subgraph], []
+    for dimension in dimensions:
+        shape = subgraph.tensors[subgraph.inputs[dimension.position]].shape
+        size = dimension.size_in(dims)
+        if size is None:
+            name = dimension.name if dimension.axis else BATCH
+            size = max(shape[dimension.axis], 1) if dimension.axis else 1
+            notes.append(f"{name} is dynamic, so compiling for {size}. --dim {name}=N sets it.")
+        shape[dimension.axis] = size
+    return notes
+
+
+def _interface(entry: Entry, graph: Graph, dimensions: list[Dimension]) -> Interface:
+    names = {(each.position, each.axis): each.name if each.axis else BATCH for each in dimensions}
+    inputs = (
+        PortInfo(name, tuple(names.get((position, axis)) for axis in range(len(tensor.shape))))
+        for position, (name, tensor) in enumerate(zip(entry.input_names, graph.inputs, strict=True))
+    )
+    return Interface(tuple(inputs), tuple(map(PortInfo, entry.output_names)))
+
+
+def _describe_failures(label: str, failures: Mapping[str, list[str]]) -> str:
+    lines = [f"{label} has operators that cannot be compiled. Export it without them."]
+    for what, layers in failures.items():
+        more = f" and {len(layers) - 1} more" if len(layers) > 1 else ""
+        lines.append(f"  {what}, at {layers[0]!r}{more}")
+    return "\n".join(lines)
+
+
+def _is_hybrid(graph: Graph) -> bool:
+    return any(
+        any(tensor.data is not None and tensor.quantization for tensor in operator.given)
+        and any(tensor.data is None and tensor.dtype.kind == "f" for tensor in operator.given)
+        for operator in graph.operators
+    )

@@ -1,0 +1,210 @@
+"""From a .tflite file to the schema's objects, and from those to plain records."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
+
+from hoistcheck.frontend.tflite.graph import Entry, Graph, Operator, Quantization, Tensor
+from hoistcheck.support.errors import InputError
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {code: name for name, code in vars(enumeration).items() if isinstance(code, int)}
+
+
+_OPERATORS = _names(schema.BuiltinOperator)
+_TYPES = _names(schema.TensorType)
+_PLAIN = "FLOAT16 FLOAT32 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
+_DTYPES: dict[str, np.dtype[Any]] = {
+    **{name: np.dtype(name.lower()) for name in _PLAIN.split()},
+    "BFLOAT16": np.dtype(ml_dtypes.bfloat16),
+    # A variable's handle. Only its identity matters.
+    "RESOURCE": np.dtype(object),
+}
+_MOST_NAMED = 3
+_QUANTIZED_DIMENSION_FIELD = 16
+
+
+def read_model(path: Path, label: str) -> tuple[Any, bytes]:
+    """Returns the schema's `ModelT` and the bytes for LiteRT. Refuses what can never work."""
+    content = path.read_bytes()
+    try:
+        content = _with_valid_axes(content)
+        model = schema.ModelT.InitFromPackedBuf(content, 0)
+        for buffer in model.buffers:
+            # A model of over 2 GB keeps its weights after the flatbuffer.
+            if buffer.offset > 1:
+                buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+        _fill_gaps(model)
+        obstacles = list(_obstacles(model))
+    except (struct.error, IndexError, TypeError, ValueError):
+        raise InputError(
+            f"{label} is a TFLite file that is cut off or damaged ({len(content):,} bytes). "
+            "Download or export it again."
+        ) from None
+    if obstacles:
+        raise InputError(f"{label} cannot be compiled. {' '.join(obstacles)}")
+    return model, content
+
+
+def _with_valid_axes(content: bytes) -> bytes:
+    """Old converters gave a bias its filter's quantized axis, which LiteRT no longer accepts."""
+    root, stale = schema.Model.GetRootAs(content), []
+    for subgraph in map(root.Subgraphs, range(root.SubgraphsLength())):
+        for tensor in map(subgraph.Tensors, range(subgraph.TensorsLength())):
+            given = tensor.Quantization()
+            if given and given.QuantizedDimension() and tensor.ShapeLength() == 1:
+                stale.append(given._tab.Pos + given._tab.Offset(_QUANTIZED_DIMENSION_FIELD))
+    if not stale:
+        return content
+    patched = bytearray(content)
+    for position in stale:
+        struct.pack_into("<i", patched, position, 0)
+    return bytes(patched)
+
+
+def _fill_gaps(model: Any) -> None:
+    """An absent vector becomes an empty list, and a tensor without a name gets its number."""
+    if not model.subgraphs:
+        raise ValueError
+    for subgraph in model.subgraphs:
+        subgraph.tensors, subgraph.operators = subgraph.tensors or [], subgraph.operators or []
+        for part in (subgraph, *subgraph.operators):
+            part.inputs, part.outputs = _integers(part.inputs), _integers(part.outputs)
+        for number, tensor in enumerate(subgraph.tensors):
+            tensor.name = _text(tensor.name) or f"tensor_{number}"
+            tensor.shape = _integers(tensor.shape)
+            tensor.shapeSignature = _integers(tensor.shapeSignature)
+
+
+def _integers(vector: Any) -> list[int]:
+    return [] if vector is None else [int(number) for number in vector]
+
+
+def _text(name: bytes | None) -> str:
+    return (name or b"").decode(errors="replace")
+
+
+def kind_of(model: Any, operator: Any) -> str:
+    code = model.operatorCodes[operator.opcodeIndex]
+    number = max(code.builtinCode, code.deprecatedBuiltinCode)
+    return _OPERATORS.get(number, f"builtin operator {number}")
+
+
+def _obstacles(model: Any) -> Iterable[str]:
+    custom: dict[str, None] = {}
+    tensors = defaultdict(list)
+    for subgraph in model.subgraphs:
+        for operator in subgraph.operators:
+            if kind_of(model, operator) == "CUSTOM":
+                custom[_text(model.operatorCodes[operator.opcodeIndex].customCode)] = None
+        for tensor in subgraph.tensors:
+            if form := _unsupported_form(tensor):
+                tensors[form].append(tensor.name)
+    if flex := [name for name in custom if name.startswith("Flex")]:
+        yield (
+            f"It has Flex operators, which need TensorFlow: {', '.join(flex)}. "
+            "Export it without SELECT_TF_OPS."
+        )
+    if others := [name for name in custom if not name.startswith("Flex")]:
+        yield (
+            f"It has custom operators, whose code is not in the file: {', '.join(others)}. "
+            "Export it with builtin operators only."
+        )
+    for form, names in tensors.items():
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        shown = ", ".join(map(repr, names[:_MOST_NAMED]))
+        yield f"It has {form}: {shown}{more}. Export it without them."
+
+
+def _unsupported_form(tensor: Any) -> str | None:
+    type_ = _TYPES.get(tensor.type, "unknown")
+    if tensor.sparsity:
+        return "sparse tensors"
+    if type_ not in _DTYPES:
+        return f"tensors of type {type_.lower()}"
+    if tensor.quantization and tensor.quantization.detailsType:
+        return "tensors that are quantized in blocks or in a custom way"
+    if getattr(tensor, "externalBuffer", 0):
+        return "weights in another file"
+    return None
+
+
+def find_entries(model: Any) -> list[Entry]:
+    """Returns a function for each signature. An only one is called `main`, as IREE's tools like."""
+    definitions = model.signatureDefs or []
+    if not definitions:
+        graph = model.subgraphs[0]
+        names = (_port_names(graph, ports, None) for ports in (graph.inputs, graph.outputs))
+        return [Entry("main", 0, None, *names)]
+    entries = []
+    for each in definitions:
+        graph, key = model.subgraphs[each.subgraphIndex], _text(each.signatureKey)
+        inputs = _port_names(graph, graph.inputs, each.inputs)
+        outputs = _port_names(graph, graph.outputs, each.outputs)
+        function = key if len(definitions) > 1 else "main"
+        entries.append(Entry(function, each.subgraphIndex, key, inputs, outputs))
+    return entries
+
+
+def _port_names(subgraph: Any, ports: list[int], signature: Any) -> tuple[str, ...]:
+    names = {port.tensorIndex: _text(port.name) for port in signature or ()}
+    return tuple(names.get(port) or subgraph.tensors[port].name for port in ports)
+
+
+def read_graph(model: Any, index: int, known: Mapping[int, NDArray[Any]]) -> Graph:
+    """Returns a subgraph. The tensors in `known` become constants, without their operators."""
+    subgraph = model.subgraphs[index]
+    # Some exporters leave sample values in the buffers of tensors that a call computes.
+    computed = {*subgraph.inputs, *(n for each in subgraph.operators for n in each.outputs)}
+    tensors = []
+    for number, each in enumerate(subgraph.tensors):
+        stored = None if number in computed else _data(each, model.buffers[each.buffer].data)
+        tensors.append(_tensor(each, known.get(number, stored)))
+    operators = (
+        Operator(
+            kind_of(model, each),
+            tuple(tensors[number] if number >= 0 else None for number in each.inputs),
+            tuple(tensors[number] for number in each.outputs),
+            each.builtinOptions or each.builtinOptions2,
+        )
+        for each in subgraph.operators
+        if not (each.outputs and all(number in known for number in each.outputs))
+    )
+    inputs, outputs = ([tensors[n] for n in ports] for ports in (subgraph.inputs, subgraph.outputs))
+    return Graph(tuple(inputs), tuple(outputs), tuple(operators))
+
+
+def dtype_of(tensor: Any) -> np.dtype[Any]:
+    return _DTYPES[_TYPES[tensor.type]]
+
+
+def _data(tensor: Any, raw: NDArray[np.uint8] | None) -> NDArray[Any] | None:
+    dtype, count = dtype_of(tensor), prod(tensor.shape)
+    if not count:
+        return np.zeros(tensor.shape, dtype)
+    if raw is None or not len(raw):
+        return None
+    return np.frombuffer(raw, dtype, count).reshape(tensor.shape)
+
+
+def _tensor(tensor: Any, data: NDArray[Any] | None) -> Tensor:
+    dtype, given = dtype_of(tensor), tensor.quantization
+    quantization, unsigned = None, False
+    if "int" in dtype.name and given and given.scale is not None and np.any(given.scale):
+        zero_point = np.array(_integers(given.zeroPoint) or [0], np.int32)
+        if unsigned := dtype == np.uint8:
+            dtype, zero_point = np.dtype(np.int8), zero_point - 128
+            data = None if data is None else np.asarray(data ^ 0x80).view(np.int8)
+        axis = given.quantizedDimension if len(given.scale) > 1 else 0
+        quantization = Quantization(given.scale, zero_point, axis)
+    shape = tuple(tensor.shape)
+    return Tensor(tensor.name, dtype, shape, data, quantization, unsigned)
