@@ -1,0 +1,227 @@
+"""The kernel for matmuls and convolutions. templates/contraction.mlir.jinja has its loops.
+
+A convolution is a matmul whose rows are positions in the image, and whose depth is some runs of
+neighbouring inputs, one for each position in the window.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hoistcheck.kernels.code import Code, Number, Signature, Value
+from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel, render
+from hoistcheck.kernels.indices import Axes, Index, atoms, extent
+from hoistcheck.kernels.machines import Dot, Machine, Tile
+from hoistcheck.kernels.one_row import row_sums, suits_one_row
+from hoistcheck.kernels.panels import Panel, Panels
+from hoistcheck.kernels.points import Lanes, Point
+from hoistcheck.kernels.staging import Plain, Stage
+from hoistcheck.kernels.terms import Given, Load, Term, bits_of
+from hoistcheck.kernels.vectors import Vectors, vector
+
+# IREE allows a dispatch 32 KiB of stack, which is also the size of the first cache.
+_STAGE_WORDS = 4096
+_SUM_WORDS = 3600
+_MOST_ROWS = 96
+_ASSUMED_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Sums:
+    """A contraction's sums: for each row and column, the products along the depth."""
+
+    batch: Axes
+    rows: Axes
+    columns: Axes
+    segments: Axes
+    run: Axes
+    """The inner axes of the depth, along which the inputs lie side by side."""
+    inputs: Load
+    weights: Panels | Plain
+    dot: Dot | None = None
+    """For integers. Each run is then filled up to whole words with weights of zero."""
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """Stores `result` at `target`. It is given a sum as `total`."""
+
+    machine: Machine
+    tile: Tile
+    sums: Sums
+    total: Given
+    result: Term
+    target: Load
+    weight_total: Given | None = None
+    """The sum of a column's integer weights, if the result needs it."""
+
+    def kernel(self, name: str) -> Kernel:
+        writer = _Writer(self)
+        body = render("contraction", kernel=writer)
+        return make_kernel(name, writer.signature, body, self.target.buffer, writer.groups)
+
+
+@dataclass(frozen=True)
+class _Fragment:
+    """Some ops for the template, and the value that they give."""
+
+    code: Code
+    value: Value | None
+
+    def __str__(self) -> str:
+        return str(self.code)
+
+
+class _Writer:
+    """The numbers and the fragments that the template asks for."""
+
+    def __init__(self, kernel: Contraction) -> None:
+        self.signature = Signature()
+        self._kernel, self._sums = kernel, kernel.sums
+        dot, weights = self._sums.dot, self._sums.weights
+        self.lanes, self.vectors = kernel.machine.lanes, kernel.tile.vectors
+        self.width = self.lanes * self.vectors
+        self.word = "i32" if dot else "f32"
+        self.group = dot.group if dot else 1
+        self.chunk = _STAGE_WORDS // self.width // 16 * 16
+        self.sums_weights = kernel.weight_total is not None
+        self._panels = weights if isinstance(weights, Panels) else None
+
+        self.setup = code = self._code()
+        run = code.ceil_div(code.size(extent(self._sums.run)), self.group)
+        self._depth = code.mul(run, code.size(extent(self._sums.segments)))
+        self.unroll = 2 if self.lanes < 16 and isinstance(run, int) and run % 2 == 0 else 1
+        self._plan_rows(kernel.tile.rows)
+        self._place()
+        self.run, self.depth = code.index(run), code.index(self._depth)
+        self.rows = code.index(self._rows)
+        self.inputs = self.signature[self._sums.inputs.buffer]
+        self.stage = Value("%stage", f"memref<{self.chunk * self.width}x{self.word}>")
+        self.sums = Value("%sums", f"memref<{(self.block_rows + 2) * self.width}x{self.word}>")
+        self.square = Value("%square", f"memref<{self.lanes**2}x{self.word}>")
+        self.has_square = self._panels is None
+
+    def _plan_rows(self, height: int) -> None:
+        """Shares the rows evenly among workgroups, and picks the tiles for those left over."""
+        rows = extent(self._sums.rows).static
+        tiles = max(min(_SUM_WORDS // self.width, _MOST_ROWS) // height, 1)
+        if rows is not None:
+            needed = -(-rows // height)
+            tiles = -(-needed // -(-needed // tiles))
+        self.block_rows = tiles * height
+        self._tiles = min(tiles, -(-(rows or _ASSUMED_ROWS) // height))
+        self.height = height if rows is None or rows >= height else 0
+        self.last_height = min(height, 2) if rows is None else rows % height
+        one_row = (
+            self._panels is not None
+            and not self._sums.dot
+            and isinstance(self._depth, int)
+            and suits_one_row(self._panels, self._depth)
+        )
+        self.has_one_row, self.has_tiles = one_row and rows in (1, None), not one_row or rows != 1
+
+    def _place(self) -> None:
+        """Workgroups go across the panels, then down the rows, then through the batch."""
+        code, sums = self.setup, self._sums
+        rows, columns = code.size(extent(sums.rows)), code.size(extent(sums.columns))
+        panels, blocks = code.ceil_div(columns, self.width), code.ceil_div(rows, self.block_rows)
+        line = code.div(GROUP, panels)
+        self._batch = code.div(line, blocks) if atoms(sums.batch) else 0
+        self._first_row = code.mul(code.rem(line, blocks), self.block_rows)
+        self._first_column = code.mul(code.rem(GROUP, panels), self.width)
+        self._rows = code.min(code.sub(rows, self._first_row), self.block_rows)
+        self._columns: Number = self.width
+        if extent(sums.columns).factor % self.width:
+            self._columns = code.min(code.sub(columns, self._first_column), self.width)
+
+    def groups(self, code: Code) -> Number:
+        sums = self._sums
+        panels = code.ceil_div(code.size(extent(sums.columns)), self.width)
+        blocks = code.ceil_div(code.size(extent(sums.rows)), self.block_rows)
+        return code.mul(code.mul(panels, blocks), code.size(extent(sums.batch)))
+
+    def _code(self) -> Vectors:
+        return Vectors(self.signature, self._kernel.machine)
+
+    def _fragment(self, write: Callable[[Vectors], Number | None]) -> _Fragment:
+        code = self._code()
+        value = write(code)
+        return _Fragment(code, None if value is None else code.index(value))
+
+    def _panel(self, code: Vectors) -> Panel:
+        assert self._panels
+        return Panel(code, self._panels, self._batch, self._first_column, self._columns)
+
+    def row_start(self, row: str) -> _Fragment:
+        """The offset of a row's first input. A row past the last repeats the last."""
+
+        def write(code: Vectors) -> Number:
+            position = code.add(self._first_row, code.min(Value(row), code.add(self._rows, -1)))
+            at = {self._sums.batch: self._batch, self._sums.rows: position}
+            return Point(code, at).offset(self._sums.inputs.offset)
+
+        return self._fragment(write)
+
+    def segment_start(self, segment: str) -> _Fragment:
+        steps = Index(self._sums.inputs.offset.steps)
+        at: dict[Axes, Number] = {self._sums.segments: Value(segment)}
+        return self._fragment(lambda code: Point(code, at).offset(steps))
+
+    def fill_stage(self, first: str, end: str) -> Code:
+        code, weights = self._code(), self._sums.weights
+        stage = Stage(code, self.stage, self.width, Value(first), Value(end))
+        if isinstance(weights, Plain):
+            at = {self._sums.batch: self._batch}
+            weights.fill(stage, at, self._first_column, self._columns, self.square)
+        elif self.group == 2:
+            stage.fill_pairs(self._panel(code), weights.value)
+        else:
+            stage.fill_from_panel(self._panel(code))
+        return code
+
+    def prefetch(self, end: str, row: str, step: str) -> Code:
+        """Each tile asks for its share of the next rows of the weight."""
+        code = self._code()
+        if self._panels:
+            codes = self._panels.codes
+            size = bits_of(codes.buffer.type) // 8
+            share = -int(-self._panels.bytes_per_row // size // self._tiles)
+            tile = code.div(Value(row), self._kernel.tile.rows)
+            start = self._panel(code).start(codes, code.div(Value(end), codes.block))
+            taken = code.mul(code.add(code.mul(tile, self.chunk), Value(step)), share)
+            for line in range(0, share * self.unroll, 64 // size):
+                code.prefetch(self.signature[codes.buffer], code.add(start, taken, line))
+        return code
+
+    def multiply_add(self, inputs: str, weights: str, total: str) -> _Fragment:
+        code, dot = self._code(), self._sums.dot
+        x, w, s = (Value(name, vector(self.lanes, self.word)) for name in (inputs, weights, total))
+        return _Fragment(code, code.dot(dot, x, w, s) if dot else code.fma(x, w, s))
+
+    def one_row(self) -> Code:
+        code, sums = self._code(), self._sums
+        at = {sums.batch: self._batch, sums.rows: self._first_row}
+
+        def input_at(position: Number) -> Value:
+            point = Point(code, {**at, sums.segments + sums.run: position}, Lanes((), 0, self.lanes))
+            return point.value(sums.inputs)
+
+        assert isinstance(self._depth, int)
+        for number, total in enumerate(row_sums(self._panel(code), self._depth, input_at)):
+            code.store(total, self.sums, number * self.lanes)
+        return code
+
+    def finish(self) -> Code:
+        """Applies what follows the contraction to each sum, and stores the result."""
+        code, kernel, sums = self._code(), self._kernel, self._sums
+        words = vector(self.lanes, self.word)
+        with code.loop(0, self._rows) as rows, code.loop(0, self._columns, self.lanes) as columns:
+            offset = code.add(code.mul(rows.position, self.width), columns.position)
+            known: dict[Term, Value] = {kernel.total: code.load(self.sums, offset, words)}
+            if kernel.weight_total:
+                offset = code.add((self.block_rows + 1) * self.width, columns.position)
+                known[kernel.weight_total] = code.load(self.sums, offset, words)
+            at = {sums.batch: self._batch, sums.rows: code.add(self._first_row, rows.position)}
+            column = code.add(self._first_column, columns.position)
+            point = Point(code, at, Lanes.within(code, sums.columns, column, self.lanes), known)
+            point.store(point.value(kernel.result), kernel.target)
+        return code

@@ -1,0 +1,61 @@
+"""A kernel as a `stream.executable`, which stock IREE compiles as it stands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from hoistcheck.kernels.code import Code, Number, Signature, Value
+from hoistcheck.kernels.indices import Symbol
+from hoistcheck.kernels.terms import Argument, Buffer
+
+GROUP = Value("%group")
+"""The number of the workgroup that a kernel's body computes."""
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    autoescape=False,
+)
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(f"{template}.mlir.jinja").render(values)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """An executable's text, and what a dispatch of it passes, in this order."""
+
+    name: str
+    text: str
+    inputs: tuple[Buffer, ...]
+    symbols: tuple[Symbol, ...]
+    """These are the workload too."""
+    arguments: tuple[Argument, ...]
+
+
+def make_kernel(
+    name: str, signature: Signature, body: str, output: Buffer, groups: Callable[[Code], Number]
+) -> Kernel:
+    """Wraps a body that writes `output`. `groups` gives the number of workgroups."""
+    counting, sizing = Code(signature), Code(signature)
+    count = counting.index(groups(counting))
+    inputs = [each for each in signature.values if isinstance(each, Buffer) and each is not output]
+    bindings = [(signature[each], sizing.index(sizing.size(each.size))) for each in (*inputs, output)]
+    symbols = [each for each in signature.values if isinstance(each, Symbol)]
+    arguments = [each for each in signature.values if isinstance(each, Argument)]
+    text = render(
+        "executable",
+        name=name,
+        workload=[signature[each] for each in symbols],
+        arguments=[signature[each] for each in arguments],
+        bindings=bindings,
+        counting=counting,
+        count=count,
+        sizing=sizing,
+        body=body,
+    )
+    return Kernel(name, text, tuple(inputs), tuple(symbols), tuple(arguments))

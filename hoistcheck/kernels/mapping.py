@@ -1,0 +1,171 @@
+"""The kernel for everything but contractions: one term, evaluated for each element of a result.
+
+The lanes run along the result's innermost axes. A reduction that differs from lane to lane, as in
+a depthwise convolution or a pooling, is a loop for each vector. One that is the same for a whole
+row, as in a softmax or a normalization, is done once for the row, with lanes of its own.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from hoistcheck.kernels.code import Code, Number, Signature, Value
+from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel
+from hoistcheck.kernels.indices import Axes, Index, atoms, extent
+from hoistcheck.kernels.machines import Machine
+from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
+from hoistcheck.kernels.terms import Buffer, Load, Reduce, Term, free_axes, subterms
+from hoistcheck.kernels.vectors import Vectors, vector
+
+_ELEMENTS_PER_GROUP = 8192
+_LONG_ROW = 256
+_ASSUMED_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """A term at each position along `outer` and `inner`, stored row-major in `output`."""
+
+    machine: Machine
+    term: Term
+    outer: Axes
+    inner: Axes
+    output: Buffer
+
+    @classmethod
+    def over(cls, machine: Machine, term: Term, axes: Axes, output: Buffer) -> "Mapping":
+        """Runs the lanes along the innermost axes, as far out as that costs nothing."""
+        axes = atoms(axes)
+        reductions = [part for part in subterms(term) if isinstance(part, Reduce)]
+
+        def suits(first: int) -> bool:
+            inner = axes[first:]
+            if pads_along(term, inner):
+                return False
+            if first == len(axes) - 1:
+                return not any(_reads_rows(machine, each, inner) for each in reductions)
+            short = (extent(inner[1:]).static or _LONG_ROW) < _LONG_ROW
+            shared = all(free_axes(r).isdisjoint(inner) for r in reductions)
+            return short and shared and not scattered_loads(term, inner, machine.lanes)
+
+        first = len(axes)
+        while first and suits(first - 1):
+            first -= 1
+        return cls(machine, term, axes[:first], axes[first:], output)
+
+    @cached_property
+    def lanes(self) -> int:
+        """A few channels take a narrower vector."""
+        lanes, size = self.machine.lanes, extent(self.inner).static
+        while size and lanes // 2 >= size:
+            lanes //= 2
+        return lanes
+
+    @cached_property
+    def row_totals(self) -> list[Reduce]:
+        """The reductions that are done once for each row, each after those that it needs."""
+        reductions = (part for part in subterms(self.term) if isinstance(part, Reduce))
+        return [
+            each
+            for each in reductions
+            if free_axes(each) <= set(self.outer) and not pads_along(each.body, each.axes)
+        ]
+
+    @property
+    def is_efficient(self) -> bool:
+        """Is every load a whole vector, and is no reduction repeated?"""
+        lanes = self.machine.lanes
+        totals = self.row_totals
+        others = [r for r in subterms(self.term) if isinstance(r, Reduce) and r not in totals]
+        return (
+            bool(self.inner or totals)
+            and not scattered_loads(self.term, self.inner, self.lanes)
+            and all(free_axes(each) == set(self.outer) for each in totals)
+            and not any(scattered_loads(each.body, each.axes, lanes) for each in totals)
+            and all(free_axes(each) == {*self.outer, *self.inner} for each in others)
+            and not (totals and others)
+        )
+
+    def kernel(self, name: str) -> Kernel:
+        code = Vectors(Signature(), self.machine)
+        if not self.row_totals and len(self.outer) > 1 and self._has_window:
+            self._write_lines(code)
+            lines = extent(self.outer[:-1])
+            return make_kernel(name, code.signature, str(code), self.output, lambda c: c.size(lines))
+        rows = extent(self.outer)
+        reduced = [extent(each.axes) for each in self.row_totals]
+        work = max(size.static or _ASSUMED_SIZE for size in (extent(self.inner), *reduced))
+        step = max(_ELEMENTS_PER_GROUP // work, 1)
+        first = code.mul(GROUP, step)
+        with code.loop(first, code.min(code.add(first, step), code.size(rows))) as loop:
+            self._write_row(code, {self.outer: loop.position})
+
+        def groups(counting: Code) -> Number:
+            return counting.ceil_div(counting.size(rows), step)
+
+        return make_kernel(name, code.signature, str(code), self.output, groups)
+
+    @property
+    def _has_window(self) -> bool:
+        reduces = any(isinstance(part, Reduce) for part in subterms(self.term))
+        return reduces or pads_along(self.term, self.outer)
+
+    @property
+    def _target(self) -> Load:
+        return Load(self.output, Index.over(self.outer + self.inner))
+
+    def _write_lines(self, code: Vectors) -> None:
+        """A workgroup takes one line of an image. Its filter is loaded outside the inner loop."""
+        with code.loop(0, code.size(extent(self.inner)), self.lanes) as channels:
+            lanes = Lanes.within(code, self.inner, channels.position, self.lanes)
+            with code.loop(0, code.size(self.outer[-1].size)) as line:
+                point = Point(code, {self.outer[:-1]: GROUP, self.outer[-1:]: line.position}, lanes)
+                point.store(point.value(self.term), self._target)
+
+    def _write_row(self, code: Vectors, positions: dict[Axes, Number]) -> None:
+        totals: dict[Term, Value] = {}
+        for each in self.row_totals:
+            totals[each] = self._total(code, each, positions, totals)
+        with code.loop(0, code.size(extent(self.inner)), self.lanes) as loop:
+            lanes = Lanes.within(code, self.inner, loop.position, self.lanes)
+            point = Point(code, positions, lanes, _spread(code, totals, self.lanes))
+            point.store(point.value(self.term), self._target)
+
+    def _total(
+        self, code: Vectors, term: Reduce, positions: dict[Axes, Number], totals: dict[Term, Value]
+    ) -> Value:
+        count = self.machine.lanes
+        # Adding the start to every lane would count it many times. A minimum or maximum can.
+        adds = term.combine in ("arith.addf", "arith.addi")
+        start = Point(code, positions, Lanes((), 0, count), _spread(code, totals, count))
+        first = code.zeros(count, term.type) if adds else start.value(term.start)
+        with code.loop(0, code.size(extent(term.axes)), count, [first]) as loop:
+            lanes = Lanes.within(code, term.axes, loop.position, count)
+            point = Point(code, positions, lanes, _spread(code, totals, count))
+            total = point.combine(term, loop.carried[0])
+            if lanes.valid is not None:
+                mask = code.mask(lanes.valid, count)
+                total = code.apply("arith.select", mask, total, loop.carried[0], to=term.type)
+            loop.yielded = [total]
+        total = loop.results[0]
+        while count > 1:
+            count //= 2
+            halves = (code.shuffle(total, total, range(n, n + count)) for n in (0, count))
+            total = code.apply(term.combine, *halves)
+        if adds:
+            start = Point(code, positions, known=_spread(code, totals, 1))
+            total = code.apply(term.combine, start.value(term.start), total)
+        text = f"vector.extract {total}[0] : {term.type} from {vector(1, term.type)}"
+        return code.pure(term.type, text, total)
+
+
+def _spread(code: Vectors, totals: dict[Term, Value], lanes: int) -> dict[Term, Value]:
+    return {term: code.broadcast(total, lanes) for term, total in totals.items()}
+
+
+def _reads_rows(machine: Machine, term: Reduce, inner: Axes) -> bool:
+    """Does a reduction differ along `inner`, and yet read memory along its own axes?"""
+    if free_axes(term).isdisjoint(inner) or pads_along(term.body, term.axes):
+        return False
+    lanes = machine.lanes
+    scattered = scattered_loads(term.body, inner, lanes)
+    return bool(scattered) and not scattered_loads(term.body, term.axes, lanes)

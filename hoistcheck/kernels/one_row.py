@@ -1,0 +1,111 @@
+"""One row times a packed weight. Memory bounds it, so each weight is used as it is read."""
+
+import struct
+from collections.abc import Callable, Sequence
+
+from hoistcheck.kernels.code import Number, Value
+from hoistcheck.kernels.panels import Linear, Panel, Panels
+from hoistcheck.kernels.terms import bits_of
+from hoistcheck.kernels.vectors import vector
+
+Input = Callable[[Number], Value]
+"""Returns one element of the row, in every lane."""
+
+_AHEAD_BYTES = 2048
+_LINE_BYTES = 64
+_SUMS_IN_FLIGHT = 8
+_NIBBLES = 8
+_MOST_UNROLLED_WORDS = 4
+LARGEST_OFFSET = 255
+"""How far a `Linear` weight's centred codes may be from zero."""
+LARGEST_SCALE = 2.0**80
+
+
+def suits_one_row(panels: Panels, depth: int) -> bool:
+    """A word that is only partly used would read past the end of the row."""
+    return depth % (panels.block or panels.codes.block) == 0
+
+
+def row_sums(panel: Panel, depth: int, input_at: Input) -> Sequence[Value]:
+    """Returns the sums of a panel's columns, as vectors."""
+    code, panels = panel.code, panel.panels
+    columns = range(0, panels.width, code.machine.lanes)
+    zeros = code.zeros(code.machine.lanes, "f32")
+    fields, block = panels.codes.block, panels.block or depth
+    if panels.linear and fields == _NIBBLES:
+        words = max(n for n in range(1, _MOST_UNROLLED_WORDS + 1) if block // fields % n == 0)
+        with code.loop(0, depth // fields, words, [zeros] * len(columns)) as loop:
+            _prefetch(panel, loop.position, words)
+            loop.yielded = [
+                _add_nibbles(panel, panels.linear, loop.position, words, column, input_at, total)
+                for column, total in zip(columns, loop.carried, strict=True)
+            ]
+        return loop.results
+    sets = max(_SUMS_IN_FLIGHT // len(columns), 1)
+    rows = max(n for n in (1, 2, 4) if n <= max(sets // fields, 1) and block // fields % n == 0)
+    sets = min(sets, rows * fields)
+    with code.loop(0, depth // fields, rows, [zeros] * (len(columns) * sets)) as loop:
+        _prefetch(panel, loop.position, rows)
+        totals = list(loop.carried)
+        for step in range(rows):
+            row = code.add(loop.position, step)
+            for number, column in enumerate(columns):
+                weights = panel.values(code.div(loop.position, block // fields), row, column)
+                for place, weight in enumerate(weights):
+                    slot = (step * fields + place) % sets * len(columns) + number
+                    factor = input_at(code.add(code.mul(row, fields), place))
+                    totals[slot] = code.fma(factor, weight, totals[slot])
+        loop.yielded = totals
+    totals = list(loop.results)
+    for slot in range(len(columns), len(totals)):
+        first = slot % len(columns)
+        totals[first] = code.apply("arith.addf", totals[first], totals[slot])
+    return totals[: len(columns)]
+
+
+def _prefetch(panel: Panel, row: Number, rows: int) -> None:
+    codes = panel.panels.codes
+    size = bits_of(codes.buffer.type) // 8
+    for line in range(0, rows * panel.panels.width * size, _LINE_BYTES):
+        offset = panel.code.add(panel.start(codes, row), (_AHEAD_BYTES + line) // size)
+        panel.code.prefetch(panel.code.signature[codes.buffer], offset)
+
+
+def _add_nibbles(
+    panel: Panel, linear: Linear, row: Number, words: int, column: int, input_at: Input, total: Value
+) -> Value:
+    """Adds the products of some words of 4-bit codes, with the scale moved past their sum.
+
+    A code is masked into the fraction of a float, so one subtraction centres it, exactly. Its unit
+    is so small that the sum cannot exceed the largest input, and so cannot overflow. The four codes
+    of a half word have units 16 times apart, and each place has a sum of its own.
+    """
+    code, lanes = panel.code, panel.code.machine.lanes
+    floats = vector(lanes, "f32")
+    unit = 2.0**-12 / (_MOST_UNROLLED_WORDS * _NIBBLES * (LARGEST_OFFSET + 1))
+    base = unit * 2**23
+    (base_bits,) = struct.unpack("<i", struct.pack("<f", base))
+
+    def constant(number: float) -> Value:
+        return code.splat(f"0x{struct.pack('>f', number).hex()}", floats)
+
+    block = code.div(row, (panel.panels.block or 0) // _NIBBLES) if panel.panels.block else 0
+    sides = panel.point(block, column, code.zeros(lanes, "i32"))
+    centre = sides.value(linear.centred)
+    biases = [code.fma(centre, constant(-unit * 16**place), constant(base)) for place in range(4)]
+    sums = [code.zeros(lanes, "f32")] * 4
+    for step in range(words):
+        at = code.add(row, step)
+        word = panel.read(panel.panels.codes, at, column)
+        halves = code.with_number("arith.andi", word, 0xFFFF), code.with_number("arith.shrui", word, 16)
+        for number, half in enumerate(halves):
+            half = code.with_number("arith.ori", half, base_bits)
+            for place in range(4):
+                masked = code.with_number("arith.andi", half, base_bits | 15 << 4 * place)
+                centred = code.apply("arith.subf", code.bitcast(masked, lanes, "f32"), biases[place])
+                factor = input_at(code.add(code.mul(at, _NIBBLES), number * 4 + place))
+                sums[place] = code.fma(factor, centred, sums[place])
+    for place in range(3):
+        sums[3] = code.fma(sums[place], constant(16 ** (3 - place)), sums[3])
+    scale = code.apply("arith.mulf", sides.value(linear.scale), constant(1 / unit / 16**3))
+    return code.fma(sums[3], scale, total)

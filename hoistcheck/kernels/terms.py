@@ -1,0 +1,146 @@
+"""What a kernel computes for one element, as an expression. Types are MLIR's names for them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hoistcheck.kernels.indices import Axes, Axis, Index, Size, atoms
+
+
+def bits_of(type_: str) -> int:
+    """Returns the width of a scalar type, such as `i8`, `bf16` or `f8E4M3FN`."""
+    return int(type_.lstrip("bfi").partition("E")[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A tensor that a kernel is given, as a flat array."""
+
+    type: str
+    size: Size
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    buffer: Buffer
+    offset: Index
+
+    @property
+    def type(self) -> str:
+        return self.buffer.type
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    text: str
+    type: str
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    """A scalar that the caller passes."""
+
+    type: str
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """A value that the kernel itself supplies, such as a contraction's sum."""
+
+    type: str
+
+
+@dataclass(frozen=True, eq=False)
+class Apply:
+    """An op of the arith or math dialect."""
+
+    name: str
+    operands: tuple["Term", ...]
+    type: str
+    attributes: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class LookUp:
+    """An entry of a small table."""
+
+    table: Buffer
+    position: "Term"
+
+    @property
+    def type(self) -> str:
+        return self.table.type
+
+
+@dataclass(frozen=True, eq=False)
+class Padded:
+    """One value where each index lies within its size, and another elsewhere."""
+
+    bounds: tuple[tuple[Index, Size], ...]
+    inside: "Term"
+    outside: "Term"
+
+    @property
+    def type(self) -> str:
+        return self.inside.type
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce:
+    """A start value, combined with a term at every position along some axes of its own."""
+
+    combine: str
+    axes: Axes
+    body: "Term"
+    start: "Term"
+
+    @property
+    def type(self) -> str:
+        return self.body.type
+
+
+Term = Load | Constant | Argument | Given | Apply | LookUp | Padded | Reduce
+
+
+def operands_of(term: Term) -> tuple[Term, ...]:
+    match term:
+        case Apply():
+            return term.operands
+        case LookUp():
+            return (term.position,)
+        case Padded():
+            return term.inside, term.outside
+        case Reduce():
+            return term.body, term.start
+    return ()
+
+
+def subterms(term: Term, seen: set[Term] | None = None) -> Iterator[Term]:
+    """Yields each part of a term once, after its own parts."""
+    seen = set() if seen is None else seen
+    if term not in seen:
+        seen.add(term)
+        for operand in operands_of(term):
+            yield from subterms(operand, seen)
+        yield term
+
+
+def free_axes(term: Term) -> set[Axis]:
+    """Returns the atoms along which a term varies."""
+    free: dict[Term, set[Axis]] = {}
+    for part in subterms(term):
+        axes = free[part] = {axis for operand in operands_of(part) for axis in free[operand]}
+        if isinstance(part, Load):
+            axes.update(part.offset.strides)
+        elif isinstance(part, Padded):
+            axes.update(axis for index, _ in part.bounds for axis in index.strides)
+        elif isinstance(part, Reduce):
+            axes.difference_update(atoms(part.axes))
+    return free[term]
+
+
+def resize(term: Term, type_: str) -> Term:
+    """Returns a signed integer in another width."""
+    if term.type == type_:
+        return term
+    name = "arith.extsi" if bits_of(type_) > bits_of(term.type) else "arith.trunci"
+    return Apply(name, (term,), type_)

@@ -1,0 +1,157 @@
+"""Vector ops as text."""
+
+from collections.abc import Sequence
+
+from hoistcheck.kernels.code import Code, Number, Signature, Value
+from hoistcheck.kernels.machines import Dot, Machine
+
+
+def vector(lanes: int, element: str) -> str:
+    return f"vector<{lanes}x{element}>"
+
+
+def shape_of(value: Value) -> tuple[int, str]:
+    """Returns a vector's lanes and element type."""
+    lanes, _, element = value.type.removeprefix("vector<").removesuffix(">").partition("x")
+    return int(lanes), element
+
+
+class Vectors(Code):
+    """Code for one instruction set."""
+
+    def __init__(self, signature: Signature, machine: Machine) -> None:
+        super().__init__(signature)
+        self.machine = machine
+
+    def splat(self, text: object, type_: str) -> Value:
+        """Returns a constant vector. `text` is one element, or a list of all."""
+        return self.pure(type_, f"arith.constant dense<{text}> : {type_}")
+
+    def zeros(self, lanes: int, element: str) -> Value:
+        return self.splat("0" if element.startswith("i") else "0.0", vector(lanes, element))
+
+    def broadcast(self, scalar: Value, lanes: int) -> Value:
+        type_ = vector(lanes, scalar.type)
+        return self.pure(type_, f"vector.broadcast {scalar} : {scalar.type} to {type_}", scalar)
+
+    def apply(self, name: str, *operands: Value, to: str = "", attributes: str = "") -> Value:
+        """Writes an elementwise op. `to` is the result's element type, if it is another."""
+        type_ = vector(shape_of(operands[0])[0], to) if to else operands[0].type
+        names = ", ".join(map(str, operands))
+        types = ", ".join(operand.type for operand in operands)
+        text = f'"{name}"({names}) {{{attributes}}} : ({types}) -> {type_}'
+        return self.pure(type_, text, *operands)
+
+    def with_number(self, name: str, value: Value, number: float) -> Value:
+        return self.apply(name, value, self.splat(number, value.type))
+
+    def fma(self, left: Value, right: Value, total: Value) -> Value:
+        return self.apply("vector.fma", left, right, total)
+
+    def bitcast(self, value: Value, lanes: int, element: str) -> Value:
+        type_ = vector(lanes, element)
+        if type_ == value.type:
+            return value
+        return self.pure(type_, f"vector.bitcast {value} : {value.type} to {type_}", value)
+
+    def shuffle(self, left: Value, right: Value, lanes: Sequence[int]) -> Value:
+        type_ = vector(len(lanes), shape_of(left)[1])
+        text = f"vector.shuffle {left}, {right} {list(lanes)} : {left.type}, {right.type}"
+        return self.pure(type_, text, left, right)
+
+    def intrinsic(self, name: str, type_: str, *operands: Value) -> Value:
+        names = ", ".join(map(str, operands))
+        types = ", ".join(operand.type for operand in operands)
+        text = f'llvm.call_intrinsic "{name}"({names}) : ({types}) -> {type_}'
+        return self.pure(type_, text, *operands)
+
+    def mask(self, valid: Number, lanes: int) -> Value:
+        count, type_ = self.index(valid), vector(lanes, "i1")
+        return self.pure(type_, f"vector.create_mask {count} : {type_}", count)
+
+    def read(self, source: Value, offset: Number, type_: str) -> Value:
+        """Loads from a buffer that the kernel does not write."""
+        at = self.index(offset)
+        text = f"vector.load {source}[{at}] : {source.type}, {type_}"
+        return self.pure(type_, text, at, reads=True)
+
+    def read_scalar(self, source: Value, offset: Number, type_: str) -> Value:
+        at = self.index(offset)
+        return self.pure(type_, f"memref.load {source}[{at}] : {source.type}", at, reads=True)
+
+    def read_part(self, source: Value, offset: Number, type_: str, valid: Number | None) -> Value:
+        """Loads the first `valid` lanes, or all. The others are zero."""
+        if valid is None:
+            return self.read(source, offset, type_)
+        lanes, element = shape_of(Value("", type_))
+        at, mask, zeros = self.index(offset), self.mask(valid, lanes), self.zeros(lanes, element)
+        text = (
+            f"vector.maskedload {source}[{at}], {mask}, {zeros} : "
+            f"{source.type}, {mask.type}, {type_} into {type_}"
+        )
+        if self.machine.has_masks or isinstance(valid, int):
+            return self.pure(type_, text, at, mask, reads=True)
+        with self.branch(self.below(valid, lanes)) as (partial, whole):
+            with self.arm(partial):
+                partial.yielded = [self.here(type_, text)]
+            with self.arm(whole):
+                whole.yielded = [self.read(source, at, type_)]
+        return partial.results[0]
+
+    def load(self, source: Value, offset: Number, type_: str) -> Value:
+        """Loads from memory that the kernel also writes."""
+        at = self.index(offset)
+        return self.here(type_, f"vector.load {source}[{at}] : {source.type}, {type_}")
+
+    def store(self, value: Value, target: Value, offset: Number, valid: Number | None = None) -> None:
+        """Stores the first `valid` lanes, or all."""
+        at, lanes = self.index(offset), shape_of(value)[0]
+        plain = f"vector.store {value}, {target}[{at}] : {target.type}, {value.type}"
+        if valid is None:
+            self.effect(plain)
+            return
+        mask = self.mask(valid, lanes)
+        masked = (
+            f"vector.maskedstore {target}[{at}], {mask}, {value} : "
+            f"{target.type}, {mask.type}, {value.type}"
+        )
+        if self.machine.has_masks or isinstance(valid, int):
+            self.effect(masked)
+            return
+        with self.branch(self.below(valid, lanes)) as (partial, whole):
+            partial.lines.append(masked)
+            whole.lines.append(plain)
+
+    def prefetch(self, source: Value, offset: Number) -> None:
+        at = self.index(offset)
+        self.effect(f"memref.prefetch {source}[{at}], read, locality<3>, data : {source.type}")
+
+    def dot(self, dot: Dot, inputs: Value, weights: Value, total: Value) -> Value:
+        """Adds to each lane of `total` the products of the integers in two words."""
+        lanes = shape_of(total)[0]
+        x, w = (self.bitcast(v, lanes * dot.group, f"i{32 // dot.group}") for v in (inputs, weights))
+        if dot.intrinsic and dot.accumulates:
+            return self.intrinsic(dot.intrinsic, total.type, total, x, w)
+        if dot.intrinsic:
+            return self.apply("arith.addi", total, self.intrinsic(dot.intrinsic, total.type, x, w))
+        x = self.apply("arith.extui" if dot.unsigned_inputs else "arith.extsi", x, to="i32")
+        products = self.apply("arith.muli", x, self.apply("arith.extsi", w, to="i32"))
+        parts = [
+            self.shuffle(products, products, range(first, lanes * dot.group, dot.group))
+            for first in range(dot.group)
+        ]
+        for part in parts[1:]:
+            parts[0] = self.apply("arith.addi", parts[0], part)
+        return self.apply("arith.addi", total, parts[0])
+
+    def transpose(self, rows: Sequence[Value]) -> list[Value]:
+        """Transposes a square of vectors, by swapping ever larger blocks across its diagonal."""
+        rows, lanes, block = list(rows), len(rows), 1
+        while block < lanes:
+            low = [lane - block + lanes if lane & block else lane for lane in range(lanes)]
+            high = [lane + lanes if lane & block else lane + block for lane in range(lanes)]
+            for row in (row for row in range(lanes) if not row & block):
+                pair = rows[row], rows[row + block]
+                rows[row], rows[row + block] = self.shuffle(*pair, low), self.shuffle(*pair, high)
+            block *= 2
+        return rows
