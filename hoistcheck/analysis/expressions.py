@@ -90,6 +90,11 @@ class Expressions:
             return False
         return node.type.is_static and node.type.bytes > LARGE_BYTES
 
+    def knows_data_of(self, node: Node) -> bool:
+        """Is this a root whose bytes are there at compile time?"""
+        value = constants.value_of(self.graph.holder_of(node)) if node in self.roots else None
+        return value is not None and constants.holds_data(value)
+
     def is_computed(self, node: Node) -> bool:
         """Is this a constant tensor, other than a root, that would take space if it were stored?"""
         return node in self.hoisting.constants and (self.has_data(node) or self.is_table(node))

@@ -45,6 +45,7 @@ class Reason(StrEnum):
     OVERRIDDEN = "overridden"
     ABSORBED = "absorbed"
     NO_SOURCE = "no-source"
+    ROOT = "root"
 
 
 _MEANINGS = {
@@ -71,6 +72,7 @@ _MEANINGS = {
     Reason.OVER_BUDGET: "the allowance is spent",
     Reason.WITHIN_THRESHOLD: "it is within the policy's threshold, though not IREE's",
     Reason.OVERRIDDEN: "an override says so",
+    Reason.ROOT: "it is stored as the model has it, and nothing is computed from it",
     Reason.ABSORBED: "only stored values are made from it, so it is not kept itself",
     Reason.NO_SOURCE: "it is a scalar, or a small tensor that is made from no data",
 }
@@ -140,6 +142,12 @@ class Offer:
     """Whether it moves the scale past the sum."""
     narrow: bool = False
     """Whether it promises that no dispatch writes the whole wide weight. The audit checks that."""
+    own_loops: bool = False
+    """Whether it brings a kernel, rather than leaving the consumer's loops to IREE."""
+    repacks: bool = False
+    """Whether it stores the weight in a layout of its own, in place of its roots."""
+    tiles: tuple[str, ...] = ()
+    """The tiles that are worth trying for its kernel, the likeliest first."""
 
 
 @dataclass(frozen=True)
@@ -275,6 +283,8 @@ class Analysis:
     target: TargetKind
     threshold: int
     """IREE's own size threshold, under the user's flags."""
+    weights: tuple[Candidate, ...] = ()
+    """The roots that a matmul or a convolution reads as they are."""
     stock: tuple[Stored, ...] | None = None
     """What stock IREE keeps. None if its later hoisting runs were not observed."""
     requantizes: bool = False

@@ -25,4 +25,8 @@ def _other_consumer(read: Read) -> Consumer:
         return Consumer.GATHER
     if op.loops and not op.loops.reductions:
         return Consumer.ELEMENTWISE
+    # The further inputs of a quantized contraction are its zero points.
+    further = op.operands[2 : op.loops.inputs] if op.loops else []
+    if op.loops and further and not any(each.type.shape for each in further):
+        return Consumer.CONV if None in op.loops.dims[0] else Consumer.MATMUL
     return Consumer.CONV if "conv" in op.name else Consumer.OTHER

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from hoistcheck.analysis.records import Placement
 from hoistcheck.enforce.storing import store
 from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Node
@@ -19,11 +20,14 @@ from hoistcheck.support.errors import ToolError
 _WORTH_ORDERING = 1 << 16
 
 
-def carry_out(matches: Matches, entries: dict[Node, Entry]) -> None:
-    """Rewrites the module, so that stock IREE places each candidate as decided."""
+def carry_out(matches: Matches, entries: dict[Node, Entry], direct: dict[Node, Entry]) -> None:
+    """Rewrites the module, so that stock IREE places each candidate as decided.
+
+    `direct` has the methods for tensors that are read as they are stored.
+    """
     expressions = matches.expressions
     stored = store(expressions, {n: e for n, e in entries.items() if e.decision.stored})
-    chosen = _choices(matches, entries)
+    chosen = _choices(matches, entries | direct)
     sources: dict[Block, Sources] = defaultdict(lambda: Sources(expressions, stored))
     anchored = [(method_named(name).anchor(choice), name, choice) for name, choice in chosen]
     for anchor, name, choice in sorted(anchored, key=lambda each: each[0].position):
@@ -57,8 +61,15 @@ def _choices(matches: Matches, entries: dict[Node, Entry]) -> list[tuple[str, Ch
     chosen = []
     for read, candidate, widening in uses:
         site, found = matches.of(read, widening.method)
+        if site.placement is not Placement.INLINE and widening.method == Widen.COMPILER:
+            continue
         shared = readers[read.node, widening.method] > 1
-        chosen.append((widening.method, Choice(site, found, candidate, widening.panels, shared)))
+        chosen.append(
+            (
+                widening.method,
+                Choice(site, found, candidate, widening.panels, shared, widening.tile),
+            )
+        )
     return sorted(
         chosen, key=lambda c: (c[1].site.read.op.position, c[1].site.may_replace_consumer)
     )

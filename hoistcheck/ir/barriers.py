@@ -21,9 +21,14 @@ def barrier(value: Value) -> Value:
     return builder.create(_OP, value.type, value, **{_MARK: mlir.UnitAttr.get()})
 
 
+def is_barrier(op: Operation) -> bool:
+    """Is this one of ours?"""
+    return op.name == _OP and _MARK in op.attributes
+
+
 def remove_barriers(module: Operation) -> None:
     """Removes the marked barriers, and leaves the user's own."""
     ops = nested_ops(module, skip=DISPATCHES)
-    for op in [op for op in ops if op.name == _OP and _MARK in op.attributes]:
+    for op in list(filter(is_barrier, ops)):
         op.result.replace_all_uses_with(op.operands[0])
         op.erase()

@@ -86,7 +86,24 @@ def extract(tensor: Value, position: Sequence[Value]) -> Value:
 def size_of(value: Value, dim: int) -> Size:
     """Returns a dimension as a number, or as a value if it is dynamic."""
     size = shape_of(value)[dim]
-    return size if size >= 0 else create("tensor.dim", mlir.IndexType.get(), value, index(dim))
+    return size if size >= 0 else dimension(value, dim)
+
+
+def dimension(value: Value, dim: int) -> Value:
+    return create("tensor.dim", mlir.IndexType.get(), value, index(dim))
+
+
+def as_index(value: Value) -> Value:
+    type_ = mlir.IndexType.get()
+    return value if value.type == type_ else create("arith.index_cast", type_, value)
+
+
+def from_index(value: Value, type_: Type) -> Value:
+    return create("arith.index_cast", type_, value)
+
+
+def tensor_type(sizes: Sequence[Size], element: Type) -> Type:
+    return mlir.RankedTensorType.get(_static(sizes), element)
 
 
 def sizes_of(value: Value) -> list[Size]:
@@ -94,8 +111,7 @@ def sizes_of(value: Value) -> list[Size]:
 
 
 def empty(sizes: Sequence[Size], element: Type) -> Value:
-    type_ = mlir.RankedTensorType.get(_static(sizes), element)
-    return create("tensor.empty", type_, *_dynamic(sizes))
+    return create("tensor.empty", tensor_type(sizes, element), *_dynamic(sizes))
 
 
 def zeros(sizes: Sequence[Size], element: Type) -> Value:
@@ -228,7 +244,9 @@ def dispatch(type_: Type, sizes: Sequence[Size], body: Callable[[], Value]) -> V
 
 
 def unsigned_op(
-    verb: Literal["divui", "remui", "shli", "shrui", "ori"], left: Value, right: Value
+    verb: Literal["divui", "remui", "shli", "minui", "shrui", "ori", "xori"],
+    left: Value,
+    right: Value,
 ) -> Value:
     return create(f"arith.{verb}", left.type, left, right)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from hoistcheck.kernels.indices import Size, Symbol
-from hoistcheck.kernels.terms import Argument, Buffer
+from hoistcheck.kernels.terms import Argument, Buffer, Passed
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Value:
 Number = int | Value
 """An index, which is folded while it is known."""
 
-Operand = Buffer | Symbol | Argument
+Operand = Buffer | Symbol | Argument | Passed
 
 
 def memref(buffer: Buffer) -> str:
@@ -157,7 +157,9 @@ class Code:
         return total
 
     def sub(self, left: Number, right: Number) -> Number:
-        return self.add(left, -right) if isinstance(right, int) else self._binary("subi", left, right)
+        return (
+            self.add(left, -right) if isinstance(right, int) else self._binary("subi", left, right)
+        )
 
     def mul(self, left: Number, right: Number) -> Number:
         if isinstance(left, int) and isinstance(right, int):

@@ -20,7 +20,7 @@ from hoistcheck.kernels.vectors import Vectors, vector
 
 # IREE allows a dispatch 32 KiB of stack, which is also the size of the first cache.
 _STAGE_WORDS = 4096
-_SUM_WORDS = 3600
+_SUM_WORDS = 3500
 _MOST_ROWS = 96
 _ASSUMED_ROWS = 32
 
@@ -202,7 +202,9 @@ class _Writer:
         at = {sums.batch: self._batch, sums.rows: self._first_row}
 
         def input_at(position: Number) -> Value:
-            point = Point(code, {**at, sums.segments + sums.run: position}, Lanes((), 0, self.lanes))
+            point = Point(
+                code, {**at, sums.segments + sums.run: position}, Lanes((), 0, self.lanes)
+            )
             return point.value(sums.inputs)
 
         assert isinstance(self._depth, int)

@@ -1,5 +1,6 @@
 """A kernel as a `stream.executable`, which stock IREE compiles as it stands."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hoistcheck.kernels.code import Code, Number, Signature, Value
 from hoistcheck.kernels.indices import Symbol
-from hoistcheck.kernels.terms import Argument, Buffer
+from hoistcheck.kernels.terms import Argument, Buffer, Passed
 
 GROUP = Value("%group")
 """The number of the workgroup that a kernel's body computes."""
@@ -34,7 +35,7 @@ class Kernel:
     inputs: tuple[Buffer, ...]
     symbols: tuple[Symbol, ...]
     """These are the workload too."""
-    arguments: tuple[Argument, ...]
+    arguments: tuple[Argument | Passed, ...]
 
 
 def make_kernel(
@@ -44,9 +45,11 @@ def make_kernel(
     counting, sizing = Code(signature), Code(signature)
     count = counting.index(groups(counting))
     inputs = [each for each in signature.values if isinstance(each, Buffer) and each is not output]
-    bindings = [(signature[each], sizing.index(sizing.size(each.size))) for each in (*inputs, output)]
+    bindings = [
+        (signature[each], sizing.index(sizing.size(each.size))) for each in (*inputs, output)
+    ]
     symbols = [each for each in signature.values if isinstance(each, Symbol)]
-    arguments = [each for each in signature.values if isinstance(each, Argument)]
+    arguments = [each for each in signature.values if isinstance(each, Argument | Passed)]
     text = render(
         "executable",
         name=name,
@@ -58,4 +61,12 @@ def make_kernel(
         sizing=sizing,
         body=body,
     )
-    return Kernel(name, text, tuple(inputs), tuple(symbols), tuple(arguments))
+    # IREE links all executables into one, so unequal kernels need unequal names.
+    unique = f"{name}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    return Kernel(
+        unique,
+        text.replace(f"@{name}", f"@{unique}"),
+        tuple(inputs),
+        tuple(symbols),
+        tuple(arguments),
+    )

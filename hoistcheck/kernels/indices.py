@@ -146,18 +146,17 @@ def flatten(indices: Sequence[Index], shape: Sequence[Size]) -> Index:
 
 
 def unflatten(index: Index, shape: Sequence[Size]) -> tuple[Index, ...] | None:
-    """Undoes `flatten`, splitting axes where it must. Returns None if that would take a division."""
+    """Undoes `flatten`, splitting axes where it must. Returns None if that takes a division."""
     long = [size for size in shape if size != ONE]
     if len(long) <= 1:
         return tuple(Index() if size == ONE else index for size in shape)
     axes = index.as_axes()
-    if axes and len(axes) == 1 and axes[0].size.symbols and product(long).symbols:
-        # Two dynamic sizes that a valid program makes equal may still be spelled differently.
-        if axes[0].size.over(product(long[1:])) is None:
-            axes[0].parts = tuple(map(Axis, long))
-            return unflatten(Index.over(atoms(axes)), shape)
     if not axes:
         return None
+    # Two dynamic sizes that a valid program makes equal may still be spelled differently.
+    dynamic = len(axes) == 1 and axes[0].size.symbols and product(long).symbols
+    if dynamic and axes[0].size.over(product(long[1:])) is None:
+        axes = axes[0].parts = tuple(map(Axis, long))
     rest, indices = list(axes), []
     outermost = next(dim for dim, size in enumerate(shape) if size != ONE)
     for dim in reversed(range(len(shape))):

@@ -1,8 +1,12 @@
 """The instruction sets that there are kernels for, and the tiles that fit their registers."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from hoistcheck.toolchain.targets import Target, TargetKind
+
+_MOST_ROWS = 16
+_MOST_VECTORS = 4
 
 
 @dataclass(frozen=True)
@@ -11,6 +15,17 @@ class Tile:
 
     rows: int
     vectors: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Tile":
+        """Reads `ROWSxVECTORS`, or raises ValueError."""
+        found = re.fullmatch(r"\s*(\d\d?)\s*[xX\u00d7]\s*(\d)\s*", text)
+        tile = cls(int(found[1]), int(found[2])) if found else cls(0, 0)
+        if not (1 <= tile.rows <= _MOST_ROWS and 1 <= tile.vectors <= _MOST_VECTORS):
+            raise ValueError(
+                f'a tile is 1 to {_MOST_ROWS} rows by 1 to {_MOST_VECTORS} vectors, such as "6x2"'
+            )
+        return tile
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.vectors}"
@@ -73,7 +88,7 @@ NEON_DOT = replace(
 )
 
 _AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
-_MACHINES = (
+_MACHINES: tuple[tuple[str, set[str], Machine], ...] = (
     ("x86_64", _AVX512 | {"avx512vnni"}, AVX512_VNNI),
     ("x86_64", _AVX512, AVX512),
     ("x86_64", {"avx2", "fma"}, AVX2),

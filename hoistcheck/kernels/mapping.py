@@ -90,7 +90,9 @@ class Mapping:
         if not self.row_totals and len(self.outer) > 1 and self._has_window:
             self._write_lines(code)
             lines = extent(self.outer[:-1])
-            return make_kernel(name, code.signature, str(code), self.output, lambda c: c.size(lines))
+            return make_kernel(
+                name, code.signature, str(code), self.output, lambda c: c.size(lines)
+            )
         rows = extent(self.outer)
         reduced = [extent(each.axes) for each in self.row_totals]
         work = max(size.static or _ASSUMED_SIZE for size in (extent(self.inner), *reduced))

@@ -72,7 +72,13 @@ def _prefetch(panel: Panel, row: Number, rows: int) -> None:
 
 
 def _add_nibbles(
-    panel: Panel, linear: Linear, row: Number, words: int, column: int, input_at: Input, total: Value
+    panel: Panel,
+    linear: Linear,
+    row: Number,
+    words: int,
+    column: int,
+    input_at: Input,
+    total: Value,
 ) -> Value:
     """Adds the products of some words of 4-bit codes, with the scale moved past their sum.
 
@@ -97,12 +103,17 @@ def _add_nibbles(
     for step in range(words):
         at = code.add(row, step)
         word = panel.read(panel.panels.codes, at, column)
-        halves = code.with_number("arith.andi", word, 0xFFFF), code.with_number("arith.shrui", word, 16)
+        halves = (
+            code.with_number("arith.andi", word, 0xFFFF),
+            code.with_number("arith.shrui", word, 16),
+        )
         for number, half in enumerate(halves):
             half = code.with_number("arith.ori", half, base_bits)
             for place in range(4):
                 masked = code.with_number("arith.andi", half, base_bits | 15 << 4 * place)
-                centred = code.apply("arith.subf", code.bitcast(masked, lanes, "f32"), biases[place])
+                centred = code.apply(
+                    "arith.subf", code.bitcast(masked, lanes, "f32"), biases[place]
+                )
                 factor = input_at(code.add(code.mul(at, _NIBBLES), number * 4 + place))
                 sums[place] = code.fma(factor, centred, sums[place])
     for place in range(3):

@@ -14,13 +14,16 @@ from hoistcheck.kernels.terms import (
     Load,
     LookUp,
     Padded,
+    Passed,
     Reduce,
     Term,
+    loads_in,
     subterms,
 )
 from hoistcheck.kernels.vectors import Vectors, vector
 
 _MOST_UNROLLED = 25
+_MOST_OPERANDS = 24
 
 
 class Access(Enum):
@@ -43,8 +46,7 @@ def access(offset: Index, axes: Sequence[Axis], lanes: int) -> Access:
 
 
 def scattered_loads(term: Term, axes: Sequence[Axis], lanes: int) -> list[Load]:
-    loads = (part for part in subterms(term) if isinstance(part, Load))
-    return [load for load in loads if access(load.offset, axes, lanes) is Access.SCATTERED]
+    return [each for each in loads_in(term) if access(each.offset, axes, lanes) is Access.SCATTERED]
 
 
 def pads_along(term: Term, axes: Sequence[Axis]) -> bool:
@@ -103,6 +105,8 @@ class Point:
     def _evaluate(self, term: Term) -> Value:
         code, lanes = self.code, self.lanes.count
         match term:
+            case Passed() if len(code.signature.values) < _MOST_OPERANDS:
+                return code.broadcast(code.signature[term], lanes)
             case Constant():
                 return code.splat(term.text, vector(lanes, term.type))
             case Argument():
@@ -130,6 +134,8 @@ class Point:
             case Access.DENSE:
                 type_ = vector(lanes.count, load.type)
                 return code.read_part(source, self.offset(load.offset), type_, lanes.valid)
+        if len(runs := list(_runs(load.offset, lanes.axes))) == 1 and runs[0][:2] == (ONE, None):
+            return self._gather(load, runs[0][2])
         last = code.add(code.size(extent(lanes.axes)), -1)
         offsets = []
         for lane in range(lanes.count):
@@ -137,6 +143,17 @@ class Point:
             position = position if lanes.valid is None else code.min(position, last)
             offsets.append(Point(code, self.positions, Lanes(lanes.axes, position, 1)))
         return self._collect(load.buffer, [point.offset(load.offset) for point in offsets])
+
+    def _gather(self, load: Load, stride: Size) -> Value:
+        """Lanes past the end repeat the last."""
+        code, lanes = self.code, self.lanes
+        steps = code.splat(list(range(lanes.count)), vector(lanes.count, "index"))
+        if lanes.valid is not None:
+            last = code.broadcast(code.index(code.add(lanes.valid, -1)), lanes.count)
+            steps = code.apply("arith.minsi", steps, last)
+        apart = code.broadcast(code.index(code.size(stride)), lanes.count)
+        source, first = code.signature[load.buffer], self.offset(load.offset)
+        return code.gather(source, first, code.apply("arith.muli", steps, apart), load.type)
 
     def _collect(self, buffer: Buffer, offsets: Sequence[Number]) -> Value:
         code = self.code
@@ -164,8 +181,7 @@ class Point:
         # A lane past the end of a row holds any bits at all.
         positions = code.with_number("arith.minui", positions, entries - 1)
         positions = code.apply("arith.index_castui", positions, to="index")
-        texts = (f"vector.extract {positions}[{n}] : index from {positions.type}" for n in range(lanes))
-        return self._collect(term.table, [code.pure("index", text, positions) for text in texts])
+        return code.gather(code.signature[term.table], 0, positions, term.type)
 
     def _padded(self, term: Padded) -> Value:
         code = self.code

@@ -58,7 +58,9 @@ class Stage:
         code, lanes = self.code, self.code.machine.lanes
         with code.loop(self.first, self.end) as rows:
             for column in range(0, self.width, lanes):
-                both = code.bitcast(panel.read(panel.panels.codes, rows.position, column), 2 * lanes, "i8")
+                both = code.bitcast(
+                    panel.read(panel.panels.codes, rows.position, column), 2 * lanes, "i8"
+                )
                 offsets = code.bitcast(panel.point(0, column).value(offset), 2 * lanes, "i16")
                 wide = code.apply("arith.addi", code.apply("arith.extui", both, to="i16"), offsets)
                 self.put(code.bitcast(wide, lanes, "i32"), rows.position, column)
@@ -84,15 +86,19 @@ class Plain:
     def reads_down(self, lanes: int) -> bool:
         return not scattered_loads(self.value, self.depth, lanes * self.group)
 
-    def fill(self, stage: Stage, at: dict[Axes, Number], first: Number, width: Number, square: Value) -> None:
-        """`first` and `width` are the panel's columns. `square` has room for a vector of vectors."""
+    def fill(
+        self, stage: Stage, at: dict[Axes, Number], first: Number, width: Number, square: Value
+    ) -> None:
+        """`first` and `width` are the panel's columns. `square` has room for a transpose."""
         code, lanes = stage.code, stage.code.machine.lanes
         with code.loop(0, width, lanes) as columns:
             column = code.add(first, columns.position)
             if self.reads_down(lanes) and not self.reads_across(lanes):
                 with code.loop(stage.first, stage.end, lanes) as rows:
-                    for n, row in enumerate(self._square(code, at, column, rows.position, square)):
-                        stage.put(row, code.add(rows.position, n), columns.position)
+                    for n, value in enumerate(
+                        self._square(code, at, column, rows.position, square)
+                    ):
+                        stage.put(value, code.add(rows.position, n), columns.position)
                 return
             across = Lanes.within(code, self.columns, column, lanes)
             with code.loop(stage.first, stage.end) as rows:
@@ -118,4 +124,6 @@ class Plain:
             position = code.min(code.add(column, loop.position), last)
             value = Point(code, {**at, self.columns: position}, down).value(self.value)
             code.store(code.bitcast(value, lanes, word), square, code.mul(loop.position, lanes))
-        return code.transpose([code.load(square, n * lanes, vector(lanes, word)) for n in range(lanes)])
+        return code.transpose(
+            [code.load(square, n * lanes, vector(lanes, word)) for n in range(lanes)]
+        )

@@ -1,7 +1,7 @@
 """What a kernel computes for one element, as an expression. Types are MLIR's names for them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from hoistcheck.kernels.indices import Axes, Axis, Index, Size, atoms
 
@@ -33,6 +33,27 @@ class Load:
 class Constant:
     text: str
     type: str
+    number: float
+
+    @classmethod
+    def of(cls, number: int, type_: str) -> "Constant":
+        return cls(str(number), type_, number)
+
+
+@dataclass(frozen=True, eq=False)
+class Passed(Constant):
+    """A constant that the caller passes, so that layers which differ only in it share a kernel.
+
+    IREE folds it back in where all calls pass the same.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Position:
+    """An index as a number. Only NumPy evaluates this."""
+
+    index: Index
+    type: str = "i64"
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +119,7 @@ class Reduce:
         return self.body.type
 
 
-Term = Load | Constant | Argument | Given | Apply | LookUp | Padded | Reduce
+Term = Load | Constant | Position | Argument | Given | Apply | LookUp | Padded | Reduce
 
 
 def operands_of(term: Term) -> tuple[Term, ...]:
@@ -131,6 +152,8 @@ def free_axes(term: Term) -> set[Axis]:
         axes = free[part] = {axis for operand in operands_of(part) for axis in free[operand]}
         if isinstance(part, Load):
             axes.update(part.offset.strides)
+        elif isinstance(part, Position):
+            axes.update(part.index.strides)
         elif isinstance(part, Padded):
             axes.update(axis for index, _ in part.bounds for axis in index.strides)
         elif isinstance(part, Reduce):
@@ -138,9 +161,32 @@ def free_axes(term: Term) -> set[Axis]:
     return free[term]
 
 
-def resize(term: Term, type_: str) -> Term:
-    """Returns a signed integer in another width."""
+def loads_in(term: Term) -> list[Load]:
+    return [part for part in subterms(term) if isinstance(part, Load)]
+
+
+def substitute(term: Term, replacements: Mapping[Term, Term]) -> Term:
+    """Returns a term with some of its parts replaced."""
+    done = dict(replacements)
+    for part in subterms(term, set(replacements)):
+        match part:
+            case Apply():
+                done[part] = replace(part, operands=tuple(done[each] for each in part.operands))
+            case LookUp():
+                done[part] = replace(part, position=done[part.position])
+            case Padded():
+                done[part] = replace(part, inside=done[part.inside], outside=done[part.outside])
+            case Reduce():
+                done[part] = replace(part, body=done[part.body], start=done[part.start])
+            case _:
+                done[part] = part
+    return done[term]
+
+
+def resize(term: Term, type_: str, *, unsigned: bool = False) -> Term:
+    """Returns an integer in another width."""
     if term.type == type_:
         return term
-    name = "arith.extsi" if bits_of(type_) > bits_of(term.type) else "arith.trunci"
-    return Apply(name, (term,), type_)
+    if bits_of(type_) < bits_of(term.type):
+        return Apply("arith.trunci", (term,), type_)
+    return Apply("arith.extui" if unsigned else "arith.extsi", (term,), type_)

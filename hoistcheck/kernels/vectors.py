@@ -98,12 +98,24 @@ class Vectors(Code):
                 whole.yielded = [self.read(source, at, type_)]
         return partial.results[0]
 
+    def gather(self, source: Value, offset: Number, steps: Value, element: str) -> Value:
+        lanes = shape_of(steps)[0]
+        at, type_ = self.index(offset), vector(lanes, element)
+        mask, zeros = self.splat("true", vector(lanes, "i1")), self.zeros(lanes, element)
+        text = (
+            f"vector.gather {source}[{at}][{steps}], {mask}, {zeros} : "
+            f"{source.type}, {steps.type}, {mask.type}, {type_} into {type_}"
+        )
+        return self.pure(type_, text, at, steps, reads=True)
+
     def load(self, source: Value, offset: Number, type_: str) -> Value:
         """Loads from memory that the kernel also writes."""
         at = self.index(offset)
         return self.here(type_, f"vector.load {source}[{at}] : {source.type}, {type_}")
 
-    def store(self, value: Value, target: Value, offset: Number, valid: Number | None = None) -> None:
+    def store(
+        self, value: Value, target: Value, offset: Number, valid: Number | None = None
+    ) -> None:
         """Stores the first `valid` lanes, or all."""
         at, lanes = self.index(offset), shape_of(value)[0]
         plain = f"vector.store {value}, {target}[{at}] : {target.type}, {value.type}"
@@ -129,7 +141,9 @@ class Vectors(Code):
     def dot(self, dot: Dot, inputs: Value, weights: Value, total: Value) -> Value:
         """Adds to each lane of `total` the products of the integers in two words."""
         lanes = shape_of(total)[0]
-        x, w = (self.bitcast(v, lanes * dot.group, f"i{32 // dot.group}") for v in (inputs, weights))
+        x, w = (
+            self.bitcast(v, lanes * dot.group, f"i{32 // dot.group}") for v in (inputs, weights)
+        )
         if dot.intrinsic and dot.accumulates:
             return self.intrinsic(dot.intrinsic, total.type, total, x, w)
         if dot.intrinsic:

@@ -5,15 +5,15 @@ on the `Use`, where the policy chooses by cost. The chosen match is then handed 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from hoistcheck.analysis.chains.formula import Formula, Formulas
 from hoistcheck.analysis.expressions import Expressions, Read
-from hoistcheck.analysis.records import Candidate, Offer, Refusal, Use
-from hoistcheck.ir.graph import Op
+from hoistcheck.analysis.records import Candidate, Offer, Placement, Refusal, Use
+from hoistcheck.ir.graph import Node, Op
 from hoistcheck.ir.mlir import Block
 from hoistcheck.methods.settings import Costs
 from hoistcheck.methods.sources import Sources
@@ -32,6 +32,24 @@ class Site:
     target: Target
     expressions: Expressions
     formulas: Formulas
+    source: Node
+    """The root or candidate. The op may read it through a view."""
+    placement: Placement
+    """Anything but `inline` says that the source is read as it is stored."""
+    stored: Collection[Node]
+    """The candidates that the module is known to store."""
+    notes: dict[type, Any]
+    """Shared by all the sites of a module."""
+
+    def shared(self, kind: type[Found], make: Callable[[], Found]) -> Found:
+        """Returns a method's notes on the whole module, which its first site makes."""
+        if kind not in self.notes:
+            self.notes[kind] = make()
+        return cast(Found, self.notes[kind])
+
+    def is_stored(self, node: Node) -> bool:
+        kept = node is self.source and self.placement is not Placement.INLINE
+        return kept or node in self.expressions.roots or node in self.stored
 
     @cached_property
     def formula(self) -> Formula | None:
@@ -75,6 +93,7 @@ class Choice(Generic[Found]):
     panels: int
     shared: bool
     """Whether another read of the same value has the same method."""
+    tile: str | None = None
 
 
 class Method(ABC, Generic[Found]):
@@ -82,6 +101,8 @@ class Method(ABC, Generic[Found]):
 
     name: ClassVar[str]
     """What a policy's `widen` calls it."""
+    serves_stored: ClassVar[bool] = False
+    """Whether it is also asked about tensors that need no widening, to change their layout."""
 
     @abstractmethod
     def match(self, site: Site) -> Match[Found] | Refusal:

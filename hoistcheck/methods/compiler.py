@@ -8,6 +8,7 @@ from hoistcheck.methods.sources import Sources
 
 class LeftToCompiler(Method[None]):
     name = Widen.COMPILER
+    serves_stored = True
 
     def match(self, site: Site) -> Match[None]:
         suits = "IREE makes it where it is read" if site.is_expansion else site.gpu_drawback

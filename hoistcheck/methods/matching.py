@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 
+from hoistcheck.analysis.chains.formula import Formulas
 from hoistcheck.analysis.expressions import Expressions, Read
-from hoistcheck.analysis.records import Candidate, Refusal, Use
+from hoistcheck.analysis.records import Candidate, Placement, Refusal, Use
 from hoistcheck.ir.graph import Node
 from hoistcheck.methods.base import Match, Site
 from hoistcheck.methods.registry import METHODS
@@ -17,6 +19,7 @@ class Matches:
     def __init__(self, expressions: Expressions, target: Target) -> None:
         self.expressions = expressions
         self._target = target
+        self._notes: dict[type, object] = {}
         self._found: dict[tuple[Read, str], tuple[Site, object]] = {}
 
     def add(
@@ -24,19 +27,39 @@ class Matches:
     ) -> dict[Node, Candidate]:
         """Returns the candidates with the answers on their uses. Chains start at `stored` ones."""
         formulas = self.expressions.formulas(stored.__contains__)
-        answered = {}
-        for node, candidate in records.items():
-            pairs = zip(self.expressions.reads.get(node, ()), candidate.uses, strict=True)
-            sites = (Site(*pair, self._target, self.expressions, formulas) for pair in pairs)
-            answered[node] = replace(candidate, uses=tuple(map(self._ask, sites)))
-        return answered
+        return {
+            node: self._answer(node, candidate, Placement.INLINE, formulas, stored)
+            for node, candidate in records.items()
+        }
+
+    def add_stored(self, node: Node, candidate: Candidate, placement: Placement) -> Candidate:
+        """The same for a tensor that its consumers read as it is."""
+        return self._answer(node, candidate, placement, self._plain_formulas, ())
+
+    @cached_property
+    def _plain_formulas(self) -> Formulas:
+        return self.expressions.formulas()
+
+    def _answer(
+        self,
+        node: Node,
+        candidate: Candidate,
+        placement: Placement,
+        formulas: Formulas,
+        stored: Collection[Node],
+    ) -> Candidate:
+        rest = formulas, node, placement, stored, self._notes
+        pairs = zip(self.expressions.reads.get(node, ()), candidate.uses, strict=True)
+        sites = (Site(read, use, self._target, self.expressions, *rest) for read, use in pairs)
+        return replace(candidate, uses=tuple(map(self._ask, sites)))
 
     def of(self, read: Read, method: str) -> tuple[Site, object]:
         """Returns the site that a method matched, and what it found there."""
         return self._found[read, method]
 
     def _ask(self, site: Site) -> Use:
-        answers = [method.match(site) for method in METHODS]
+        inline = site.placement is Placement.INLINE
+        answers = [method.match(site) for method in METHODS if inline or method.serves_stored]
         matches = [answer for answer in answers if isinstance(answer, Match)]
         self._found |= {(site.read, each.offer.method): (site, each.found) for each in matches}
         offers = tuple(match.offer for match in matches)

@@ -7,9 +7,11 @@ from hoistcheck.methods.base import Method
 from hoistcheck.methods.compiler import LeftToCompiler
 from hoistcheck.methods.fused import Fused
 from hoistcheck.methods.just_in_time import JustInTime
+from hoistcheck.methods.packed import Packed
 
 METHODS: list[Method[Any]] = [
     AfterGather(),
+    Packed(),
     Fused(),
     JustInTime(),
     LeftToCompiler(),

@@ -9,6 +9,8 @@ class Widen(StrEnum):
 
     AUTO = "auto"
     """Whichever of the others the cost model picks."""
+    PACKED = "packed"
+    """A kernel of our own reads the narrow data, stored in the order that it needs."""
     FUSED = "fused"
     """The consumer reads the narrow data itself."""
     JUST_IN_TIME = "just-in-time"
@@ -38,6 +40,12 @@ class Costs:
     """For each product of a matmul whose weight is converted an element at a time."""
     fused_conv_ns: float = 2.2
     """The same for a convolution, as with NCHW images."""
+    packed_ns: float = 0.04
+    """For each element that a kernel widens, which it does once for about 60 rows."""
+    loops_ns: float = 0.05
+    """For each product of a matmul that IREE's own loops compute, over a kernel's time."""
+    loops_conv_ns: float = 0.5
+    """The same for a convolution."""
     dynamic_reuse: int = 32
     """The rows that a matmul is taken to have when their number is dynamic."""
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from hoistcheck.analysis.candidates import describe_candidates
 from hoistcheck.analysis.expressions import Expressions
-from hoistcheck.analysis.records import Analysis
+from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason
 from hoistcheck.analysis.stock.attribution import with_observed_stock
 from hoistcheck.analysis.stock.inventory import take_inventory
 from hoistcheck.analysis.stock.prediction import hoist_without_evaluating
+from hoistcheck.analysis.weights import describe_weights
 from hoistcheck.enforce.rewriting import carry_out
 from hoistcheck.ir import mlir_io
 from hoistcheck.ir.graph import Node
@@ -19,8 +20,9 @@ from hoistcheck.pipeline.archives import imported_names
 from hoistcheck.pipeline.configuration import Configuration, configure
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
-from hoistcheck.policy.plan import Entry, Plan
-from hoistcheck.policy.planning import choose_again, decide
+from hoistcheck.policy.plan import Decision, Entry, Plan
+from hoistcheck.policy.planning import choose_again, choose_for_stored, decide
+from hoistcheck.policy.stored_uses import is_kept_as_it_is, without_bypassed
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import atomic_output
 from hoistcheck.toolchain import targets
@@ -85,7 +87,9 @@ def make_plan(
         target = targets.target_of(mlir_io.printed_devices(module), flags)
         matches = Matches(expressions, target)
         records = matches.add(describe_candidates(expressions, hoisting))
+        weights = {} if as_is else describe_weights(expressions, tiles_late=hoisting.tiles_late)
         analysis = Analysis(
+            weights=tuple(weights.values()),
             candidates=tuple(records.values()),
             roots=tuple(dict.fromkeys(expressions.roots.values())),
             target=target.kind,
@@ -96,16 +100,23 @@ def make_plan(
             analysis = with_observed_stock(analysis, observed)
         decided = dict(zip(records, decide(analysis, policy), strict=True))
         decided |= _from_stored_values(decided, matches, analysis, policy)
-        entries = tuple(decided.values())
+        direct = {} if policy.is_stock else _direct(decided, weights, matches, analysis, policy)
+        entries = tuple(without_bypassed(list(decided.values())))
+        decided = dict(zip(decided, entries, strict=True))
         analysis = replace(analysis, candidates=tuple(entry.candidate for entry in entries))
         if rewritten:
-            carry_out(matches, decided)
+            carry_out(matches, decided, direct)
             if any(name in flags for name in ARCHIVE_EXPORTS):
                 # IREE exports only globals, and it is hoisting that would have made them.
                 outline_weights(module, everything=True)
             mlir_io.save(module, rewritten)
     return Plan(
-        model=label, policy=policy.name, flags=flags.words, analysis=analysis, entries=entries
+        model=label,
+        policy=policy.name,
+        flags=flags.words,
+        analysis=analysis,
+        entries=entries,
+        direct=tuple(direct.values()),
     )
 
 
@@ -123,3 +134,22 @@ def _from_stored_values(
                 affected[node] = entry.candidate
     again = [Entry(c, decided[node].decision) for node, c in matches.add(affected, stored).items()]
     return dict(zip(affected, choose_again(analysis, policy, again), strict=True)) if again else {}
+
+
+def _direct(
+    decided: dict[Node, Entry],
+    weights: dict[Node, Candidate],
+    matches: Matches,
+    analysis: Analysis,
+    policy: Policy,
+) -> dict[Node, Entry]:
+    """Matches and chooses for the tensors that a contraction reads as they are stored."""
+    as_root = Decision(Placement.FOLD, "default", Reason.ROOT)
+    kept = {node: Entry(candidate, as_root) for node, candidate in weights.items()}
+    kept |= {node: entry for node, entry in decided.items() if is_kept_as_it_is(entry)}
+    answered = []
+    for node, entry in kept.items():
+        loaded = entry.decision.placement is Placement.LOAD
+        placement = Placement.LOAD if loaded else Placement.FOLD
+        answered.append(Entry(matches.add_stored(node, entry.candidate, placement), entry.decision))
+    return dict(zip(kept, choose_for_stored(analysis, policy, answered), strict=True))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hoistcheck.analysis.records import Candidate, Offer, Refusal, Use
+from hoistcheck.analysis.records import Candidate, Consumer, Offer, Refusal, Use
 from hoistcheck.methods.registry import method_named
 from hoistcheck.methods.settings import Costs, Widen
 from hoistcheck.policy.widening import Widening
@@ -18,11 +18,15 @@ class Chooser:
     """The policy's method for matmuls and convolutions, where it is possible."""
     costs: Costs
     scratch_limit: int
+    tile: str | None = None
 
-    def choose(self, candidate: Candidate, use: Use, demand: str = Widen.AUTO) -> Widening:
+    def choose(
+        self, candidate: Candidate, use: Use, demand: str = Widen.AUTO, tile: str | None = None
+    ) -> Widening:
         offers = {offer.method: offer for offer in use.offers}
         costs = {
             name: method_named(name).cost(candidate, use, offer, self.costs)
+            + self._for_loops(candidate, use, offer)
             for name, offer in offers.items()
         }
         prefers = use.consumer.contracts or self.preference == Widen.COMPILER
@@ -48,5 +52,15 @@ class Chooser:
             panels=max(min(wanted, chosen.panels, _MOST_PANELS), 1),
             estimate_ns=round(costs[chosen.method], 1),
             detail=detail,
+            tile=(tile or self.tile or chosen.tiles[0]) if chosen.tiles else None,
+            repacks=chosen.repacks,
             passed_over=(*others, *use.refusals),
         )
+
+    def _for_loops(self, candidate: Candidate, use: Use, offer: Offer) -> float:
+        """Where a kernel is on offer, IREE's own loops count as time that is added."""
+        if offer.own_loops or not any(each.own_loops for each in use.offers):
+            return 0
+        costs = self.costs
+        rate = costs.loops_conv_ns if use.consumer is Consumer.CONV else costs.loops_ns
+        return candidate.elements * (use.reuse or costs.dynamic_reuse) * rate

@@ -75,6 +75,7 @@ def _apply(file: PolicyFile, name: str, folder: Path, children: tuple[Path, ...]
         overrides=overrides + base.overrides,
         rules=_merge_rules(base.rules, file.rules, name),
         widen=file.widen or base.widen,
+        tile=file.tile or base.tile,
         scratch_limit=base.scratch_limit if file.scratch_limit is None else file.scratch_limit,
         costs=replace(base.costs, **file.costs.model_dump(exclude_none=True)),
         flags=Flags(base.flags).plus(*file.flags).words,

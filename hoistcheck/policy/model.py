@@ -25,6 +25,8 @@ class Override:
     max_size: int | None = None
     placement: Placement | None = None
     widen: str | None = None
+    tile: str | None = None
+    """For `packed`: the rows and vectors of sums that its kernel keeps in registers: `6x2`."""
     origin: str = "an override"
     """What messages call it."""
 
@@ -61,6 +63,8 @@ class Policy:
     rules: tuple[Rule, ...] = ()
     """The first with an opinion decides. If none has one, the candidate is placed as by stock."""
     widen: str = Widen.AUTO
+    tile: str | None = None
+    """The tile of every kernel. By default each gets the one that suits its weight."""
     scratch_limit: int | None = None
     """A larger weight goes through scratch in slices. By default an eighth of all weights."""
     costs: Costs = field(default_factory=Costs)

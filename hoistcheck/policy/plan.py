@@ -60,6 +60,8 @@ class Plan:
     flags: tuple[str, ...]
     analysis: Analysis
     entries: tuple[Entry, ...]
+    direct: tuple[Entry, ...] = ()
+    """The roots and stored candidates that a matmul or a convolution reads as they are."""
 
     @property
     def weight_bytes(self) -> int:
@@ -95,5 +97,14 @@ class Plan:
             "candidates": [
                 asdict(entry.candidate) | {"decision": asdict(entry.decision)}
                 for entry in self.entries
+            ],
+            "direct": [
+                {
+                    "id": entry.candidate.id,
+                    "name": entry.candidate.name,
+                    "type": entry.candidate.result_type,
+                    "widening": list(map(asdict, entry.decision.widening)),
+                }
+                for entry in self.direct
             ],
         }

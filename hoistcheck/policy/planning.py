@@ -30,6 +30,11 @@ def choose_again(analysis: Analysis, policy: Policy, entries: Iterable[Entry]) -
     return [Entry(e.candidate, planner.with_methods(e.candidate, e.decision)) for e in entries]
 
 
+def choose_for_stored(analysis: Analysis, policy: Policy, entries: Iterable[Entry]) -> list[Entry]:
+    """Returns entries of stored tensors, with a method for each use."""
+    return list(map(_Planner(analysis, policy).for_stored, entries))
+
+
 def scratch_limit(analysis: Analysis, policy: Policy) -> int:
     """Returns the size above which a weight goes through scratch in panels."""
     default = max(analysis.weight_bytes // 8, _LEAST_SCRATCH_LIMIT)
@@ -45,7 +50,15 @@ class _Planner:
     def __init__(self, analysis: Analysis, policy: Policy) -> None:
         self._candidates = analysis.candidates
         self._placing, self._widening = _match_overrides(policy.overrides, analysis)
-        self._chooser = Chooser(policy.widen, policy.costs, scratch_limit(analysis, policy))
+        self._chooser = Chooser(
+            policy.widen, policy.costs, scratch_limit(analysis, policy), policy.tile
+        )
+        self._tiles = {
+            candidate.id: override.tile
+            for override in reversed(policy.overrides)
+            for candidate in (*analysis.candidates, *analysis.weights)
+            if override.tile and override.matches(candidate)
+        }
         overridden = {id_: o.placement for id_, o in self._placing.items() if o.placement}
         model = Model(analysis, overridden, self._inline_ns)
         self._rules = [rule.for_model(model) for rule in policy.rules]
@@ -133,7 +146,10 @@ class _Planner:
         uses = candidate.uses if decision.placement is Placement.INLINE else ()
         override = self._widening.get(candidate.id)
         demand = override.widen if override and override.widen else Widen.AUTO
-        widening = tuple(self._chooser.choose(candidate, use, demand) for use in uses)
+        widening = tuple(
+            self._chooser.choose(candidate, use, demand, self._tiles.get(candidate.id))
+            for use in uses
+        )
         if override and uses and demand not in (Widen.AUTO, *(each.method for each in widening)):
             reasons = (each.reason for each in uses[0].refusals if each.method == demand)
             raise InputError(
@@ -142,6 +158,19 @@ class _Planner:
                 'Use widen = "just-in-time".'
             )
         return replace(decision, widening=widening)
+
+    def for_stored(self, entry: Entry) -> Entry:
+        """No other method has anything to widen here, so a wish for one leaves the use to IREE."""
+        candidate, chooser = entry.candidate, self._chooser
+        override = self._widening.get(candidate.id)
+        wish = override.widen if override and override.widen else chooser.preference
+        tile = self._tiles.get(candidate.id)
+        widening = []
+        for use in candidate.uses:
+            offered = wish == Widen.AUTO or any(offer.method == wish for offer in use.offers)
+            chosen = chooser.choose(candidate, use, wish if offered else Widen.COMPILER, tile)
+            widening.append(chosen if offered else replace(chosen, detail="it is not widened"))
+        return Entry(candidate, replace(entry.decision, widening=tuple(widening)))
 
     def _inline_ns(self, candidate: Candidate) -> float:
         return sum(self._chooser.choose(candidate, use).estimate_ns for use in candidate.uses)
@@ -165,7 +194,8 @@ def _match_overrides(
     widening: dict[str, Override] = {}
     idle = []
     for override in overrides:
-        matched = [candidate.id for candidate in analysis.candidates if override.matches(candidate)]
+        weights = () if override.placement else analysis.weights
+        matched = [each.id for each in (*analysis.candidates, *weights) if override.matches(each)]
         if not matched:
             idle.append(f"{override.origin} matches no candidate.{_hint(override, analysis)}")
         for id_ in matched:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from hoistcheck.analysis.records import Consumer, Placement
+from hoistcheck.kernels.machines import Tile
 from hoistcheck.methods.settings import Widen
 from hoistcheck.support.toml_schema import Table
 from hoistcheck.support.units import parse_size
@@ -32,6 +33,7 @@ def _listed(value: Any) -> Any:
 
 _Size = Annotated[int, BeforeValidator(parse_size)]
 _Placement = Annotated[Placement, BeforeValidator(_word)]
+_Tile = Annotated[str, BeforeValidator(lambda text: str(Tile.parse(str(text))))]
 _Widen = Annotated[str, BeforeValidator(_method)]
 _Consumer = Annotated[Consumer, BeforeValidator(_word)]
 _Words = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
@@ -77,6 +79,9 @@ class CostsTable(Table):
     fused_tile_ns: _Rate | None = None
     fused_scalar_ns: _Rate | None = None
     fused_conv_ns: _Rate | None = None
+    packed_ns: _Rate | None = None
+    loops_ns: _Rate | None = None
+    loops_conv_ns: _Rate | None = None
     dynamic_reuse: Annotated[int, Field(ge=1)] | None = None
 
 
@@ -89,11 +94,12 @@ class OverrideTable(Table):
     max_size: _Size | None = None
     placement: _Placement | None = None
     widen: _Widen | None = None
+    tile: _Tile | None = None
 
     @model_validator(mode="after")
     def _sets_something(self) -> "OverrideTable":
-        if not self.placement and not self.widen:
-            raise ValueError("it sets nothing. Add `placement` or `widen`")
+        if not self.placement and not self.widen and not self.tile:
+            raise ValueError("it sets nothing. Add `placement`, `widen` or `tile`")
         if self.widen and self.placement not in (None, Placement.INLINE):
             raise ValueError("only an inline weight is widened in a call. Remove `widen`")
         return self
@@ -105,6 +111,7 @@ class PolicyFile(Table):
     description: str = ""
     flags: tuple[_Flag, ...] = ()
     widen: _Widen | None = None
+    tile: _Tile | None = None
     scratch_limit: _Size | None = None
     costs: CostsTable = CostsTable()
     rules: RulesTable = RulesTable()

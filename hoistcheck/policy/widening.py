@@ -17,5 +17,9 @@ class Widening:
     estimate_ns: float = 0
     """What the cost model says that it adds to a call."""
     detail: str = ""
+    tile: str | None = None
+    """The tile of the method's kernel."""
+    repacks: bool = False
+    """Whether the weight is stored in the method's own layout."""
     passed_over: tuple[Refusal, ...] = ()
     """Each other method, and why it was not taken."""

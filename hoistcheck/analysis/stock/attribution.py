@@ -27,6 +27,11 @@ def global_name(candidate_id: str) -> str:
     return f"__hoistcheck_{candidate_id.replace('-', '_')}"
 
 
+def packed_label(candidate_id: str) -> str:
+    """Returns the location of the globals that hold a weight in a method's own layout."""
+    return f"{global_name(candidate_id)}_packed"
+
+
 def attribute(
     items: Sequence[Item], analysis: Analysis, expected: Mapping[str, Placement]
 ) -> tuple[Stored, ...]:
@@ -34,12 +39,16 @@ def attribute(
     roots = {root.key: root for root in analysis.roots}
     present = {item.key for item in items}
     origins = _Origins(analysis, expected, [r for r in analysis.roots if r.key not in present])
+    packed = {packed_label(each.id): each for each in (*analysis.candidates, *analysis.weights)}
     found: dict[str, Stored] = {}
     main_roots: dict[str, Root] = {}
     for item in sorted(items, key=lambda item: item.storage is Storage.LOAD):
         candidate, root = None, roots.get(item.copy_of or item.key)
         derived = not root or bool(item.copy_of)
-        if not root and item.storage is not Storage.LOAD:
+        if weight := packed.get(item.label):
+            root, derived = weight.roots[0], True
+            candidate = weight if expected.get(weight.id) is Placement.FOLD else None
+        elif not root and item.storage is not Storage.LOAD:
             candidate, root = origins.of_folded(item)
         elif not root:
             behind = [main_roots[key] for key in sorted(item.sources) if key in main_roots]

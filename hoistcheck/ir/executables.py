@@ -1,0 +1,58 @@
+"""Hand-made executables, and the ops that call them from tensor code."""
+
+from collections.abc import Sequence
+
+from hoistcheck.ir import builder, mlir
+from hoistcheck.ir.mlir import Operation, Type, Value
+from hoistcheck.ir.walking import ops_in
+
+
+def define(module: Operation, text: str) -> None:
+    """Adds the `stream.executable` in some text to a module."""
+    parsed = mlir.Module.parse(text)
+    with mlir.InsertionPoint.at_block_begin(module.regions[0].blocks[0]):
+        builder.clone(ops_in(parsed.body)[0], {})
+
+
+def dispatch(
+    symbol: str,
+    workload: Sequence[Value],
+    operands: Sequence[Value],
+    type_: Type,
+    sizes: Sequence[builder.Size],
+) -> Value:
+    """Returns the one result of a call to the export that has its executable's name.
+
+    `sizes` has each of its dimensions."""
+    tensors = [each for each in operands if isinstance(each.type, mlir.ShapedType)]
+    groups = (
+        workload,
+        operands,
+        [size for each in tensors for size in _dynamic(each.type, builder.sizes_of(each))],
+        _dynamic(type_, sizes),
+    )
+    return builder.create(
+        "flow.dispatch",
+        type_,
+        *(value for group in groups for value in group),
+        entry_points=mlir.Attribute.parse(f"[@{symbol}::@{symbol}]"),
+        operandSegmentSizes=mlir.DenseI32ArrayAttr.get(list(map(len, groups))),
+    )
+
+
+def reshaped(value: Value, type_: Type, sizes: Sequence[builder.Size]) -> Value:
+    """Returns the same elements in a shape that may be dynamic."""
+    if value.type == type_:
+        return value
+    before, after = _dynamic(value.type, builder.sizes_of(value)), _dynamic(type_, sizes)
+    if not before and not after:
+        return builder.reshape(value, mlir.ShapedType(type_).shape)
+    segments = mlir.DenseI32ArrayAttr.get([1, len(before), len(after)])
+    return builder.create(
+        "flow.tensor.reshape", type_, value, *before, *after, operandSegmentSizes=segments
+    )
+
+
+def _dynamic(type_: Type, sizes: Sequence[builder.Size]) -> list[Value]:
+    pairs = zip(mlir.ShapedType(type_).shape, sizes, strict=True)
+    return [builder.index(s) if isinstance(s, int) else s for static, s in pairs if static < 0]

@@ -1,0 +1,96 @@
+"""Puts kernels into a module, and calls them in place of the ops that they do."""
+
+from collections.abc import Sequence
+
+from hoistcheck.ir import builder, executables, mlir
+from hoistcheck.ir.graph import Node
+from hoistcheck.ir.mlir import Value
+from hoistcheck.kernels.executable import Kernel
+from hoistcheck.kernels.indices import Axes, Index, Size, atoms
+from hoistcheck.kernels.terms import Argument, Buffer, Passed
+from hoistcheck.methods.packed.packing import Store
+from hoistcheck.methods.packed.reading import Indices, Permuted, Tensors
+
+_SLACK = 4
+
+
+class Dispatcher:
+    """Creates ops at the current insertion point."""
+
+    def __init__(self, tensors: Tensors, store: Store) -> None:
+        self._tensors, self._store = tensors, store
+        self._symbols: set[str] = set()
+        self._results: dict[Buffer, Value] = {}
+        self.replaced: dict[Node, Value] = {}
+
+    def prepare(self, kernel: Kernel, output: Buffer) -> None:
+        """Calls a kernel whose result only other kernels read, maybe a little past its end."""
+        size = self._tensors.shapes.emit(output.size)
+        if isinstance(size, int):
+            size += _SLACK
+        else:
+            size = builder.arithmetic("add", size, builder.index(_SLACK))
+        self._results[output] = self._call(kernel, [size], output.type)
+
+    def replace(
+        self, node: Node, kernel: Kernel, output: Buffer, indices: Indices, order: Axes
+    ) -> None:
+        """Calls a kernel that stores the elements of `node`, row-major along `order`."""
+        shapes, logical = self._tensors.shapes, logical_order(indices)
+        order, shape = atoms(order), shapes.of(node)
+        sizes = [shapes.emit(size) for size in shape]
+        if order == logical:
+            result = self._call(kernel, sizes, output.type, node.value.type)
+        else:
+            stored = self._call(kernel, [shapes.emit(axis.size) for axis in order], output.type)
+            dims = tuple(atoms(axis for axis, _ in index.steps) for index in indices)
+            self._tensors.permuted[node] = Permuted(output, Index.over(order), dims)
+            self._results[output] = stored
+            # Only an op that is no kernel reads this. IREE fuses it into that, or deletes it.
+            element = mlir.Type.parse(output.type)
+            init = builder.empty([shapes.emit(axis.size) for axis in logical], element)
+            loops = [logical.index(axis) for axis in order]
+            result = builder.generic(
+                [(stored, loops)], (init, range(len(order))), len(order), lambda given: given[0]
+            )
+            result = executables.reshaped(result, node.value.type, sizes)
+        node.value.replace_all_uses_with(result)
+        self.replaced[node] = result
+
+    def _call(
+        self,
+        kernel: Kernel,
+        sizes: Sequence[builder.Size],
+        element: str,
+        type_: mlir.Type | None = None,
+    ) -> Value:
+        if kernel.name not in self._symbols:
+            self._symbols.add(kernel.name)
+            executables.define(self._tensors.graph.module, kernel.text)
+        shapes = self._tensors.shapes
+        workload = [shapes.emit_value(Size(1, (each,))) for each in kernel.symbols]
+        operands = [
+            *map(self._tensor, kernel.inputs),
+            *workload,
+            *map(self._scalar, kernel.arguments),
+        ]
+        type_ = type_ or builder.tensor_type(sizes, mlir.Type.parse(element))
+        return executables.dispatch(kernel.name, workload, operands, type_, sizes)
+
+    def _tensor(self, buffer: Buffer) -> Value:
+        if buffer in self._store:
+            return self._store.load(buffer)
+        if buffer in self._results:
+            return self._results[buffer]
+        node = self._tensors.nodes[buffer]
+        return self.replaced.get(node, node.value)
+
+    def _scalar(self, scalar: Argument | Passed) -> Value:
+        if isinstance(scalar, Passed):
+            return builder.constant(mlir.Attribute.parse(f"{scalar.text} : {scalar.type}"))
+        return self._tensors.nodes[scalar].value
+
+
+def logical_order(indices: Indices) -> Axes:
+    """Returns the atoms of a tensor's own indices, outermost first."""
+    return atoms(axis for index in indices for axis, _ in index.steps)

@@ -1,0 +1,115 @@
+"""Finds the ops after an anchor that one kernel can also do, and those before it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from heapq import heappop, heappush
+
+from hoistcheck.ir.graph import Node, Op
+from hoistcheck.kernels.indices import Axes, atoms
+from hoistcheck.methods.packed.products import is_plain
+from hoistcheck.methods.packed.reading import RESHAPES, Indices, Tensors
+
+_MOST_OPS = 40
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some ops, of whose results only the last is read by any other op."""
+
+    ops: tuple[Op, ...]
+
+    @property
+    def result(self) -> Node:
+        return self.ops[-1].results[0]
+
+
+def readers(node: Node) -> list[Op]:
+    """Returns the ops that read a tensor's elements."""
+    return [op for op in dict.fromkeys(node.users) if op.name != "tensor.dim"]
+
+
+def is_elementwise(tensors: Tensors, op: Op) -> bool:
+    found = tensors.loops(op)
+    return bool(found and found[0].is_elementwise) and op.name != "linalg.fill" and is_plain(op)
+
+
+def is_reduction(tensors: Tensors, op: Op) -> bool:
+    """Does it reduce one tensor? A pooling's second input only gives the window's size."""
+    if not op.loops or not op.loops.reductions or len(op.results) != 1:
+        return op.name == "linalg.softmax" and is_plain(op)
+    inputs = list(op.loops.body.arguments)[: op.loops.inputs]
+    return sum(any(True for _ in each.uses) for each in inputs) == 1 and is_plain(op)
+
+
+def is_widening(tensors: Tensors, op: Op) -> bool:
+    """Does it only cast or dequantize one tensor? Then each reader had better do that itself."""
+    if not is_elementwise(tensors, op) or any(c.name.startswith("math.") for c in op.children):
+        return False
+    result = op.results[0].type
+    rank = len(result.shape or ())
+    whole = [each.type for each in op.operands[:-1] if each.type.is_tensor]
+    whole = [each for each in whole if len(each.shape or ()) == rank]
+    return len(whole) == 1 and 1 < whole[0].bits < result.bits
+
+
+def groups_from(
+    tensors: Tensors, anchor: Op, is_free: Callable[[Op], bool], *, reductions: bool
+) -> Iterator[Group]:
+    """Yields the groups that start at `anchor`, the largest first."""
+    ops, ends = [anchor], [1]
+    waiting: list[tuple[int, Op]] = []
+    unread: dict[Node, set[Op]] = {}
+
+    def fits(op: Op) -> bool:
+        if op.handle.block != anchor.handle.block or not is_free(op):
+            return False
+        reshapes = op.name in RESHAPES and not any(each in unread for each in op.operands[1:])
+        return reshapes or is_elementwise(tensors, op) or (reductions and is_reduction(tensors, op))
+
+    while len(ops) < _MOST_OPS:
+        users = readers(ops[-1].results[0])
+        if not users or not all(map(fits, users)):
+            break
+        unread[ops[-1].results[0]] = set(users)
+        for user in users:
+            if all(user is not each for _, each in waiting):
+                heappush(waiting, (user.position, user))
+        op = heappop(waiting)[1]
+        ops.append(op)
+        unread = {node: rest for node, left in unread.items() if (rest := left - {op})}
+        if not unread:
+            ends.append(len(ops))
+    while len(ends) > 1 and _ends_wider(tensors, ops[: ends[-1]]):
+        ends.pop()
+    for end in reversed(ends):
+        yield Group(tuple(ops[:end]))
+
+
+def _ends_wider(tensors: Tensors, ops: list[Op]) -> bool:
+    last = next((op for op in reversed(ops[1:]) if op.name not in RESHAPES), None)
+    return last is not None and is_widening(tensors, last)
+
+
+def inliner(
+    tensors: Tensors, group: tuple[Op, ...], root: Indices, *, inlines: bool = True
+) -> Callable[[Node, Indices, Axes | None], bool]:
+    """Returns a reader's test of which ops to compute: the group's, and those that cost nothing.
+
+    An op with one reader costs nothing more, if the kernel needs each of its elements once.
+    """
+
+    def computes(node: Node, indices: Indices, within: Axes | None) -> bool:
+        op = node.op
+        if op in group:
+            return True
+        if not op or not inlines or not is_elementwise(tensors, op):
+            return False
+        if is_widening(tensors, op):
+            return True
+        needed = atoms(within) if within else [axis for index in root for axis in index.strides]
+        found = {axis for index in indices for axis in index.strides}
+        slides = any(len(set(index.strides.values())) < len(index.strides) for index in indices)
+        windowed = within is not None and not all(index.as_axes() is not None for index in indices)
+        return len(readers(node)) == 1 and found >= set(needed) and not slides and not windowed
+
+    return computes

@@ -1,0 +1,191 @@
+"""Recognises a matmul or a convolution, and sorts its loops by what they index."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hoistcheck.ir import mlir
+from hoistcheck.ir.graph import Node, Op
+from hoistcheck.ir.loops import Loops
+from hoistcheck.ir.mlir import Value
+from hoistcheck.ir.walking import ops_in, producer
+from hoistcheck.kernels.indices import ONE, Axes, Axis, Index, Size, atoms
+from hoistcheck.kernels.ranges import Range, range_of
+from hoistcheck.kernels.terms import Term
+from hoistcheck.methods.packed.reading import Reader, Tensors, indices_at
+from hoistcheck.methods.packed.scalars import UnsupportedError
+
+_HOSTS = frozenset({"util.func", "func.func", "scf.for", "scf.if", "scf.while"})
+_USERS_OWN = ("stream.affinity", "lowering_config", "compilation_info")
+
+Loop = int
+
+
+def is_plain(op: Op) -> bool:
+    """Does it run in a call, outside any dispatch, with no word on where or how to compile it?"""
+    attributes = op.handle.attributes
+    placed = all(each.name in _HOSTS for each in op.ancestors())
+    return placed and not any(name in attributes for name in _USERS_OWN)
+
+
+@dataclass(frozen=True)
+class Product:
+    """An op that sums the products of its input and its weight. Loops of size 1 are left out."""
+
+    op: Op
+    loops: Loops
+    sizes: Mapping[Loop, Size]
+    weight: int
+    """The weight's operand number: 0 or 1."""
+    factors: tuple[Value, Value]
+    """The input and the weight as the body multiplies them."""
+    batch: tuple[Loop, ...]
+    """Those that index the input, the weight and the result."""
+    rows: tuple[Loop, ...]
+    columns: tuple[Loop, ...]
+    windows: tuple[Loop, ...]
+    """The reductions that slide over the input."""
+    channels: tuple[Loop, ...]
+    """The other reductions."""
+
+    @property
+    def is_depthwise(self) -> bool:
+        return bool(self.batch and self.windows and not self.channels)
+
+    @property
+    def is_integer(self) -> bool:
+        return self.op.results[0].type.element != "f32"
+
+    @property
+    def input(self) -> Node:
+        return self.op.operands[1 - self.weight]
+
+    @property
+    def run(self) -> tuple[Loop, ...]:
+        """The reductions along which a channels-last input lies side by side."""
+        if not self.windows or self.batch:
+            return self.channels
+        along = self.new_positions()
+        (last,) = along[self.windows[-1]].strides
+        *_, sliding = (
+            self.input_indices(along)[dim]
+            for dim in self.input_order[: -len(self.channels) or None]
+        )
+        dense = sliding.strides.get(last) == ONE
+        return (self.windows[-1], *self.channels) if dense else self.channels
+
+    @property
+    def input_order(self) -> list[int]:
+        """The input's dimensions, with its channels last."""
+        dims = self.loops.dims[1 - self.weight]
+        sizes = self.input.type.shape or ()
+        last = self.batch[-1:] if self.is_depthwise else self.channels
+        return sorted(range(len(dims)), key=lambda dim: (sizes[dim] != 1, dims[dim] in last))
+
+    def new_positions(self) -> dict[Loop, Index]:
+        """Returns a new axis for each loop."""
+        return {
+            n: Index.over([] if size == ONE else [Axis(size)]) for n, size in self.sizes.items()
+        }
+
+    def input_indices(self, along: Mapping[Loop, Index]) -> tuple[Index, ...]:
+        return indices_at(self.loops.maps[1 - self.weight], along)
+
+    def input_term(self, reader: Reader, element: Term) -> Term:
+        """Returns what the body makes of one element of the input."""
+        known = {self.loops.body.arguments[1 - self.weight]: element}
+        return reader.body(self.loops, self.op.operands, {}, known)(self.factors[0])
+
+    def weight_term(self, reader: Reader, along: Mapping[Loop, Index]) -> Term:
+        return reader.body(self.loops, self.op.operands, along)(self.factors[1])
+
+    def input_range(self, tensors: Tensors) -> Range:
+        reader = Reader(tensors, lambda node, *_: is_wide_integer(node))
+        element = reader.element(self.input, self.input_indices(self.new_positions()))
+        return range_of(self.input_term(reader, element))
+
+
+def is_wide_integer(node: Node) -> bool:
+    """Could it be a step from a byte to a contraction's input?"""
+    elementwise = bool(node.op and node.op.loops and node.op.loops.is_elementwise)
+    return elementwise and node.type.element in ("i16", "i32", "i64")
+
+
+def axes_along(along: Mapping[Loop, Index], loops: tuple[Loop, ...]) -> Axes:
+    """Returns the atoms of some loops, outermost first."""
+    return atoms(axis for loop in loops for axis in along[loop].as_axes() or ())
+
+
+def as_product(tensors: Tensors, op: Op, weight: int) -> Product:
+    """Returns an op as a product with this operand as its weight, or raises UnsupportedError."""
+    loops = op.loops
+    factors = _factors(op, weight) if loops and len(op.results) == 1 and weight < 2 else None
+    if not loops or not factors or None in loops.output or None in loops.dims[weight]:
+        raise UnsupportedError("its consumer is no matmul or convolution")
+    if (element := op.results[0].type.element) not in ("f32", "i32", "i64"):
+        raise UnsupportedError(f"its consumer sums in {element}")
+    if not is_plain(op) or any("," in str(each.value.type) for each in op.operands):
+        raise UnsupportedError("the model says how to compile its consumer")
+    sizes = tensors.loop_sizes(loops, op.operands)
+    if any(size.factor == 0 for size in sizes.values()):
+        raise UnsupportedError("its consumer has nothing to compute")
+    mentions = [_loops_in(result) for result in loops.maps[1 - weight].results]
+    in_input = [loop for each in mentions for loop in each if sizes[loop] != ONE]
+    in_weight = [loop for loop in loops.dims[weight] if loop is not None and sizes[loop] != ONE]
+    kept = [loop for loop in loops.output if loop is not None and sizes[loop] != ONE]
+    summed = [loop for loop in in_input if loop not in kept]
+    sliding = [loop for loop in summed if loop not in loops.dims[1 - weight]]
+    long = {loop for loop, size in sizes.items() if size != ONE}
+    distinct = all(len(set(each)) == len(each) for each in (in_input, in_weight, kept))
+    if not distinct or not set(summed) <= set(in_weight) or long != {*summed, *kept}:
+        raise UnsupportedError("its consumer sums along one operand only")
+    if not {*kept} <= {*in_input, *in_weight} or not summed:
+        raise UnsupportedError("its consumer is no matmul or convolution")
+    product = Product(
+        op,
+        loops,
+        sizes,
+        weight,
+        factors,
+        batch=tuple(loop for loop in kept if loop in in_input and loop in in_weight),
+        rows=tuple(loop for loop in kept if loop not in in_weight),
+        columns=tuple(loop for loop in kept if loop not in in_input),
+        windows=tuple(sliding),
+        channels=tuple(loop for loop in summed if loop not in sliding),
+    )
+    product.input_indices(product.new_positions())
+    if not product.columns and not product.is_depthwise:
+        raise UnsupportedError("it is a vector, which leaves a kernel no columns")
+    return product
+
+
+def _loops_in(expression: mlir.AffineExpr) -> list[Loop]:
+    if isinstance(expression, mlir.AffineBinaryExpr):
+        return _loops_in(expression.lhs) + _loops_in(expression.rhs)
+    return [expression.position] if isinstance(expression, mlir.AffineDimExpr) else []
+
+
+def _factors(op: Op, weight: int) -> tuple[Value, Value] | None:
+    """Each factor may also read scalars, such as a zero point."""
+    assert op.loops
+    steps, arguments = ops_in(op.loops.body), list(op.loops.body.arguments)
+    scalars = op.operands[2:-1]
+    if op.loops.inputs < 2 or any(each.type.shape for each in scalars):
+        return None
+    add = producer(steps[-1].operands[0])
+    if not add or add.name not in ("arith.addf", "arith.addi"):
+        return None
+    terms = [each for each in add.operands if each != arguments[-1]]
+    multiply = producer(terms[0]) if len(terms) == 1 else None
+    if not multiply or multiply.name not in ("arith.mulf", "arith.muli"):
+        return None
+    reads = {each: {each} for each in (*arguments[:2], arguments[-1])}
+    for step in steps[:-1]:
+        if step.name in ("linalg.index", "tensor.extract"):
+            return None
+        found = {each for operand in step.operands for each in reads.get(operand, ())}
+        reads |= dict.fromkeys(step.results, found)
+    left, right = multiply.operands
+    for pair in (left, right), (right, left):
+        if [reads.get(each) for each in pair] == [{arguments[1 - weight]}, {arguments[weight]}]:
+            return pair
+    return None

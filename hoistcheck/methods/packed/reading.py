@@ -1,0 +1,409 @@
+"""Reads one element of a tensor as a term, looking through the ops that made it.
+
+Views (reshapes, transposes, broadcasts, slices and padding) only change the indices, so they are
+always looked through. The caller says which computing ops are.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hoistcheck.analysis.chains.decomposition import Decompositions
+from hoistcheck.ir import mlir
+from hoistcheck.ir.graph import Graph, Node, Op
+from hoistcheck.ir.loops import Loops
+from hoistcheck.ir.mlir import Value
+from hoistcheck.ir.walking import ops_in, producer
+from hoistcheck.kernels.indices import (
+    ONE,
+    ZERO,
+    Axes,
+    Axis,
+    Index,
+    Size,
+    flatten,
+    product,
+    unflatten,
+)
+from hoistcheck.kernels.terms import (
+    Apply,
+    Argument,
+    Buffer,
+    Constant,
+    Load,
+    LookUp,
+    Padded,
+    Position,
+    Reduce,
+    Term,
+    resize,
+)
+from hoistcheck.methods.packed import scalars
+from hoistcheck.methods.packed.scalars import UnsupportedError
+from hoistcheck.methods.packed.shapes import (
+    SAME_DATA,
+    Shapes,
+    constant_number,
+    integers,
+    reassociation,
+)
+
+Indices = tuple[Index, ...]
+
+RESHAPES = frozenset(
+    {"tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape", "flow.tensor.reshape"}
+)
+_COMBINERS = frozenset(
+    f"arith.{verb}"
+    for verb in (
+        *("addf", "maximumf", "minimumf", "maxnumf", "minnumf"),
+        *("addi", "maxsi", "minsi", "maxui", "minui"),
+    )
+)
+_DEEPEST = 48
+
+
+@dataclass(frozen=True)
+class Permuted:
+    """A tensor that a kernel has left in an order of its own."""
+
+    buffer: Buffer
+    offset: Index
+    dims: tuple[Axes, ...]
+
+    def load(self, indices: Indices) -> Load | None:
+        offset, strides = Index(), self.offset.strides
+        for index, axes in zip(indices, self.dims, strict=True):
+            parts = unflatten(index, [axis.size for axis in axes])
+            if parts is None:
+                return None
+            for part, axis in zip(parts, axes, strict=True):
+                offset += part * strides[axis]
+        return Load(self.buffer, offset)
+
+
+@dataclass
+class Tensors:
+    """What the readers of one graph share."""
+
+    graph: Graph
+    shapes: Shapes = field(default_factory=Shapes)
+    decompositions: Decompositions = field(default_factory=Decompositions)
+    permuted: dict[Node, Permuted] = field(default_factory=dict)
+    nodes: dict[Buffer | Argument, Node] = field(default_factory=dict)
+    _buffers: dict[Node, Buffer] = field(default_factory=dict)
+
+    def buffer(self, node: Node) -> Buffer:
+        if node not in self._buffers:
+            self._buffers[node] = Buffer(node.type.element, product(self.shapes.of(node)))
+            self.nodes[self._buffers[node]] = node
+        return self._buffers[node]
+
+    def loops(self, op: Op) -> tuple[Loops, list[Node]] | None:
+        """Returns an op's loops and the operands that they index, if it has one tensor result."""
+        if len(op.results) != 1 or not op.results[0].type.is_tensor:
+            return None
+        if op.loops:
+            return op.loops, op.operands
+        if found := self.decompositions.of(op.handle):
+            return found.loops, [*(op.operands[n] for n in found.operands), op.operands[-1]]
+        return None
+
+    def loop_sizes(self, loops: Loops, operands: Sequence[Node]) -> dict[int, Size]:
+        """A static size goes before a dynamic one, and the result's before an input's."""
+        sizes: dict[int, Size] = {}
+        for node, dims in reversed(list(zip(operands, loops.dims, strict=True))):
+            for loop, size in zip(dims, self.shapes.of(node), strict=True):
+                if loop is not None and (loop not in sizes or not size.symbols):
+                    sizes[loop] = size
+        if len(sizes) < loops.count:
+            raise UnsupportedError("one of its loops has no size")
+        return sizes
+
+
+def is_view(op: Op) -> bool:
+    if op.name in ("tensor.pad", "tensor.extract_slice"):
+        return len(op.operands) == 1
+    if op.loops:
+        return op.loops.copies and len(op.results) == 1
+    return (op.name in RESHAPES or op.name in SAME_DATA) and op.operands[0].type.is_tensor
+
+
+def behind_reshapes(node: Node, stop: Callable[[Node], bool] = lambda _: False) -> Node:
+    """Returns the first tensor with the same elements in the same order."""
+    while not stop(node) and node.op and (node.op.name in RESHAPES or node.op.name in SAME_DATA):
+        if not node.op.operands[0].type.is_tensor:
+            break
+        node = node.op.operands[0]
+    return node
+
+
+class Reader:
+    """Makes the terms of one kernel, or of one weight."""
+
+    def __init__(
+        self,
+        tensors: Tensors,
+        computes: Callable[[Node, Indices, Axes | None], bool],
+        given: Mapping[Node, Callable[[Indices], Term]] = {},
+        *,
+        stops: Callable[[Node], bool] = lambda _: False,
+    ) -> None:
+        """`computes` is also told the axes of the reduction that it is asked within, if any.
+
+        `given` makes the terms of some values, and those that `stops` names are read as they are.
+        """
+        self._tensors, self._computes, self._given = tensors, computes, given
+        self._stops = stops
+        self._terms: dict[tuple[Node, Indices], Term] = {}
+        self._within: Axes | None = None
+        self._depth = 0
+
+    def element(self, node: Node, indices: Indices) -> Term:
+        if not node.type.is_tensor:
+            return self._scalar(node)
+        if (node, indices) not in self._terms:
+            self._depth += 1
+            try:
+                self._terms[node, indices] = self._element(node, indices)
+            finally:
+                self._depth -= 1
+        return self._terms[node, indices]
+
+    def _element(self, node: Node, indices: Indices) -> Term:
+        if node in self._given:
+            return self._given[node](indices)
+        op, permuted = node.op, self._tensors.permuted.get(node)
+        term: Term | None = None
+        if permuted:
+            term = permuted.load(indices)
+        elif op and op.name == "arith.constant":
+            term = self._splat(op.handle.attributes["value"])
+        elif op and self._depth < _DEEPEST and not self._stops(node):
+            if is_view(op):
+                term = self._through_view(op, indices)
+            elif op.name == "linalg.fill" or self._computes(node, indices, self._within):
+                term = self._computed(op, indices)
+        return term or self._load(node, node, indices)
+
+    def _load(self, source: Node, view: Node, indices: Indices) -> Load:
+        offset = flatten(indices, self._tensors.shapes.of(view))
+        if offset.repeats_an_axis:
+            raise UnsupportedError("it reads a diagonal")
+        return Load(self._tensors.buffer(source), offset)
+
+    def _splat(self, value: mlir.Attribute) -> Term | None:
+        if isinstance(value, mlir.DenseElementsAttr) and value.is_splat:
+            return scalars.constant(value.get_splat_value(), passed=True)
+        return None
+
+    def _scalar(self, node: Node) -> Term:
+        op = node.op
+        if op and op.name == "arith.constant":
+            return scalars.constant(op.handle.attributes["value"], passed=True)
+        if op and op.name == "tensor.extract" and not op.operands[0].type.shape:
+            return self._load(op.operands[0], op.operands[0], ())
+        argument = Argument(node.type.element)
+        self._tensors.nodes[argument] = node
+        return argument
+
+    def _through_view(self, op: Op, indices: Indices) -> Term | None:
+        source, result, shapes = op.operands[0], op.results[0], self._tensors.shapes
+        if op.loops:
+            return self._computed(op, indices)
+        if op.name == "tensor.pad":
+            return self._padded(op, indices)
+        if op.name == "tensor.extract_slice":
+            return self.element(source, _unsliced(op, indices))
+
+        def is_special(node: Node) -> bool:
+            return node in self._given or node in self._tensors.permuted or self._stops(node)
+
+        first = behind_reshapes(source, is_special)
+        before = _unreshaped(op, indices, shapes) if self._looks_into(first) else None
+        term = None if before is None else self.element(source, before)
+        if term is None and (first in self._given or first in self._tensors.permuted):
+            return None
+        return term or self._load(first, result, indices)
+
+    def _looks_into(self, node: Node) -> bool:
+        """A reshape of a tensor that is read as it is needs no new indices."""
+        if node in self._given or node in self._tensors.permuted:
+            return True
+        if not node.op or self._stops(node):
+            return False
+        if node.op.name == "arith.constant":
+            return self._splat(node.op.handle.attributes["value"]) is not None
+        return (
+            is_view(node.op)
+            or node.op.name == "linalg.softmax"
+            or bool(self._tensors.loops(node.op))
+        )
+
+    def _padded(self, op: Op, indices: Indices) -> Term | None:
+        value = op.children[-1].operands[0]
+        if value.scope is op and constant_number(value) is None:
+            return None
+        source, bounds, inner = op.operands[0], [], []
+        sides = zip(integers(op, "static_low"), integers(op, "static_high"), strict=True)
+        for index, size, (low, high) in zip(
+            indices, self._tensors.shapes.of(source), sides, strict=True
+        ):
+            if low or high:
+                # Even an offset of 0 keeps a reshape from taking the axis for the source's own.
+                index += Index(offsets=(Size(-low) if low else ZERO,))
+                bounds.append((index, size))
+            inner.append(index)
+        inside = self.element(source, tuple(inner))
+        return Padded(tuple(bounds), inside, self._scalar(value)) if bounds else inside
+
+    def _computed(self, op: Op, indices: Indices) -> Term | None:
+        if op.name == "linalg.softmax":
+            return self._softmax(op, indices)
+        found = self._tensors.loops(op)
+        if not found or None in found[0].output or len(set(found[0].output)) < len(indices):
+            return None
+        loops, operands = found
+        along = {
+            loop: index
+            for loop, index in zip(loops.output, indices, strict=True)
+            if loop is not None
+        }
+        yielded = ops_in(loops.body)[-1].operands[0]
+        if len(along) == loops.count:
+            return self.body(loops, operands, along)(yielded)
+        combiner, total = producer(yielded), loops.body.arguments[-1]
+        parts = [each for each in combiner.operands if each != total] if combiner else []
+        if not combiner or combiner.name not in _COMBINERS or len(parts) != 1:
+            return None
+        narrow = combiner.name == "arith.addf" and op.results[0].type.bits < 32
+        if narrow or len(list(total.uses)) != 1 or op.results[0].type.bits == 1:
+            return None
+        sizes = self._tensors.loop_sizes(loops, operands)
+        axes = {
+            n: Axis(size) for n, size in sorted(sizes.items()) if n not in along and size != ONE
+        }
+        along |= {n: Index.over([axes[n]] if n in axes else []) for n in sizes if n not in along}
+        start = self.element(operands[-1], indices)
+        body = self.body(loops, operands, along)
+        return self._reduce(combiner.name, tuple(axes.values()), lambda: body(parts[0]), start)
+
+    def _reduce(self, combine: str, axes: Axes, body: Callable[[], Term], start: Term) -> Reduce:
+        outer, self._within = self._within, axes
+        try:
+            return Reduce(combine, axes, body(), start)
+        finally:
+            self._within = outer
+
+    def _softmax(self, op: Op, indices: Indices) -> Term | None:
+        """As IREE decomposes it."""
+        source, dim = op.operands[0], mlir.IntegerAttr(op.handle.attributes["dimension"]).value
+        if source.type.element != "f32":
+            return None
+
+        def total(combine: str, of: Callable[[Term], Term], start: Constant) -> Term:
+            axis = Axis(self._tensors.shapes.of(source)[dim])
+            along = (*indices[:dim], Index.over([axis]), *indices[dim + 1 :])
+            return self._reduce(combine, (axis,), lambda: of(self.element(source, along)), start)
+
+        lowest = Constant("0xFF7FFFFF", "f32", -3.4028234663852886e38)
+        largest = total("arith.maxnumf", lambda value: value, lowest)
+
+        def power(value: Term) -> Term:
+            return Apply("math.exp", (Apply("arith.subf", (value, largest), "f32"),), "f32")
+
+        divisor = total("arith.addf", power, Constant("0.0", "f32", 0))
+        return Apply("arith.divf", (power(self.element(source, indices)), divisor), "f32")
+
+    def body(
+        self,
+        loops: Loops,
+        operands: Sequence[Node],
+        along: Mapping[int, Index],
+        known: Mapping[Value, Term] = {},
+    ) -> Callable[[Value], Term]:
+        """Returns a function from the values in an op's body to their terms."""
+        terms, arguments = dict(known), list(loops.body.arguments)
+        steps = {result: step for step in ops_in(loops.body) for result in step.results}
+
+        def term_of(value: Value) -> Term:
+            if value not in terms:
+                terms[value] = make(value)
+            return terms[value]
+
+        def make(value: Value) -> Term:
+            if value in arguments:
+                number = arguments.index(value)
+                return self.element(operands[number], indices_at(loops.maps[number], along))
+            if not (step := steps.get(value)):
+                return self._scalar(self._tensors.graph.nodes[value])
+            if step.name == "arith.constant":
+                return scalars.constant(step.attributes["value"], passed=False)
+            if step.name == "linalg.index":
+                return Position(along[mlir.IntegerAttr(step.attributes["dim"]).value])
+            if step.name == "tensor.extract":
+                table, *position = step.operands
+                return self._look_up(self._tensors.graph.nodes[table], list(map(term_of, position)))
+            return scalars.applied(step, lambda number: term_of(step.operands[number]))
+
+        return term_of
+
+    def _look_up(self, table: Node, position: list[Term]) -> Term:
+        if not table.type.is_static:
+            raise UnsupportedError("it looks values up in a table of dynamic size")
+        if not position:
+            return self.element(table, ())
+        flat = resize(position[0], "i32")
+        for size, part in zip(table.type.sizes[1:], position[1:], strict=True):
+            flat = Apply("arith.muli", (flat, Constant.of(size, "i32")), "i32")
+            flat = Apply("arith.addi", (flat, resize(part, "i32")), "i32")
+        return LookUp(self._tensors.buffer(behind_reshapes(table, self._stops)), flat)
+
+
+def indices_at(affine_map: mlir.AffineMap, along: Mapping[int, Index]) -> Indices:
+    """Returns the element of an operand that some positions along the loops select."""
+
+    def index(expression: mlir.AffineExpr) -> Index:
+        if isinstance(expression, mlir.AffineDimExpr):
+            return along[expression.position]
+        if isinstance(expression, mlir.AffineConstantExpr):
+            return Index() + expression.value
+        if isinstance(expression, mlir.AffineAddExpr):
+            return index(expression.lhs) + index(expression.rhs)
+        if isinstance(expression, mlir.AffineMulExpr) and isinstance(
+            expression.rhs, mlir.AffineConstantExpr
+        ):
+            return index(expression.lhs) * expression.rhs.value
+        raise UnsupportedError("it divides one of its indices")
+
+    return tuple(map(index, affine_map.results))
+
+
+def _unsliced(op: Op, indices: Indices) -> Indices:
+    """A slice may drop dimensions of size 1, whose index is 0 wherever they were."""
+    long = (
+        index for index, size in zip(indices, op.results[0].type.sizes, strict=True) if size != 1
+    )
+    parts = zip(
+        *(integers(op, f"static_{name}") for name in ("offsets", "sizes", "strides")), strict=True
+    )
+    return tuple((Index() if size == 1 else next(long)) * step + at for at, size, step in parts)
+
+
+def _unreshaped(op: Op, indices: Indices, shapes: Shapes) -> Indices | None:
+    """Returns the indices of the same element in a reshape's source."""
+    before, after = shapes.of(op.operands[0]), shapes.of(op.results[0])
+    if op.name in SAME_DATA:
+        return indices
+    if op.name == "tensor.expand_shape":
+        return tuple(
+            flatten([indices[dim] for dim in group], [after[dim] for dim in group])
+            for group in reassociation(op)
+        )
+    if op.name != "tensor.collapse_shape" or not indices:
+        return unflatten(flatten(indices, after), before)
+    found: list[Index] = []
+    for index, group in zip(indices, reassociation(op), strict=True):
+        if (parts := unflatten(index, [before[dim] for dim in group])) is None:
+            return None
+        found += parts
+    return tuple(found)

@@ -1,0 +1,93 @@
+"""The body of a structured op as a term, and which terms a kernel can compute."""
+
+from collections.abc import Callable
+
+from hoistcheck.ir import mlir
+from hoistcheck.ir.mlir import Attribute, Operation
+from hoistcheck.ir.walking import attributes_of, number_in
+from hoistcheck.kernels.terms import (
+    Apply,
+    Argument,
+    Constant,
+    Load,
+    LookUp,
+    Passed,
+    Position,
+    Term,
+    resize,
+    subterms,
+)
+
+IN_MEMORY = frozenset({"i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"})
+"""The types that a kernel loads and stores."""
+
+_IN_REGISTERS = IN_MEMORY | {"i1", "i2", "i4"}
+_LARGEST_TABLE = 256
+# Integer division is missing because it could trap in a lane past the end of a row.
+_VECTOR_OPS = frozenset(
+    [
+        f"arith.{verb}"
+        for verb in (
+            *("addf", "subf", "mulf", "divf", "negf", "cmpf", "maximumf", "minimumf", "maxnumf"),
+            *("minnumf", "addi", "subi", "muli", "andi", "ori", "xori", "shli", "shrui", "shrsi"),
+            *("cmpi", "maxsi", "minsi", "maxui", "minui", "select", "extf", "truncf", "extsi"),
+            *("extui", "trunci", "sitofp", "uitofp", "fptosi", "fptoui", "bitcast"),
+        )
+    ]
+    + [
+        f"math.{verb}"
+        for verb in (
+            *("absf", "absi", "ceil", "floor", "roundeven", "sqrt", "rsqrt", "exp", "log", "erf"),
+            *("tanh", "fma"),
+        )
+    ]
+)
+_HINTS = ("fastmath", "overflowFlags")
+
+
+class UnsupportedError(Exception):
+    """Some IR has no term. The message says why, for a user."""
+
+
+def type_name(type_: mlir.Type | str) -> str:
+    """An index is computed as an i64."""
+    return "i64" if str(type_) == "index" else str(type_)
+
+
+def constant(attribute: Attribute, *, passed: bool) -> Constant:
+    number = number_in(attribute)
+    if number is None:
+        raise UnsupportedError(f"a kernel has no constants of {attribute.type}")
+    type_ = type_name(attribute.type)
+    kind = Passed if passed and number and type_ in ("f32", "i8", "i32", "i64") else Constant
+    return kind(str(attribute).partition(" : ")[0], type_, -number if type_ == "i1" else number)
+
+
+def applied(op: Operation, operand: Callable[[int], Term]) -> Term:
+    """Returns the term of a scalar op, given those of its operands."""
+    if len(op.regions) or len(op.results) != 1 or not op.name.startswith(("arith.", "math.")):
+        raise UnsupportedError(f"a kernel cannot compute {op.name}")
+    type_, operands = type_name(op.result.type), tuple(map(operand, range(len(op.operands))))
+    if op.name in ("arith.index_cast", "arith.index_castui"):
+        return resize(operands[0], type_, unsigned=op.name.endswith("ui"))
+    exponent = operands[-1].number if isinstance(operands[-1], Constant) else None
+    if op.name in ("math.fpowi", "math.powf") and exponent in (2, 3):
+        square = Apply("arith.mulf", (operands[0], operands[0]), type_)
+        return square if exponent == 2 else Apply("arith.mulf", (square, operands[0]), type_)
+    attributes = (f"{k} = {v}" for k, v in attributes_of(op).items() if k not in _HINTS)
+    return Apply(op.name, operands, type_, ", ".join(attributes))
+
+
+def why_no_kernel(term: Term) -> str | None:
+    """Says what in a term a kernel cannot compute, if anything."""
+    for part in subterms(term):
+        types = IN_MEMORY if isinstance(part, Load | Argument | LookUp) else _IN_REGISTERS
+        if part.type not in types:
+            return f"a kernel cannot read {part.type}"
+        if isinstance(part, Apply) and part.name not in _VECTOR_OPS:
+            return f"a kernel cannot compute {part.name}"
+        if isinstance(part, Position):
+            return "its values depend on their positions"
+        if isinstance(part, LookUp) and part.table.size.factor > _LARGEST_TABLE:
+            return f"it looks values up in a table of over {_LARGEST_TABLE}"
+    return None

@@ -1,0 +1,166 @@
+"""A product's constant operand as a matrix, and whether it can be stored in panels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hoistcheck.analysis.expressions import Expressions
+from hoistcheck.ir.graph import Node
+from hoistcheck.kernels.evaluation import DTYPES, Array, as_signed, can_evaluate, evaluate
+from hoistcheck.kernels.indices import Axes, atoms, extent, new_indices
+from hoistcheck.kernels.ranges import Range, range_of
+from hoistcheck.kernels.terms import Apply, Buffer, Load, LookUp, Term, free_axes, subterms
+from hoistcheck.methods.packed.formats import WeightFormat, read_format
+from hoistcheck.methods.packed.products import Product, axes_along
+from hoistcheck.methods.packed.reading import Reader, Tensors, indices_at
+from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
+
+_MOST_GROWTH = 1.03
+_SPARE_BYTES = 512
+
+
+class Constants:
+    """Reads one module's constant tensors, down to the roots."""
+
+    def __init__(self, expressions: Expressions) -> None:
+        self.expressions = expressions
+        self.tensors = Tensors(expressions.graph)
+        self._steps: dict[Node, tuple[Term, Axes] | None] = {}
+
+    def reader(self, stops: Callable[[Node], bool] = lambda _: False) -> Reader:
+        def computes(node: Node, *_: object) -> bool:
+            found = self.tensors.loops(node.op) if node.op else None
+            return bool(found and not found[0].reductions)
+
+        return Reader(self.tensors, computes, stops=stops)
+
+    def buffers_in(self, term: Term) -> list[Buffer]:
+        parts = (part for part in subterms(term) if isinstance(part, Load | LookUp))
+        return [part.buffer if isinstance(part, Load) else part.table for part in parts]
+
+    def can_evaluate(self, term: Term) -> bool:
+        nodes = (self.tensors.nodes[each] for each in self.buffers_in(term))
+        return can_evaluate(term) and all(map(self._has_data, nodes))
+
+    def data(self, buffer: Buffer) -> Array:
+        """Returns a tensor's elements in a row."""
+        node = self.tensors.nodes[buffer]
+        if step := self._step(node):
+            return evaluate(*step, self.data).reshape(-1)
+        type_ = node.type
+        raw: Array = np.frombuffer(self.expressions.data_of(node) or b"", np.uint8)
+        if len(raw) < type_.elements:
+            shifts = np.arange(0, 8, type_.bits, dtype=np.uint8)
+            raw = (raw[:, None] >> shifts).reshape(-1)[: type_.elements] & (1 << type_.bits) - 1
+        return as_signed(raw.view(DTYPES[type_.element]), type_.element)
+
+    def range_of(self, load: Load) -> Range | None:
+        step = self._step(self.tensors.nodes[load.buffer])
+        return range_of(step[0], self.range_of) if step else None
+
+    def _has_data(self, node: Node) -> bool:
+        if step := self._step(node):
+            return self.can_evaluate(step[0])
+        return self.expressions.knows_data_of(node)
+
+    def _step(self, node: Node) -> tuple[Term, Axes] | None:
+        """A reader stops where it cannot follow the indices. From that tensor it starts anew."""
+        if node not in self._steps:
+            self._steps[node] = None
+            if node.type.is_static and node not in self.expressions.roots:
+                indices = new_indices(self.tensors.shapes.of(node))
+                try:
+                    term = self.reader().element(node, indices)
+                except UnsupportedError:
+                    return None
+                if node not in map(self.tensors.nodes.get, self.buffers_in(term)):
+                    self._steps[node] = term, atoms(a for each in indices for a, _ in each.steps)
+        return self._steps[node]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A weight's term, at a position along the axes of its matrix."""
+
+    product: Product
+    element: Term
+    """An element of the operand."""
+    term: Term
+    """What the product's body makes of that."""
+    batch: Axes
+    columns: Axes
+    segments: Axes
+    run: Axes
+
+    @classmethod
+    def of(cls, product: Product, reader: Reader) -> "Weight":
+        """A depthwise filter is a single matrix, with a column for each channel."""
+        along = product.new_positions()
+        indices = indices_at(product.loops.maps[product.weight], along)
+        element = reader.element(product.op.operands[product.weight], indices)
+        term = product.weight_term(reader, along)
+        batch, columns, run = product.batch, product.columns, product.run
+        if product.is_depthwise:
+            batch, columns = (), batch + columns
+        segments = tuple(loop for loop in product.windows if loop not in run)
+        groups = (axes_along(along, loops) for loops in (batch, columns, segments, run))
+        return cls(product, element, term, *groups)
+
+    @property
+    def depth(self) -> Axes:
+        return self.segments + self.run
+
+    @cached_property
+    def shape(self) -> tuple[int, int, int]:
+        batch, columns, depth = (extent(a).factor for a in (self.batch, self.columns, self.depth))
+        return batch, columns, depth
+
+    @property
+    def takes_dots(self) -> bool:
+        return self.product.is_integer and not self.product.is_depthwise
+
+
+def packed_format(
+    weight: Weight, constants: Constants, most_bytes: int, *, as_it_is: bool
+) -> WeightFormat:
+    """Returns how a weight's panels would hold it, or raises UnsupportedError.
+
+    With `as_it_is`, the codes are the operand's own elements, however wide.
+    """
+    if not constants.can_evaluate(weight.term):
+        raise UnsupportedError("its values cannot be had at compile time")
+    codes = weight.element if as_it_is else None
+    columns = weight.batch + weight.columns
+    found = read_format(weight.term, columns, weight.depth, constants.range_of, codes)
+    batch, width, depth = weight.shape
+    size = found.bytes(batch * width, depth)
+    if weight.takes_dots:
+        size = batch * width * depth
+        if not fits_bytes(weight, constants):
+            raise UnsupportedError("its integers do not fit bytes")
+    elif reason := why_no_kernel(found.value):
+        raise UnsupportedError(reason)
+    blocked = any(side.block < depth for side in found.sides.values())
+    if weight.product.is_depthwise and (blocked or found.coding.fields > 1):
+        raise UnsupportedError("the depthwise kernel reads whole elements")
+    if size > most_bytes * _MOST_GROWTH + _SPARE_BYTES:
+        raise UnsupportedError("its panels would be larger than it is")
+    return found
+
+
+def fits_bytes(weight: Weight, constants: Constants) -> bool:
+    """Do each column's integers, and 0, lie within 256 neighbouring values?"""
+    term = weight.term
+    while isinstance(term, Apply) and term.name == "arith.extsi":
+        term = term.operands[0]
+    ends = [0, *range_of(term, constants.range_of)]
+    if max(ends) - min(ends) < 256:
+        return True
+    if not isinstance(term, Apply) or term.name != "arith.subi" or term.type == "i8":
+        return False
+    ends = [end for operand in term.operands for end in range_of(operand, constants.range_of)]
+    return max(ends) - min(ends) < 256 and free_axes(term.operands[1]).isdisjoint(
+        atoms(weight.depth)
+    )
