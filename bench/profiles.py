@@ -3,13 +3,16 @@
     python -m bench.profiles [--policy P]... [--keep DIR] [MODEL]...
 
 The time rows come from profiled calls, and the latency from plain calls in other processes. The
-scratch rows come from the compiler's IR, and the scratch from the runtime's allocator.
+scratch rows come from the compiler's IR, and the scratch from the runtime's allocator. A row
+counts as named only if the ONNX file has a node of that name.
 """
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
+
+import onnx_ir
 
 import hoistcheck
 from bench.models import HEADLINE, MODELS, get
@@ -30,12 +33,12 @@ _HEAD = (
 )
 
 
-def judge(build: BuildReport) -> tuple[list[str], list[str]]:
+def judge(build: BuildReport, layers: Container[str]) -> tuple[list[str], list[str]]:
     """Returns a build's cells, and the targets that it misses."""
     assert build.latency_seconds and build.scratch_bytes
     seconds = sum(row.seconds for row in build.time_rows)
     ratio = seconds / build.latency_seconds.median
-    named = sum(row.seconds for row in build.time_rows if not row.made_up) / (seconds or 1)
+    named = sum(row.seconds for row in build.time_rows if row.name in layers) / (seconds or 1)
     # [unattributed] is what the IR lacks of the measurement, so it must not count.
     scratch = {row.name: row.bytes / build.scratch_bytes for row in build.scratch_rows}
     traced = sum(scratch.values()) - scratch.get(UNATTRIBUTED, 0)
@@ -69,8 +72,9 @@ def main(words: Sequence[str] | None = None) -> int:
         if args.keep:
             args.keep.mkdir(parents=True, exist_ok=True)
             write_text(args.keep / f"{name}.json", to_text(report.to_json()))
+        layers = {str(node.name) for node in onnx_ir.load(model.path).graph.all_nodes()}
         for build in report.builds:
-            cells, misses = judge(build)
+            cells, misses = judge(build, layers)
             print(f"| {' | '.join((name, build.policy, *cells))} |", flush=True)
             for miss in misses:
                 missed = True

@@ -46,7 +46,7 @@ class Recorder:
         count = max(1, min(sample.calls, _MOST_CALLS))
         try:
             self.calls += record_calls(job, count, self._timeout + (job.seconds or 0))
-        except ToolError as error:
+        except (ToolError, OSError) as error:
             self.obstacle, self.calls = str(error), []
 
 
