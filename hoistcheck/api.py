@@ -1,4 +1,8 @@
-"""The functions behind the commands. Each raises a HoistcheckError for an expected failure."""
+"""The functions behind the commands.
+
+Each raises `InputError` for a file or an argument that cannot be used, and `ToolError` if the
+compiler, the runtime or the system fails. Progress and warnings go to the `hoistcheck` logger.
+"""
 
 import os
 from collections.abc import Sequence
@@ -32,8 +36,15 @@ def analyze(
 ) -> Plan:
     """Returns a model's candidates, with what stock IREE and a policy do with each.
 
-    `flags` go to iree-compile. If they and the model name no target, it is this host's CPU. With
-    `as_is`, the IR is judged as given, against one run of IREE's hoisting pass.
+    Args:
+        model: An MLIR, ONNX or TFLite file.
+        policy: A built-in policy's name, the path of a TOML file, or a `Policy`.
+        flags: For iree-compile. If they and the model name no target, it is this host's CPU.
+        onnx: How the model is imported, such as the sizes of its dynamic dimensions.
+        as_is: Judge the IR as given, against one run of IREE's hoisting pass.
+
+    Returns:
+        The plan. Its `entries` hold each candidate and the decision on it.
     """
     from hoistcheck.pipeline.planning import plan_model
 
@@ -50,14 +61,39 @@ def compile(
     flags: Sequence[str] = (),
     onnx: OnnxOptions | None = None,
 ) -> Build:
-    """Compiles a model under a policy. Raises CheckError if the policy did not hold."""
+    """Compiles a model under a policy.
+
+    Args:
+        model: An MLIR, ONNX or TFLite file.
+        output: The .vmfb to write. It changes only if the whole compilation succeeds.
+        policy: A built-in policy's name, the path of a TOML file, or a `Policy`.
+        flags: For iree-compile. If they and the model name no target, it is this host's CPU.
+        onnx: How the model is imported, such as the sizes of its dynamic dimensions.
+
+    Returns:
+        The `output` path, the `flags` that iree-compile was given, and the `plan`. Under `stock`
+        the compiler runs unchanged, and `plan` is None.
+
+    Raises:
+        CheckError: The compiled module does not keep what the plan said.
+    """
     loaded = load_policy(policy)
     with open_workspace(model, flags, onnx) as workspace:
         return replace(build(workspace, loaded, Path(output)), ir=None)
 
 
 def measure(module: PathLike, options: RunOptions | None = None) -> Measurement:
-    """Measures the file, memory and latency of a compiled module, in fresh processes."""
+    """Measures the file, memory and latency of a compiled module, in fresh processes.
+
+    Args:
+        module: Any .vmfb, whether or not hoistcheck compiled it.
+        options: What to call, with what, and for how long. By default each entry point is called
+            with generated inputs.
+
+    Returns:
+        Sizes in bytes and times in seconds, under the keys of `hoistcheck measure --json`. For a
+        module that cannot run here, the figures that need a run are None, and `notes` says why.
+    """
     from hoistcheck.runtime.measuring import measure_module
 
     return measure_module(Path(module), options)
@@ -78,9 +114,22 @@ def report(
 ) -> Report:
     """Compiles, verifies and measures policies side by side, and accounts for every byte.
 
-    Outputs are compared with the first policy's, and on request with onnxruntime's; `passed` says
-    whether they agree. Without `run`, or for another target, memory is estimated from the IR.
-    With `profile`, each build also has its time and scratch by layer.
+    Args:
+        model: An MLIR, ONNX or TFLite file.
+        policies: Names, paths or `Policy` objects. The first is the reference for the others.
+        flags: For iree-compile. If they and the model name no target, it is this host's CPU.
+        onnx: How the model is imported, such as the sizes of its dynamic dimensions.
+        options: What to call, with what, and for how long.
+        tolerance: How far an output may differ, as a share of its largest value. By default 0.02,
+            or 0.1 if the model quantizes its activations.
+        onnxruntime: Also compare an ONNX model's outputs with onnxruntime's.
+        reference: The same for any format: onnxruntime for ONNX, and LiteRT for TFLite.
+        run: Whether to run the modules. Without it, or for another target, memory is estimated
+            from the compiler's IR.
+        profile: Also give each build's time and scratch by layer.
+
+    Returns:
+        A build for each policy. Outputs that differ raise no error: `passed` is then false.
     """
     from hoistcheck.reporting.model.build_report import make_report
 
@@ -112,8 +161,17 @@ def tune(
 ) -> Tuning:
     """Finds the fastest policy within some limits by measuring, and writes it to `output`.
 
-    If nothing fits, nothing is written, `winner` is None and `nearest` comes closest. With no
-    limit, `front` is the Pareto front. A run resumes only if `search` names a log.
+    Args:
+        model: An MLIR, ONNX or TFLite file.
+        output: The policy file to write, if any.
+        limits: On sizes and latency. With none, the result's `front` is the Pareto front.
+        flags: For iree-compile. If they and the model name no target, it is this host's CPU.
+        onnx: How the model is imported, such as the sizes of its dynamic dimensions.
+        options: What to call, with what, and for how long.
+        search: How many trials to make, and where. A run resumes only if it names a log.
+
+    Returns:
+        Every trial. If none fits, nothing is written, `winner` is None and `nearest` comes closest.
     """
     from hoistcheck.tuning.tuner import tune_model
     from hoistcheck.tuning.views.policy_file import write_policy

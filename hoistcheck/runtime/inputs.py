@@ -24,7 +24,7 @@ from hoistcheck.artifacts.records import Function, Port
 from hoistcheck.runtime import language
 from hoistcheck.runtime.options import Input, Workload
 from hoistcheck.runtime.records import ASSUMED_SIZES
-from hoistcheck.runtime.sizes import Sizes, find_sizes
+from hoistcheck.runtime.sizes import Sizes, dimension_names, find_sizes
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 
@@ -103,23 +103,15 @@ def plan_call(module: CompiledModule, workload: Workload) -> CallPlan:
             raise InputError(f"{subject} has {count} inputs, but {len(names)} names were given.")
         ports = (replace(port, name=n) for port, n in zip(function.inputs, names, strict=True))
         function = replace(function, inputs=tuple(ports))
-    require_dims(module.functions, workload, module.name)
+    require_dims((function, *module.functions), workload, module.name)
     notes: list[str] = []
     given, shapes = _given(function, workload, subject, notes)
     sizes = find_sizes(function, workload, shapes, workload.dynamic_size, subject)
     if assumed := not sizes.complete:
-        how = "--dim, --shape" if any(any(p.dims) for p in function.inputs) else "--shape"
-        notes.append(f"{ASSUMED_SIZES} Set them with {how} or --dynamic-size.")
+        notes.append(f"{ASSUMED_SIZES} Set them with --dim, --shape or --dynamic-size.")
         sizes = find_sizes(function, workload, shapes, 1, subject)
     filled = tuple(tuple(size or 0 for size in shape) for shape in sizes.shapes)
     return CallPlan(function, filled, given, sizes.context, assumed, tuple(dict.fromkeys(notes)))
-
-
-def input_shapes(
-    module: CompiledModule, function: Function, workload: Workload
-) -> tuple[list[tuple[int, ...]], tuple[str, ...]]:
-    plan = plan_call(module, replace(workload, function=function.name))
-    return list(plan.shapes), plan.notes
 
 
 def asked_sizes(function: Function, workload: Workload, subject: str) -> Sizes:
@@ -130,12 +122,12 @@ def asked_sizes(function: Function, workload: Workload, subject: str) -> Sizes:
 
 def require_dims(functions: Sequence[Function], workload: Workload, label: str) -> None:
     """Refuses a dimension that none of a module's functions has."""
-    named = (name for function in functions for port in function.inputs for name in port.dims)
-    known = list(dict.fromkeys(filter(None, named)))
+    known = [names for function in functions for names in dimension_names(function).values()]
     for name in workload.dims:
-        if name not in known:
-            hint = f" Choose from {_listed(known)}." if known else " It names none, so use --shape."
-            raise InputError(f"{label} has no dimension {name!r}.{hint}")
+        if not any(name in names for names in known):
+            choices = _listed(list(dict.fromkeys(names[0] for names in known)))
+            hint = f"Choose from {choices}" if known else "Its sizes are fixed, so remove --dim"
+            raise InputError(f"{label} has no dimension {name!r}. {hint}.")
 
 
 def _given(

@@ -20,6 +20,10 @@ class ParameterFile:
 
     path: Path
     scope: str = ""
+    """It can be left out if the module reads only one."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path))
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,19 @@ class Input:
     name: str | None = None
     """The input's name or position. Without one, it is the next input that has no value."""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.source, str):
+            object.__setattr__(self, "source", Path(self.source))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    """One call to measure: a function, and the sizes and values of its inputs."""
+    """One call to measure: a function, and the sizes and values of its inputs.
+
+    Example:
+        `RunOptions(workloads=[Workload(prompt=128), Workload(decode=1000)])` times a language
+        model's first token, and each next one at a context of 1,000.
+    """
 
     name: str | None = None
     """What reports call it. By default that is made from its function and sizes."""
@@ -74,7 +87,7 @@ class Workload:
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Workload):
-    """A workload, with where and for how long to run it."""
+    """What to measure, where and for how long. It has the fields of a `Workload` too."""
 
     driver: str | None = None
     """By default local-sync for a CPU module, and the GPU's driver for another."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from hoistcheck.artifacts.records import Function, Port
+from hoistcheck.frontend.dimensions import Dimension
 from hoistcheck.runtime import language
 from hoistcheck.runtime.language import Role
 from hoistcheck.runtime.options import Workload
@@ -38,8 +40,8 @@ def find_sizes(
     Axes with one name have one size. Every other size is `default`, and a cache is then empty.
     """
     axes = _Axes(function, given, subject)
-    for axis, name in axes.names.items():
-        if name in workload.dims:
+    for axis, names in dimension_names(function).items():
+        if name := next((name for name in names if name in workload.dims), None):
             axes.require([axis], workload.dims[name], f"{name}={workload.dims[name]}")
     lengths = _Lengths(function)
     tokens, context = (
@@ -55,6 +57,19 @@ def find_sizes(
         for index, shape in enumerate(axes.shapes)
     )
     return Sizes(shapes, context)
+
+
+def dimension_names(function: Function) -> dict[_Axis, tuple[str, ...]]:
+    """Returns what `--dim` may call each axis. One that the source left unnamed goes by place."""
+    found: dict[_Axis, tuple[str, ...]] = {}
+    for index, port in enumerate(function.inputs):
+        own_name = None if port.name == f"input{index}" else port.name
+        for axis, (size, name) in enumerate(zip_longest(port.shape, port.dims)):
+            if name:
+                found[index, axis] = (name,)
+            elif size is None:
+                found[index, axis] = Dimension(index, own_name, axis).aliases
+    return found
 
 
 class _Axes:

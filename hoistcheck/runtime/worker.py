@@ -6,6 +6,7 @@ sample, so it imports little.
 
 import mmap
 import pickle
+import re
 import sys
 from array import array
 from collections.abc import Callable, Collection, Sequence
@@ -15,7 +16,6 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 # The bindings alone: the iree.runtime package takes several times as long to import.
 from iree._runtime.libs import _runtime as rt
@@ -239,11 +239,13 @@ def _scratch(device: Any, loaded: dict[str, int], call: Callable[[], object]) ->
 
 
 def _memory() -> _Memory:
-    info = psutil.Process().memory_info()
     if sys.platform == "linux":
         # psutil has no peak here, and `ru_maxrss` would include the parent's.
-        peak = 1024 * int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0])
-        return _Memory(info.rss, info.rss - info.shared, peak)
+        sizes = dict(re.findall(rb"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_bytes()))
+        return _Memory(*(1024 * int(sizes[key]) for key in (b"VmRSS", b"RssAnon", b"VmHWM")))
+    import psutil
+
+    info = psutil.Process().memory_info()
     if sys.platform == "win32":
         return _Memory(info.rss, info.rss, info.peak_wset)
     import resource

@@ -1,13 +1,15 @@
 import random
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from hoistcheck.artifacts.container import open_container
+from hoistcheck.artifacts.devices import DeviceChoice
 from hoistcheck.artifacts.module import read_module
 from hoistcheck.artifacts.parameters import ParameterUse, used_bytes
-from hoistcheck.runtime.host import choose_driver, why_not_runnable
+from hoistcheck.runtime.host import choose_driver, other_drivers, why_not_runnable
 from hoistcheck.support.errors import InputError
 from tests.runtime.support import (
     CPU,
@@ -21,6 +23,8 @@ from tests.runtime.support import (
     build,
     scaled_by,
 )
+
+pytestmark = pytest.mark.compiles
 
 TARGETS = {
     "embedded-elf-": CPU,
@@ -131,6 +135,15 @@ def test_a_cpu_without_a_feature_cannot_run_it(tmp_path, monkeypatch):
     assert why_not_runnable(module) == "it was compiled for avx512vnni, which this CPU lacks"
     absent.remove("avx512vnni")
     assert why_not_runnable(module) is None
+
+
+def test_each_device_gets_a_driver(tmp_path):
+    local, other = DeviceChoice("local"), DeviceChoice("cuda", 1)
+    module = read_module(build(tmp_path, SCALED))
+    assert (module.needs, other_drivers(module, "local-task")) == (((local,),), ())
+    assert other_drivers(replace(module, needs=((other, local),)), "local-sync") == ()
+    both = replace(module, needs=((other,), (local,)), devices=("local*", "cuda"))
+    assert (choose_driver(both), other_drivers(both, "cuda")) == ("cuda", ("cuda", "local-sync"))
 
 
 def test_the_driver_follows_the_target(tmp_path):

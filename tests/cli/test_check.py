@@ -103,6 +103,7 @@ def test_a_budget_that_cannot_be_checked_is_an_error(tmp_path, capsys, words, me
     assert (status, out) == (2, "") and message in err
 
 
+@pytest.mark.compiles
 def test_a_module(tmp_path, capsys):
     path = modules.build(tmp_path, modules.SCALED)
     [found] = checks(capsys, path, "--max-footprint=32000")
@@ -112,6 +113,7 @@ def test_a_module(tmp_path, capsys):
         assert status == 2 and message in err
 
 
+@pytest.mark.compiles
 def test_a_cross_build_is_checked_by_its_estimates(tmp_path, capsys):
     words = [layers(tmp_path, "w"), "--policy=small-file", "--iree-hal-target-device=hip"]
     words += ["--iree-rocm-target=gfx1100", "--no-run", "--max-constants=20kB"]

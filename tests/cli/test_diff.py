@@ -84,6 +84,7 @@ def test_latency(diff, changes, said):
     assert said in diff(report(build("p", [])), report(build("p", [], **changes)))
 
 
+@pytest.mark.compiles
 def test_modules(tmp_path, capsys):
     before = modules.build(tmp_path, modules.SCALED, name="before")
     after = modules.build(tmp_path, modules.PARAMETER_DIES, name="after")

@@ -6,14 +6,19 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from hoistcheck.cli import main
 from hoistcheck.cli.run_arguments import add_run_arguments
+from hoistcheck.toolchain.compiler import Compiler
 from tests.runtime.support import FAULTS, PARAMETER_DIES, SCALED, TORCH, WEIGHT, build, write_irpa
+
+pytestmark = pytest.mark.compiles
 
 QUICK = ["--rounds=1", "--sample-time=0"]
 
@@ -31,6 +36,7 @@ def test_json(tmp_path, capsys):
         "scratch_bytes": 16384,
         "constants_bytes": 20480,
         "footprint_bytes": 36864,
+        "state_bytes": 0,
     }
     assert sum(row["file_bytes"] for row in found["rows"]) == found["file_bytes"]
     assert found["schema"] == 1
@@ -88,13 +94,27 @@ def test_bad_usage(capsys, flag):
     assert f"{flag.partition('=')[2]}' is not" in capsys.readouterr().err
 
 
-def test_no_flag_is_also_the_compilers():
-    from iree.compiler.tools.binaries import find_tool
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("prompt", "not KEY=VALUE"),
+        ("prompt=0", "at least 1"),
+        ("batch=two", "not a whole number"),
+        ("prompt=4,decode=4", "Give one for each"),
+        ("decode=4,Decode=5", "twice"),
+    ],
+)
+def test_a_bad_workload(capsys, text, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(["measure", "module.vmfb", f"--workload={text}"])
+    assert message in capsys.readouterr().err
 
+
+def test_no_flag_is_also_the_compilers():
     parser = argparse.ArgumentParser(add_help=False)
     add_run_arguments(parser)
     ours = set(re.findall(r"--([\w-]+)", parser.format_usage()))
-    usage = subprocess.check_output([find_tool("iree-compile"), "--help-list-hidden"], text=True)
+    usage = subprocess.check_output([Compiler.find().path, "--help-list-hidden"], text=True)
     theirs = set(re.findall(r"^  --?([\w-]+)", usage, re.MULTILINE))
     assert "compile-to" in theirs
     assert "driver" in ours
@@ -104,23 +124,30 @@ def test_no_flag_is_also_the_compilers():
 def session_commands(session):
     """Returns the command line of each live process in a session."""
     commands = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        try:
-            if os.getsid(int(folder.name)) == session:
-                commands.append((folder / "cmdline").read_text())
-        except OSError:
-            continue
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if os.getsid(process.pid) == session:
+                commands.append(" ".join(process.cmdline()))
     return [command for command in commands if command]
+
+
+def is_loaded(session, path):
+    """Has a worker mapped the module?"""
+    with suppress(psutil.Error):
+        for child in psutil.Process(session).children():
+            if "support.workers" in " ".join(child.cmdline()):
+                return str(path) in [each.path for each in child.memory_maps()]
+    return False
 
 
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.1)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="lists the files that a process has mapped")
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
@@ -135,8 +162,7 @@ def test_a_signal_leaves_no_process_or_file(tmp_path, number, status):
         # A job in the background starts with Ctrl-C ignored.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as parent:
-        wait_until(lambda: any("footprint.worker" in c for c in session_commands(parent.pid)))
-        time.sleep(0.4)
+        wait_until(lambda: is_loaded(parent.pid, path))
         parent.send_signal(number)
         assert b"Traceback" not in parent.communicate()[1]
     assert parent.returncode == status

@@ -13,6 +13,7 @@ from tests.runtime.support import VMVX, WEIGHT
 QUICK = ["--rounds=1", "--sample-time=0"]
 
 
+@pytest.mark.compiles
 def test_three_placements_are_accounted_for_and_render_again(tmp_path, capsys):
     model = layers(tmp_path, "<b>|=1", "权重", "kept")
     overrides = {"<b>|=1": "fold", "权重": "load"}
@@ -20,7 +21,7 @@ def test_three_placements_are_accounted_for_and_render_again(tmp_path, capsys):
     policy = policy_file(tmp_path, text)
     files = {kind: tmp_path / f"first.{kind}" for kind in ("output", "html", "markdown", "csv")}
     flags = [f"--{kind}={path}" for kind, path in files.items()]
-    words = [model, "--policy=stock", "--policy", policy, *flags, *QUICK]
+    words = [model, "--policy=stock", "--policy", policy, *flags, *VMVX, *QUICK]
     status, first, progress = command(capsys, "report", *words)
     assert status == 0 and "compiling" in progress
     assert first.startswith("Under stock, hoisting costs 36.1 kB.")
@@ -45,6 +46,7 @@ def test_three_placements_are_accounted_for_and_render_again(tmp_path, capsys):
     assert all(p.read_bytes() == p.with_stem("again").read_bytes() for p in files.values())
 
 
+@pytest.mark.compiles
 def test_a_quantized_onnx_model_against_onnxruntime(tmp_path, capsys):
     nodes = [
         helper.make_node("DynamicQuantizeLinear", ["x"], ["q", "step", "zero"]),
@@ -80,6 +82,7 @@ def test_a_quantized_onnx_model_against_onnxruntime(tmp_path, capsys):
     assert widest["stored_type"].endswith("xi32") and narrow["stored_type"].endswith("xi8")
 
 
+@pytest.mark.compiles
 def test_outputs_that_differ_exit_1(tmp_path, capsys):
     model = tmp_path / "model.mlir"
     model.write_text("""
@@ -97,6 +100,7 @@ def test_outputs_that_differ_exit_1(tmp_path, capsys):
     assert "does not match stock" in err and "a tolerance of 1 would pass" in err
 
 
+@pytest.mark.compiles
 def test_analyze_draws_the_graph(tmp_path, capsys):
     model = layers(tmp_path, 'a"\\N&lt;', "b")
     status, out, _ = command(capsys, "analyze", model, *VMVX, "--dot", "-")

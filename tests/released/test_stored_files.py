@@ -141,7 +141,9 @@ def test_a_plan_keeps_its_keys_and_ids(capsys):
 @pytest.mark.compiles
 def test_a_report_keeps_its_keys_and_rows(capsys):
     earlier = stored("report.json")
-    report = printed(capsys, "report", "model.mlir", "--rounds=1", "--sample-time=0")
+    report = printed(
+        capsys, "report", "model.mlir", *earlier["arguments"], "--rounds=1", "--sample-time=0"
+    )
     assert keys(earlier) - keys(report) == set()
     assert report["schema"] == earlier["schema"]
     for now, then in zip(report["builds"], earlier["builds"], strict=True):

@@ -2,11 +2,15 @@
 
 import json
 import struct
+import subprocess
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
+from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.runtime.options import RunOptions
+from hoistcheck.toolchain.compiler import Compiler
 
 LOCAL = "--iree-hal-target-device=local"
 LLVM = (LOCAL, "--iree-hal-local-target-device-backends=llvm-cpu")
@@ -18,15 +22,19 @@ WEIGHT = np.random.default_rng(0).integers(-128, 128, (64, 64), dtype=np.int8)
 
 @cache
 def compiled(source, *flags):
-    from iree.compiler import compile_str
-
-    return compile_str(source, extra_args=list(flags))
+    command = [Compiler.find().path, "-", *flags]
+    return subprocess.run(command, input=source.encode(), stdout=subprocess.PIPE, check=True).stdout
 
 
 def build(folder, source, *flags, name="module.vmfb"):
     path = folder / name
     path.write_bytes(compiled(source, *(flags or CPU)))
     return path
+
+
+def with_functions(*functions):
+    """A module that has nothing but signatures."""
+    return CompiledModule(Path("m.vmfb"), 0, 0, 0, (), functions, (), (), (), (), (), (), None)
 
 
 def quick(**options):
@@ -147,7 +155,7 @@ def write_irpa(path, arrays, splats=()):
 
 def write_safetensors(path, arrays):
     """The data starts 8 bytes past a 64-byte boundary, so the runtime cannot map it."""
-    index, data = {}, b""
+    index, data = {"__metadata__": {"format": "pt"}}, b""
     for key, array in arrays.items():
         ends = [len(data), len(data) + array.nbytes]
         index[key] = {"dtype": "I8", "shape": array.shape, "data_offsets": ends}
@@ -156,11 +164,19 @@ def write_safetensors(path, arrays):
     return path
 
 
-def write_gguf(path, arrays):
-    index, data = b"GGUF" + struct.pack("<IQQ", 3, len(arrays), 0), b""
+def write_gguf(path, arrays, code=0, block=(1, 4), alignment=32):
+    """Writes arrays' bytes as vectors of one type, whose `block` is its elements and bytes."""
+
+    def text(word):
+        return struct.pack("<Q", len(word.encode())) + word.encode()
+
+    index, data = b"GGUF" + struct.pack("<IQQ", 3, len(arrays), 3), b""
+    index += text("tokens") + struct.pack("<IIQ", 9, 8, 2) + text("a") + text("größe")
+    index += text("scores") + struct.pack("<IIQ2f", 9, 6, 2, 0, 1)
+    index += text("general.alignment") + struct.pack("<II", 4, alignment)
     for key, array in arrays.items():
-        f32_vector = struct.pack("<IQIQ", 1, array.nbytes // 4, 0, len(data))
-        index += struct.pack("<Q", len(key.encode())) + key.encode() + f32_vector
-        data += array.tobytes()
-    path.write_bytes(index + bytes(-len(index) % 32) + data)
+        elements = array.nbytes // block[1] * block[0]
+        index += text(key) + struct.pack("<IQIQ", 1, elements, code, len(data))
+        data += array.tobytes() + bytes(-array.nbytes % alignment)
+    path.write_bytes(index + bytes(-len(index) % alignment) + data)
     return path

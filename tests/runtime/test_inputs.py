@@ -4,12 +4,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from hoistcheck.artifacts.module import read_module
 from hoistcheck.artifacts.records import Function, Port
 from hoistcheck.runtime.inputs import choose_function, prepare_call
 from hoistcheck.runtime.options import Input, RunOptions
 from hoistcheck.support.errors import InputError
-from tests.runtime.support import FAULTS, TORCH, build
+from tests.runtime.support import with_functions
 
 IDS = np.arange(16).reshape(2, 8)
 FLAGS = np.array([True, False, True])
@@ -17,8 +16,16 @@ HALF = np.array([1.5, -2], np.float16)
 
 
 @pytest.fixture
-def module(tmp_path):
-    return read_module(build(tmp_path, TORCH))
+def module():
+    """What a torch module tells of itself: no names, and nothing of an input that is not used."""
+    ports = (
+        Port("input0", "tensor", "i64", (None, 8)),
+        Port("input1", "tensor"),
+        Port("input2", "tensor", "f16", (2,)),
+    )
+    return with_functions(
+        Function("forward", ports, (), False), Function("forward$async", ports, (), True)
+    )
 
 
 def arrays(module, *inputs, **options):
@@ -65,7 +72,7 @@ def test_files_by_position_and_by_name(module, tmp_path):
     np.savez_compressed(tmp_path / "shuffled.npz", h=HALF, ids=IDS, u=FLAGS)
     for found in (
         arrays(module, Input(tmp_path / "plain.npz")),
-        arrays(module, Input(tmp_path / "ordered.npz")),
+        arrays(module, Input(f"{tmp_path}/ordered.npz")),
         arrays(module, Input(tmp_path / "shuffled.npz"), input_names=["ids", "u", "h"]),
         arrays(module, Input(tmp_path / "h.npy", "2"), Input(tmp_path / "ids.npy"), Input(FLAGS)),
     ):
@@ -135,9 +142,11 @@ def test_a_cut_off_file_is_an_error(module, tmp_path, save):
             arrays(module, Input(path))
 
 
-def test_choosing_the_function(module, tmp_path):
+def test_choosing_the_function(module):
     assert choose_function(module, None).name == "forward"
     with pytest.raises(InputError, match=r"no function 'main'.*: forward\.$"):
         choose_function(module, "main")
     with pytest.raises(InputError, match=r"several functions.*fine, spins"):
-        choose_function(read_module(build(tmp_path, FAULTS)), None)
+        choose_function(
+            with_functions(*(Function(n, (), (), False) for n in ("fine", "spins"))), None
+        )

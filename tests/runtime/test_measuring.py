@@ -14,6 +14,8 @@ from hoistcheck.runtime.options import Input, ParameterFile
 from hoistcheck.runtime.records import Measurement
 from hoistcheck.runtime.statistics import Verdict, latency_ratio
 from hoistcheck.support.errors import InputError, ToolError
+from hoistcheck.support.processes import Finished
+from hoistcheck.support.workers import WorkerError
 from tests.runtime.support import (
     CPU,
     FAULTS,
@@ -23,6 +25,7 @@ from tests.runtime.support import (
     PARAMETER_STAYS,
     SCALED,
     TORCH,
+    VMVX,
     WEIGHT,
     assert_rows_add_up,
     build,
@@ -33,6 +36,8 @@ from tests.runtime.support import (
     write_irpa,
     write_safetensors,
 )
+
+pytestmark = pytest.mark.compiles
 
 ONES = Input(np.ones((64, 64), np.float32))
 
@@ -64,12 +69,17 @@ def test_counts_what_is_made_at_load(tmp_path, driver):
     assert outcome.measurement.driver == driver
 
 
-@pytest.mark.parametrize("write", [write_irpa, write_safetensors, write_gguf])
+def write_bf16_gguf(path, arrays):
+    """The runtime's own parser refuses this type."""
+    return write_gguf(path, arrays, 30, (1, 2))
+
+
+@pytest.mark.parametrize("write", [write_irpa, write_safetensors, write_bf16_gguf])
 @pytest.mark.parametrize("source", [PARAMETER_DIES, PARAMETER_STAYS], ids=["dies", "stays"])
 def test_a_parameter_counts_once_whether_mapped_or_read(tmp_path, source, write):
     archive = write(tmp_path / "weights", {"unused": WEIGHT[:3], "w": WEIGHT})
     files = [ParameterFile(archive, "model")]
-    outcome = run(build(tmp_path, source), parameters=files, inputs=[ONES])
+    outcome = run(build(tmp_path, source), function="main", parameters=files, inputs=[ONES])
     assert figures(outcome) == (0, 4096, 16384, 16384)
     assert outcome.measurement.archives[0].used_bytes == 4096
     np.testing.assert_equal(outcome.outputs, (WEIGHT,))
@@ -77,7 +87,9 @@ def test_a_parameter_counts_once_whether_mapped_or_read(tmp_path, source, write)
 
 def test_a_splat_parameter_counts_once(tmp_path):
     archive = write_irpa(tmp_path / "a.irpa", {}, [("unused", 64), ("w", 4096)])
-    outcome = run(build(tmp_path, PARAMETER_STAYS), parameters=[ParameterFile(archive)])
+    outcome = run(
+        build(tmp_path, PARAMETER_STAYS), function="main", parameters=[ParameterFile(archive)]
+    )
     assert figures(outcome) == (0, 4096, 16384, 16384)
 
 
@@ -96,7 +108,9 @@ def test_a_variables_initial_value_counts_once(tmp_path, value, expected):
       return %new : tensor<64x64xi8>
     }}"""
     files = [ParameterFile(write_irpa(tmp_path / "a.irpa", {"w": WEIGHT}))]
-    outcome = run(build(tmp_path, source), parameters=files, inputs=[Input(np.ones((64, 64)))])
+    outcome = run(
+        build(tmp_path, source, *VMVX), parameters=files, inputs=[Input(np.ones((64, 64)))]
+    )
     assert figures(outcome)[:3] == expected
     np.testing.assert_equal(outcome.outputs, (WEIGHT + np.int8(1),))
 
@@ -131,7 +145,9 @@ def test_a_peak_during_load_is_not_scratch(tmp_path):
 def test_rss_tells_mapped_from_anonymous(tmp_path):
     source = PARAMETER_STAYS.replace("64x64", "2048x2048")
     archive = write_irpa(tmp_path / "a.irpa", {"w": np.ones(4 << 20, np.int8)})
-    m = run(build(tmp_path, source), parameters=[ParameterFile(archive)]).measurement
+    m = run(
+        build(tmp_path, source), function="main", parameters=[ParameterFile(archive)]
+    ).measurement
     assert m.rss.mapped_bytes == pytest.approx(m.parameter_bytes, abs=2 << 20)
     assert m.load_bytes <= m.rss.anonymous_bytes <= m.load_bytes + m.scratch_bytes + (2 << 20)
     assert m.rss.peak_bytes == pytest.approx(m.footprint_bytes, abs=2 << 20)
@@ -169,7 +185,7 @@ def test_runs_a_torch_module(tmp_path, function):
 
 
 def test_runs_a_module_that_is_only_asynchronous(tmp_path):
-    path = build(tmp_path, SCALED, *CPU, "--iree-execution-model=async-external")
+    path = build(tmp_path, SCALED, *VMVX, "--iree-execution-model=async-external")
     outcome = run(path, inputs=[ONES], driver="local-task")
     np.testing.assert_equal(outcome.outputs, (WEIGHT,))
 
@@ -184,8 +200,25 @@ def test_results_that_share_a_buffer_keep_their_offsets(tmp_path):
       return %a, %b, %row : !t, !t, tensor<64xf32>
     }"""
     x = WEIGHT.astype(np.float32)
-    outcome = run(build(tmp_path, source), inputs=[Input(x)])
+    outcome = run(build(tmp_path, source, *VMVX), inputs=[Input(x)])
     np.testing.assert_equal(outcome.outputs, (x + x, -x, x[5]))
+
+
+def test_runs_a_module_that_needs_two_devices(tmp_path):
+    source = """
+    !t = tensor<64x64xf32>
+    func.func @main(%x: !t) -> !t {
+      %a = arith.addf %x, %x : !t
+      %b = flow.tensor.transfer %a : !t to #hal.device.promise<@b>
+      %c = arith.mulf %b, %b : !t
+      %d = flow.tensor.transfer %c : !t to #hal.device.promise<@a>
+      return %d : !t
+    }"""
+    devices = [f"--iree-hal-target-device={name}" for name in ("a=local[0]", "b=local[1]")]
+    outcome = run(build(tmp_path, source, *devices, VMVX[1]), inputs=[ONES], driver="local-task")
+    np.testing.assert_equal(outcome.outputs, (4 * ONES.source,))
+    assert outcome.measurement.scratch_bytes == 2 * 16384
+    assert "several devices" in outcome.measurement.notes[-1]
 
 
 def test_runs_on_vulkan(tmp_path):
@@ -238,7 +271,7 @@ def test_a_module_without_a_device_gives_its_static_figures(tmp_path):
 @pytest.mark.parametrize(
     ("function", "timeout", "message"),
     [
-        ("spins", 3, "was still calling spins after 3 s"),
+        ("spins", 1, r"was still [a-z ]+ after 1 s\. .* raise --timeout"),
         ("fails", 60, "failed while calling fails: x must be zero"),
         ("crashes", 60, "failed while calling crashes: the runtime was killed by SIG(SEGV|BUS)"),
     ],
@@ -249,7 +282,10 @@ def test_a_fault_is_reported(tmp_path, function, timeout, message):
 
 
 def test_the_others_can_go_on_after_a_fault(tmp_path):
-    bad = Subject(build(tmp_path, FAULTS.replace("@fails", "@main"), name="bad"), label="trial 7")
+    source = FAULTS[FAULTS.index("func.func @fails") : FAULTS.index("func.func @crashes")]
+    bad = Subject(
+        build(tmp_path, source.replace("@fails", "@main"), *VMVX, name="bad"), label="trial 7"
+    )
     good = Subject(build(tmp_path, SCALED))
     failed, fine = (
         o.measurement for o in measure_side_by_side([bad, good], quick(), keep_going=True)
@@ -267,3 +303,8 @@ import hoistcheck.runtime.measuring, hoistcheck.verify.outputs
 assert not [name for name in sys.modules if name.startswith(("iree", "ml_dtypes"))]
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_hang_is_told_by_its_stage():
+    error = WorkerError(Finished(-9, b"", b"", timed_out=True), ["loading", "calling"], None)
+    assert trials._explain("m", "spins", error, 3).startswith("m was still calling spins after 3 s")

@@ -1,15 +1,13 @@
 """Sizes and values under a workload, on signatures that are written here."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from hoistcheck import Input, InputError, RunOptions, Workload
-from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.artifacts.records import Function, Port
 from hoistcheck.runtime.inputs import prepare_call
 from hoistcheck.runtime.workloads import describe_workload, list_workloads
+from tests.runtime.support import with_functions
 
 
 def port(name, element, *axes, **facts):
@@ -17,10 +15,6 @@ def port(name, element, *axes, **facts):
     shape = tuple(axis if isinstance(axis, int) else None for axis in axes)
     dims = tuple(axis if isinstance(axis, str) else None for axis in axes)
     return Port(name, "tensor", element, shape, dims, **facts)
-
-
-def module(*functions):
-    return CompiledModule(Path("m.vmfb"), 0, 0, 0, (), functions, (), (), (), (), (), (), None)
 
 
 def decoder(total="total", past="past", batch="batch", tokens="seq", max_context=None):
@@ -31,7 +25,7 @@ def decoder(total="total", past="past", batch="batch", tokens="seq", max_context
         port("past_key_values.0.key", "f32", batch, 2, past, 4),
         port("past_key_values.0.value", "f16", batch, 2, past, 4),
     )
-    return module(Function("main", ports, (), False, max_context))
+    return with_functions(Function("main", ports, (), False, max_context))
 
 
 DECODERS = {
@@ -42,7 +36,7 @@ DECODERS = {
     "nameless": decoder(None, None, None, None),
 }
 IN_PLACE = decoder(past=32, max_context=32)
-ENCODER = module(
+ENCODER = with_functions(
     Function(
         "main",
         (port("x", "f32", "n", "m"), port("y", "f32", "m", "n + 2"), port("z", "f32", None)),
@@ -96,7 +90,7 @@ def test_a_square_mask_is_causal(element, seen, hidden):
     ids, _, _, key, _ = decoder().functions[0].inputs
     ports = (ids, port("attention_mask", element, "batch", 1, "seq", "total"), key)
     sizes = Workload(dims={"batch": 1, "seq": 2, "past": 1})
-    mask = prepare_call(module(Function("main", ports, (), False)), sizes).arrays[1]
+    mask = prepare_call(with_functions(Function("main", ports, (), False)), sizes).arrays[1]
     assert mask.tolist() == [[[[seen, seen, hidden], [seen, seen, seen]]]]
 
 
@@ -107,6 +101,13 @@ def test_axes_with_one_name_have_one_size():
         assert (call.shapes, call.notes) == (((3, 5), (5, 5), (9,)), ())
     call = prepare_call(ENCODER, Workload(dims={"m": 5}))
     assert (call.shapes, call.assumed_sizes) == (((1, 5), (5, 3), (1,)), True)
+
+
+def test_an_axis_without_a_name_goes_by_its_place():
+    ports = (port("input0", "f32", None, None), port("image", "f32", None, 3, None))
+    dims = {"batch": 2, "0.1": 5, "image.2": 7, "1.0": 4}
+    call = prepare_call(with_functions(Function("main", ports, (), False)), Workload(dims=dims))
+    assert call.shapes == ((2, 5), (4, 3, 7))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,7 @@ def test_a_language_model_with_no_lengths_gets_a_prompt_and_a_next_token():
 
 def test_each_entry_point_is_covered_unless_one_is_meant():
     names = ("other", "other$async", "main")
-    several = module(*(Function(n, (port("x", "f32", "n"),), (), "$" in n) for n in names))
+    several = with_functions(*(Function(n, (port("x", "f32", "n"),), (), "$" in n) for n in names))
     assert [w.name for w in listed(several)] == ["main", "other"]
     assert [w.name for w in listed(several, function="other")] == ["other"]
     assert [w.name for w in listed(several, shapes={"x": (2,)})] == ["main"]

@@ -30,7 +30,7 @@ from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 from hoistcheck.support.units import format_size
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.verify.builds import quantizes_activations, require_reference
+from hoistcheck.verify.builds import require_reference
 from hoistcheck.version import tool_versions
 
 _log = logging.getLogger(__name__)
@@ -144,8 +144,7 @@ def measure_all(
         builds = with_profiles(workspace, builds, made, recorders, options)
     loosest = tolerance
     if tolerance is None:
-        compared = (reference or len(builds) > 1) and any(each.samples for each in builds)
-        steps = compared and compiled[0].build.ir and quantizes_activations(compiled[0].build.ir)
+        steps = any(each.build.plan and each.build.plan.analysis.requantizes for each in compiled)
         tolerance = QUANTIZED_TOLERANCE if steps else TOLERANCE
         loosest = QUANTIZED_TOLERANCE if source.reference_rounds else tolerance
     builds = with_agreements(source, builds, outcomes, tolerance, loosest if reference else None)

@@ -113,14 +113,18 @@ class Report:
     """Policies side by side, for one model."""
 
     schema: int = SCHEMA
+    """The format's version."""
     versions: dict[str, str]
+    """Of hoistcheck and IREE."""
     model: str
     arguments: tuple[str, ...] = ()
     """The options and compiler flags that the user gave for the model."""
     tolerance: float | None = None
+    """How far an output may differ, as a share of its largest value."""
     builds: tuple[BuildReport, ...]
     """The first is the reference for the others' outputs and latency."""
     candidates: tuple[Chain, ...] = ()
+    """The values that the builds' decisions are about."""
 
     @property
     def passed(self) -> bool:

@@ -42,7 +42,11 @@ def narrowed(side: Side, options: RunOptions) -> Side:
     """Returns a saved build with the workloads that `options` ask for, which it must have."""
     saved = workloads_of(side.build)
     chosen: dict[int, WorkloadReport] = {}
-    for asked in asked_workloads(options):
+    for given in asked_workloads(options):
+        # What --dim fixed when the report was made is no longer a dimension.
+        dims = given.dims.items()
+        open_dims = {n: s for n, s in dims if f"--dim={n}={s}" not in side.report.arguments}
+        asked = replace(given, dims=open_dims)
         if asked.function and saved[0].function:
             pool = [each for each in saved if each.function == asked.function]
             if not pool:

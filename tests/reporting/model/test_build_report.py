@@ -8,7 +8,9 @@ from hoistcheck.runtime.options import ParameterFile
 from hoistcheck.support.errors import InputError
 from tests.programs import Program, layers, policy_file
 from tests.reporting.support import accounted
-from tests.runtime.support import VMVX, WEIGHT, dense, quick, write_irpa
+from tests.runtime.support import CPU, VMVX, WEIGHT, dense, quick, write_irpa
+
+pytestmark = pytest.mark.compiles
 
 ROW = ("source_bytes", "file_bytes", "archive_bytes", "load_bytes", "placement")
 
@@ -27,7 +29,7 @@ def test_the_estimate_for_another_cpu_is_what_is_measured_on_this_one(tmp_path):
     policy = policy_file(tmp_path, '[[override]]\nname = "b"\nplacement = "load"')
     other = ["--iree-llvmcpu-target-triple=riscv64-unknown-elf", "--iree-llvmcpu-target-abi=lp64d"]
     other += ["--iree-llvmcpu-target-cpu-features=+m,+a,+f,+d"]
-    [here], [there] = (reported(model, policy, flags, dynamic_size=7) for flags in ((), other))
+    [here], [there] = (reported(model, policy, flags, dynamic_size=7) for flags in (CPU, other))
     assert (here["estimated"], there["estimated"], there["samples"]) == (False, True, [])
     assert here["load_bytes"] == there["load_bytes"] == 64 * 64 * 4
     assert here["scratch_bytes"] == there["scratch_bytes"] >= 2 * 7 * 64 * 4
@@ -86,6 +88,7 @@ def test_variables_are_not_blamed_on_hoisting(tmp_path):
     [build] = reported(model, "stock", VMVX)
     assert rows(build)["cache"] == (1024, 0, 0, 1024, None)
     assert rows(build)["state"] == (1024, 1024, 0, 0, None)
+    assert build["state_bytes"] == build["workloads"][0]["state_bytes"] == 2048
     assert not any(row["growth_bytes"] for row in build["rows"])
 
 
