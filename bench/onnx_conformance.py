@@ -55,7 +55,7 @@ _FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--mlir-disable-threading",
 )
-_BATCH_CASES = 48
+_BATCH_CASES = 40
 _BATCH_NODES = 600
 _COMPILE_SECONDS = 120
 _RUN_SECONDS = 5
@@ -166,6 +166,13 @@ class Job:
     def operators(self) -> frozenset[str]:
         return frozenset(node.op_type for node in self.case.model.graph.node)
 
+    @property
+    def kind(self) -> tuple[tuple[str, ...], bool]:
+        """What the jobs of a batch share. Empty tensors often crash the compiler, late."""
+        return self.flags, any(
+            not np.size(each) for each in (*self.case.inputs, *self.case.outputs)
+        )
+
     def saved(self) -> "Job":
         self.model.with_suffix(".job").write_bytes(pickle.dumps(self))
         return self
@@ -218,8 +225,8 @@ def run_cases(
             jobs = [pickle.loads((folder / f"{case.name}.job").read_bytes()) for case in batch]
             waiting = {job.stored: job for job in jobs if not job.stored.exists()}.values()
             good = [job for job in waiting if job.outlook is Outlook.GOOD and not alone]
-            for flags in sorted({job.flags for job in good}):
-                _run_batch(tool, [job for job in good if job.flags == flags])
+            for kind in sorted({job.kind for job in good}):
+                _run_batch(tool, [job for job in good if job.kind == kind])
             for job in jobs:
                 if not job.stored.exists():
                     _run_alone(tool, job)

@@ -49,6 +49,8 @@ class Session:
         self.options = options
         self.changes: list[Change] = []
         self.warnings: list[str] = []
+        self.origins: dict[str, str] = {}
+        """For each node that a repair has made, the name of the source's node."""
         self.adopt(model)
 
     def adopt(self, model: ir.Model) -> None:
@@ -61,6 +63,11 @@ class Session:
             if not node.name:
                 result = next((value.name for value in node.outputs if value.name), "")
                 node.name = self.node_names.fresh(f"{node.op_type}_{result}")
+
+    def name_after_origins(self) -> None:
+        """Gives made nodes the names of the source's, which reports and messages go by."""
+        for node in self.model.graph.all_nodes():
+            node.name = self.origins.get(str(node.name), node.name)
 
     @property
     def opset(self) -> int:
@@ -209,6 +216,8 @@ class Builder:
         name = self.session.node_names.fresh(f"{self._node.name}/{op_type}")
         outputs = [ir.Value(name=self.session.value_names.fresh(name)) for _ in range(count)]
         node = ir.node(op_type, inputs, attributes, outputs=outputs, name=name)
+        origins, replaced = self.session.origins, str(self._node.name)
+        origins[name] = origins.get(replaced, replaced)
         if self._graph is self._node.graph:
             self._graph.insert_before(self._node, node)
         else:

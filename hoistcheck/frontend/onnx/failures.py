@@ -6,12 +6,14 @@ Each op is located by its node's name, which the compiler prints as `loc("name")
 import bisect
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hoistcheck.frontend.onnx import probing
 from hoistcheck.frontend.onnx.probing import Node
+from hoistcheck.support.compiler_messages import shorten
+from hoistcheck.support.processes import Finished
 from hoistcheck.support.text import printable
 
 _STRING = r'"((?:[^"\\]|\\.)*)"'
@@ -21,6 +23,12 @@ _SHARED = ("torch.constant.", "torch.vtensor.literal", "torch.prim.ListConstruct
 """Many nodes may share one of these ops, so its location does not tell which node failed."""
 _LONGEST_LINE = 20_000
 """A diagnostic can hold a whole weight."""
+_ABOUT_THE_MODEL = re.compile(r"^<unknown>:0: error|^Stack dump|error: loc\(", re.MULTILINE)
+"""A located error or a crash, as opposed to a complaint about a flag."""
+_MOST_TO_COMPILE_AGAIN = 200
+"""The search for a node that breaks code generation takes several whole compilations."""
+
+_Failure = tuple[Node, str]
 
 
 @dataclass(frozen=True)
@@ -43,67 +51,77 @@ def describe(refusals: Sequence[Refusal], dimensions: Sequence[str] = ()) -> str
     for (kind, cause), (first, *others) in groups.items():
         more = f" and {len(others)} more" if others else ""
         lines.append(printable(f"  {kind}, in {first}{more}: {cause}"))
-    if dimensions:
-        flags = shlex.join(word for name in dimensions for word in ("--dim", f"{name}=N"))
-        lines.append(printable(f"Dynamic sizes may be the cause. Fix them with {flags}."))
-    else:
-        lines.append("Replace these, or export the model without them.")
-    return "\n".join(lines)
+    return "\n".join([*lines, _advice(dimensions)])
 
 
 def explain(imported: Path, stderr: str) -> str | None:
     """Names the nodes that make iree-compile fail or crash, if any do."""
-    nodes, dimensions = probing.read(imported)
-    failures = list(_failures(imported, nodes, stderr))
-    if not failures:
+    if not _ABOUT_THE_MODEL.search(stderr):
         return None
+    nodes, dimensions = probing.read(imported)
+    failures = list(_failures(imported, nodes, _located(nodes, stderr), whole=False))
+    if not failures and len(nodes) <= _MOST_TO_COMPILE_AGAIN:
+        failures = list(_failures(imported, nodes, None, whole=True))
     refusals = [Refusal(f"node {node.name!r}", node.operator, cause) for node, cause in failures]
+    if not failures:
+        return f"{shorten(stderr)}\n{_advice(dimensions)}" if dimensions else None
     is_dynamic = any("?" in each for node, _ in failures for each in node.inputs + node.outputs)
     return describe(refusals, dimensions if is_dynamic else ())
 
 
-def _failures(imported: Path, nodes: Sequence[Node], stderr: str) -> Iterator[tuple[Node, str]]:
+def _failures(
+    imported: Path, nodes: Sequence[Node], failure: _Failure | None, *, whole: bool
+) -> Iterator[_Failure]:
     """Yields a node that fails and why, cuts out all those of its operator, and looks again."""
     cut: set[int] = set()
-    failure = _located(nodes, stderr)
+
+    def attempt(*more: int) -> Finished:
+        return probing.compile_without(imported, cut.union(more), whole=whole)
+
     while True:
         if failure is not None:
             yield failure
             cut.update(node.position for node in nodes if node.operator == failure[0].operator)
         left = [node for node in nodes if node.position not in cut]
-        if not left or not (ended := probing.convert_without(imported, cut)).status:
+        if not left or not (ended := attempt()).status:
             return
         failure = _located(left, ended.stderr.decode(errors="replace"))
         if failure is None:
-            node = _first_to_fail(imported, left, cut)
+            node = _first_to_fail(left, attempt)
             verb = "lacks" if 0 < ended.status < 128 else "crashes on"
             failure = node, f"IREE {verb} {_form(node)}"
 
 
-def _located(nodes: Sequence[Node], stderr: str) -> tuple[Node, str] | None:
+def _located(nodes: Sequence[Node], stderr: str) -> _Failure | None:
     errors = (_ERROR.search(line[:_LONGEST_LINE]) for line in stderr.splitlines())
     error = next(filter(None, errors), None)
     if error is None or not error[1]:
         return None
     name, unconverted = _unescape(error[1]), _UNCONVERTED.match(error[2])
-    node = next((node for node in nodes if node.name == name), None)
-    if node is None or (unconverted and unconverted[1].startswith(_SHARED)):
+    # The nodes that a repair makes of one all have its name.
+    named = [node for node in nodes if node.name == name]
+    if len(named) != 1 or (unconverted and unconverted[1].startswith(_SHARED)):
         return None
     if unconverted:
-        return node, f"IREE lacks {_form(node)}"
+        return named[0], f"IREE lacks {_form(named[0])}"
     cause = error[2].partition(" that was explicitly marked illegal")[0]
-    return node, f"IREE fails on {_form(node)} ({cause[:200].rstrip('.: ')})"
+    return named[0], f"IREE fails on {_form(named[0])} ({cause[:200].rstrip('.: ')})"
 
 
-def _first_to_fail(imported: Path, nodes: Sequence[Node], cut: set[int]) -> Node:
+def _first_to_fail(nodes: Sequence[Node], attempt: Callable[..., Finished]) -> Node:
     """Returns the last node of the shortest start of the model that fails."""
     positions = sorted({node.position for node in nodes})
-
-    def fails(count: int) -> bool:
-        return bool(probing.convert_without(imported, cut.union(positions[count:])).status)
-
-    count = bisect.bisect_left(range(len(positions)), True, lo=1, key=fails)
+    count = bisect.bisect_left(
+        range(len(positions)), True, lo=1, key=lambda n: bool(attempt(*positions[n:]).status)
+    )
     return next(node for node in nodes if node.position == positions[count - 1])
+
+
+def _advice(dimensions: Sequence[str]) -> str:
+    if not dimensions:
+        return "Replace these, or export the model without them."
+    flags = shlex.join(word for name in dimensions for word in ("--dim", f"{name}=N"))
+    return printable(f"Dynamic sizes may be the cause. Fix them with {flags}.")
 
 
 def _form(node: Node) -> str:

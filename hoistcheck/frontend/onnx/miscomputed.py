@@ -29,6 +29,11 @@ def _dropout(node: ir.Node) -> str | None:
     return "IREE ignores the mask of a Dropout that may be in training mode"
 
 
+def _grid_sample(node: ir.Node) -> str | None:
+    is_nearest = attribute(node, "mode") == "nearest"
+    return "IREE picks the wrong neighbour at a tie in mode nearest" if is_nearest else None
+
+
 def _last_index(node: ir.Node) -> str | None:
     is_dynamic = dims(operand(node, 0))[attribute(node, "axis", 0)] is None
     if is_dynamic and attribute(node, "select_last_index"):
@@ -61,6 +66,7 @@ _CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
     "ArgMin": _last_index,
     "Det": _determinant,
     "Dropout": _dropout,
+    "GridSample": _grid_sample,
     "GRU": recurrent.cause,
     "Loop": loops.cause,
     "LRN": _local_response,

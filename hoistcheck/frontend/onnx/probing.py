@@ -1,7 +1,7 @@
 """Asks IREE which operators it can compile, by giving it parts of an imported model.
 
 iree-compile stops at its first error, and a crash names no node. So nodes are cut out of the model,
-their results becoming inputs, and what is left is converted again.
+their results becoming inputs, and what is left is compiled again.
 """
 
 import tempfile
@@ -18,6 +18,11 @@ DIMENSIONS = "hoistcheck.dimensions"
 """The module attribute that lists the names of the inputs' dynamic dimensions."""
 
 _TENSOR = "!torch.vtensor<"
+_HOST = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+)
 _EXPANDED_BY_IMPORTER = {"MeanVarianceNormalization"}
 _ANY_NODE = """
 func.func @probe() attributes {{torch.onnx_meta.opset_version = -1 : si64}} {{
@@ -71,15 +76,17 @@ def read(imported: Path) -> tuple[list[Node], list[str]]:
     return [node for node in nodes if node.operator != "Constant"], dimensions
 
 
-def convert_without(imported: Path, positions: Collection[int]) -> processes.Finished:
-    """Runs iree-compile's input conversion on a model that lacks some nodes."""
+def compile_without(
+    imported: Path, positions: Collection[int], *, whole: bool
+) -> processes.Finished:
+    """Compiles a model that lacks some nodes: as far as its input conversion, or `whole`."""
     with tempfile.TemporaryDirectory(prefix="hoistcheck-") as folder:
         part = Path(folder, "part.mlirbc")
         with mlir_io.opened(imported) as module:
             _cut(_entry(module), positions)
             mlir_io.save(module, part)
-        words = "--compile-to=input", "--emit-mlir-bytecode", "-o", part.with_name("converted")
-        return processes.run([Compiler.find().path, part, *words])
+        words = _HOST if whole else ("--compile-to=input", "--emit-mlir-bytecode")
+        return processes.run([Compiler.find().path, part, *words, "-o", part.with_name("output")])
 
 
 def _entry(module: mlir.Operation) -> mlir.Operation:

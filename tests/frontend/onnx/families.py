@@ -369,7 +369,7 @@ FAMILIES = {
     other_qlinear: (17, "decompose"),
     packed_matmul: (17, "packed-matmul"),
     qgemm: (13, "decompose"),
-    qlinear_concat: (12, "decompose"),
+    qlinear_concat: (13, "decompose"),
     qlinear_conv: (17, "integer-conv"),
     quantized_activation: (25, "quantize"),
     sub_byte_cast: (25, "sub-byte"),

@@ -53,6 +53,8 @@ def _is_needed(node: ir.Node, opset: int) -> bool:
     match node.op_type:
         case "Gemm":
             return opset >= 29 and len(graphs.dims(graphs.operand(node, 0))) != 2
+        case "HammingWindow":
+            return opset >= 29  # Its coefficients became attributes, with other defaults.
         case "Softsign":
             return opset < 22
         case "SpaceToDepth":

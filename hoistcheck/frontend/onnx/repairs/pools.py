@@ -1,7 +1,7 @@
 """Repairs the pools that IREE gets wrong.
 
-It counts a last window that starts in the padding. And it numbers the elements of each channel
-from 0 in MaxPool's and MaxUnpool's indices, where ONNX numbers those of the whole tensor.
+It fails on an AveragePool with one window that does not reach the end. And it numbers each
+channel's elements from 0 in MaxPool's and MaxUnpool's indices, where ONNX numbers the whole tensor.
 """
 
 import math
@@ -15,9 +15,9 @@ from hoistcheck.frontend.onnx.graphs import attribute, dims, operand
 
 def rewrite(node: ir.Node, build: Builder) -> str | None:
     """Repairs one fault of a pool."""
-    if graphs.is_op(node, "AveragePool", "LpPool", "MaxPool") and _rounds_up_in_vain(node):
-        del node.attributes["ceil_mode"]
-        return "ceil_mode dropped, as it adds no window"
+    if graphs.is_op(node, "AveragePool") and (rests := _left_over(node)):
+        build.replace(_trimmed(node, rests, build))
+        return "what no window reaches cut off"
     if graphs.is_op(node, "MaxPool") and _gives_raw_indices(node) and cause(node) is None:
         build.replace(*_with_whole_indices(node, build))
         return "indices counted through the whole tensor"
@@ -36,23 +36,32 @@ def cause(node: ir.Node) -> str | None:
     return None
 
 
-def _rounds_up_in_vain(node: ir.Node) -> bool:
-    if not attribute(node, "ceil_mode") or attribute(node, "auto_pad", "NOTSET") != "NOTSET":
-        return False
-    sizes, kernel = dims(operand(node, 0))[2:], attribute(node, "kernel_shape", ())
-    rank = len(kernel)
+def _left_over(node: ir.Node) -> list[int] | None:
+    """Returns how much of each padded axis no window reaches, if a lone window leaves any."""
+    sizes, counts = dims(operand(node, 0))[2:], dims(node.outputs[0])[2:]
+    kernel, rank = attribute(node, "kernel_shape", ()), len(sizes)
+    if len(kernel) != rank or str(attribute(node, "auto_pad")).startswith("SAME"):
+        return None
     strides, dilations = (attribute(node, name, [1] * rank) for name in ("strides", "dilations"))
-    pads = attribute(node, "pads", [0] * 2 * rank)
-    drops_a_window = False
-    for axis, size in enumerate(sizes[:rank]):
-        if size is None:
-            return False
-        room = size + pads[axis] + pads[rank + axis] - (kernel[axis] - 1) * dilations[axis] - 1
-        if room % strides[axis]:
-            if (room // strides[axis] + 1) * strides[axis] < size + pads[axis]:
-                return False
-            drops_a_window = True
-    return drops_a_window
+    pads, rests = attribute(node, "pads", [0] * 2 * rank), []
+    for axis, (size, count) in enumerate(zip(sizes, counts, strict=True)):
+        if size is None or count is None:
+            return None
+        reach = (count - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1
+        rests.append(size + pads[axis] + pads[rank + axis] - reach)
+    is_lone = any(count == 1 and rest for count, rest in zip(counts, rests, strict=True))
+    return rests if is_lone and min(rests) >= 0 else None
+
+
+def _trimmed(node: ir.Node, rests: list[int], build: Builder) -> ir.Value:
+    source, rank = operand(node, 0), len(rests)
+    pads = list(attribute(node, "pads", [0] * 2 * rank))
+    for axis, rest in enumerate(rests):
+        unpadded = min(rest, pads[rank + axis])
+        pads[rank + axis] -= unpadded
+        source = build.slice(source, axis + 2, 0, (dims(source)[axis + 2] or 0) - rest + unpadded)
+    attributes = graphs.attributes(node, without=("auto_pad", "ceil_mode", "pads"))
+    return build.op("AveragePool", source, pads=pads, **attributes)
 
 
 def _gives_raw_indices(node: ir.Node) -> bool:
