@@ -1,8 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+# Most of what is installed is never imported, so Python compiles each file on its first use.
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: browser demo test lint
+# Installs Debian packages, if this user may.
+APT = [ "$$(id -u)" = 0 ] && apt-get update -qq && \
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
+
+.PHONY: browser demo emulator lint test test-aarch64 test-quick test-versions
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -10,16 +16,30 @@ demo: .venv/installed
 test: lint browser
 	$(BIN)/pytest -q -n 2
 
+test-quick: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 -m "not compiles"
+
+test-aarch64: .venv/installed-dev emulator
+	$(BIN)/pytest -q -n 2 tests/kernels --aarch64
+
+test-versions: .venv/installed-dev
+	tools/test-versions -n 2
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 # The HTML report is tested in Chromium. Where it cannot be had, those tests skip unless CI is set.
 browser:
 	-@command -v chromium || command -v chromium-browser || command -v google-chrome || \
-	{ [ "$$(id -u)" = 0 ] && apt-get update -qq && \
-	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium; }
+	{ $(APT) chromium; }
+
+EMULATOR := qemu-user libc6-arm64-cross libstdc++6-arm64-cross
+emulator:
+	@{ command -v qemu-aarch64 && [ -e /usr/aarch64-linux-gnu/lib/libstdc++.so.6 ]; } || \
+	{ $(APT) $(EMULATOR); } || { echo "Install Debian's $(EMULATOR)." >&2; exit 1; }
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
