@@ -1,4 +1,4 @@
-"""Shows or clears the cache of lowered IR and compiled modules that tune and experiment keep."""
+"""Shows or clears the cache of IR, modules and layers' timings that tune and experiment keep."""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ from hoistcheck.tuning.executors.cache import Cache
 from hoistcheck.version import tool_versions
 
 _SCHEMA = 1
-_KINDS = {"ir": "lowered IR", "module": "compiled modules"}
+_KINDS = {"ir": "lowered IR", "module": "compiled modules", "layer": "layers' timings"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

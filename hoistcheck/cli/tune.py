@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,12 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, optional=True)
     add = parser.add_argument
     add("-o", dest="output", type=Path, metavar="POLICY.toml", help="write the winner's policy")
+    add("--policy", metavar="NAME|FILE", help="the policy to start from (default: compact)")
     add(
         "--trials",
         type=int,
         default=TuneOptions.trials,
         metavar="N",
-        help=f"the most builds to try (default: {TuneOptions.trials})",
+        help=f"the most builds of the whole model (default: {TuneOptions.trials})",
     )
     add = parser.add_argument_group("limits").add_argument
     size = checked(parse_size)
@@ -51,9 +53,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="as in 20ms. If it is the only limit, the smallest build that meets it wins",
     )
     add_trial_arguments(parser, "POLICY.trials.jsonl, or without -o MODEL.trials.jsonl here")
-    add = parser.add_argument_group("another device").add_mutually_exclusive_group().add_argument
+    add = parser.add_argument_group("another device").add_argument
     add("--export", type=Path, metavar="DIR", help="write the trials and a script that times them")
-    add("--results", type=Path, metavar="DIR", help="choose from what that script measured")
+    add(
+        "--results",
+        type=Path,
+        metavar="DIR",
+        help="choose from what that script measured. With --export, write the plans that follow",
+    )
     add_run_arguments(parser)
 
 
@@ -64,12 +71,13 @@ def run(args: argparse.Namespace) -> int:
         footprint_bytes=args.max_footprint,
         latency_seconds=args.max_latency,
     )
-    if args.model is None and not args.results:
-        raise InputError("no model was given. Name an MLIR or ONNX file.")
+    if args.model is None and (args.export or not args.results):
+        raise InputError("no model was given. Name an MLIR, ONNX or TFLite file.")
     is_timed_here = not args.export and not args.results
     log = log_beside(args.output or Path(args.model.name)) if is_timed_here else None
     options = tune_options(args, log)
-    check_outputs([args.output, args.csv, args.html, options.log], [args.model])
+    start = Path(args.policy) if args.policy else None
+    check_outputs([args.output, args.csv, args.html, options.log], [args.model, start])
     if args.export:
         return _export(args, limits, options)
     if args.results:
@@ -81,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
 
         how = run_options(args)
         with workspace_for(args) as workspace:
-            tuning = tune_model(workspace, limits, options, how, _arguments(args))
+            tuning = tune_model(workspace, limits, options, how, _arguments(args), args.policy)
     _present(args, tuning)
     return 0 if tuning.winner else 1
 
@@ -94,15 +102,23 @@ def _arguments(args: argparse.Namespace) -> list[str]:
 def _export(args: argparse.Namespace, limits: Limits, options: TuneOptions) -> int:
     from hoistcheck.support.terminal import Screen
     from hoistcheck.tuning.remote.exporting import export_trials
+    from hoistcheck.tuning.remote.results import read_results
+    from hoistcheck.tuning.search.contenders import recipe_for
 
     if args.output or args.csv or args.html or args.json or args.log:
         raise InputError(
             "--export times nothing, so it has no result or log to write. "
             "Give -o, --json, --csv and --html to `hoistcheck tune --results=DIR` afterwards."
         )
-    how = run_options(args)
+    how, earlier = run_options(args), None
+    start = recipe_for(args.policy) if args.policy else None
+    if args.results:
+        earlier = read_results(args.results, limits if limits.given else None, args.tolerance)
+        limits, options = earlier.limits, replace(options, tolerance=earlier.tolerance)
     with workspace_for(args) as workspace:
-        manifest = export_trials(workspace, limits, options, how, args.export, _arguments(args))
+        manifest = export_trials(
+            workspace, limits, options, how, args.export, _arguments(args), start, earlier
+        )
     screen = Screen()
     screen.paragraph(
         f"{args.export} has {len(manifest.modules)} modules. Copy it to the device, run "
@@ -126,9 +142,13 @@ def _present(args: argparse.Namespace, tuning: "Tuning") -> None:
         return
     screen = Screen()
     terminal.print_trials(screen, tuning)
+    terminal.print_layers(screen, tuning)
     terminal.print_verdict(screen, tuning)
     if tuning.winner:
         screen.line()
         screen.line("To build it:" if args.output else "-o POLICY.toml writes its policy.")
         if args.output:
             screen.command(compile_command(tuning, args.output))
+    if args.results and (advice := wording.second_export(tuning)):
+        screen.line()
+        screen.paragraph(advice)

@@ -1,12 +1,14 @@
 """What a search or an experiment tries and finds, as plain data. Sizes are bytes."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from hoistcheck.analysis.records import Placement
 from hoistcheck.policy.loading import policy_from_table
-from hoistcheck.policy.model import Policy
+from hoistcheck.policy.model import Override, Policy
 from hoistcheck.runtime.records import Interval
 from hoistcheck.runtime.statistics import Ratio
 from hoistcheck.tuning.options import Limits
@@ -62,7 +64,7 @@ class Trial:
     latency_seconds: float | None = None
     """The median of the final rounds, or else the search's figure on the same scale."""
     samples: tuple[float, ...] = ()
-    """The latency in each fresh process. Those of the final rounds pair up by index."""
+    """The latency in each round, summed over the workloads. The final rounds pair up by index."""
     interval: Interval | None = None
     """Around the latency, for a trial that was in the final rounds."""
     ratio: Ratio | None = None
@@ -80,6 +82,68 @@ class Trial:
     def memory_bytes(self) -> int | None:
         """The footprint, or the constants where scratch memory cannot be counted."""
         return self.constants_bytes if self.footprint_bytes is None else self.footprint_bytes
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One thing that an override can do with a layer's weight."""
+
+    placement: Placement
+    widen: str | None = None
+    tile: str | None = None
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, (self.widen, self.tile))) or str(self.placement)
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """Its keys in an `[[override]]`."""
+        return {key: str(value) for key, value in vars(self).items() if value}
+
+    @property
+    def timed_as(self) -> str:
+        """A call takes as long whether a stored weight was folded or made at load."""
+        return self.label if self.widen else "stored"
+
+    def override(self, ids: Sequence[str]) -> Override:
+        return Override(id=tuple(ids), **{k: v for k, v in vars(self).items() if v})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """One layer under one setting, and what the planner says that it adds to the sizes."""
+
+    setting: Setting
+    constants_bytes: int = 0
+    file_bytes: int = 0
+    held_bytes: int = 0
+    """Scratch that may be live throughout a call."""
+    shared_bytes: int = 0
+    """Scratch that the next layer uses again."""
+    seconds: Interval | None = None
+    """The time of the layer alone."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The layers of one shape."""
+
+    name: str
+    """The first one's weight."""
+    shape: str
+    members: tuple[tuple[str, ...], ...]
+    """Each layer's candidates."""
+    own: tuple[Setting, ...]
+    """What the policy that is being tuned does with each."""
+    variants: tuple[Variant, ...]
+
+    def seconds(self, setting: Setting) -> float:
+        return next(v.seconds.median for v in self.variants if v.seconds and v.setting == setting)
+
+    @property
+    def fastest(self) -> Setting:
+        return min((variant.setting for variant in self.variants), key=self.seconds)
 
 
 @dataclass(frozen=True)
@@ -114,6 +178,10 @@ class Tuning:
     """If nothing fits, the trial that comes closest."""
     front: tuple[str, ...] = ()
     """The trials that no other beats in both memory and latency, smallest first."""
+    layers: tuple[Layer, ...] = ()
+    """The shapes of layer that were timed alone."""
+    layers_of: str | None = None
+    """The trial whose layers those are."""
 
     def to_json(self) -> dict[str, Any]:
         """Returns what `tune --json` prints."""

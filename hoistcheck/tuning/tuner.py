@@ -1,9 +1,11 @@
 """A whole search on this machine, from an open model to its result."""
 
 import math
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from hoistcheck.pipeline.workspace import Workspace
@@ -16,6 +18,7 @@ from hoistcheck.tuning.executors.pool import Executor, Pool
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Skipped, Trial, Tuning
 from hoistcheck.tuning.search import ranking
+from hoistcheck.tuning.search.contenders import recipe_for
 from hoistcheck.tuning.search.study import Study, tolerance_for
 from hoistcheck.tuning.search.trial_log import TrialLog
 
@@ -26,9 +29,10 @@ def tune_model(
     options: TuneOptions,
     run: RunOptions,
     arguments: Sequence[str] = (),
+    start: str | os.PathLike[str] | None = None,
 ) -> Tuning:
-    """Searches, and then measures the leader again beside its rivals."""
-    started = time.monotonic()
+    """Searches from the policy `start`, and then measures the leader again beside its rivals."""
+    started, first = time.monotonic(), recipe_for(start) if start else None
     with executor_for(options) as executor:
         evaluator = LocalEvaluator(workspace, executor, options.compile_timeout, run)
         study = open_study(evaluator, limits, options, started)
@@ -37,10 +41,11 @@ def tune_model(
                 f"the scratch memory of {workspace.source.label} cannot be counted on a GPU. "
                 "Use --max-constants instead of --max-footprint."
             )
-        skipped = study.search()
+        skipped = study.search(first)
         finals = study.confirm(ranking.finalists(study.trials, limits))
     result = describe(evaluator, limits, options, study.trials, skipped, arguments)
     check_something_ran(result)
+    result = replace(result, layers=tuple(study.layers), layers_of=study.layers_of)
     return ranking.conclude(result, finals)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from hoistcheck.cli import main
 from hoistcheck.tuning.experiment_file import read_grid
-from tests.tuning.fixtures import run_json, sandbox, spy_on_compiler  # noqa: F401
+from tests.tuning.fixtures import in_process, run_json, sandbox, spy_on_compiler  # noqa: F401
 from tests.tuning.support import QUICK, WEIGHT_BYTES
 
 MODEL = '[[model]]\npath = "model.mlir"\n'
@@ -17,6 +17,7 @@ def write(text):
 
 
 @pytest.mark.compiles
+@pytest.mark.usefixtures("in_process")
 def test_a_sweep_gives_json_csv_and_a_plot(capsys):
     write(f"""
         baselines = ["stock"]

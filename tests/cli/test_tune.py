@@ -12,14 +12,19 @@ import pytest
 import hoistcheck
 from hoistcheck.artifacts.runtime_tools import find_tool
 from hoistcheck.cli import main
+from hoistcheck.runtime.records import Interval
 from hoistcheck.tuning.executors import machine
 from hoistcheck.tuning.executors.cache import Cache
-from tests.tuning.fixtures import run_json, sandbox, spy_on_compiler  # noqa: F401
-from tests.tuning.support import QUICK, WEIGHT_BYTES
+from hoistcheck.tuning.executors.evaluators import LocalEvaluator
+from hoistcheck.tuning.executors.layer_modules import LayerBuilder
+from hoistcheck.tuning.records import Setting
+from hoistcheck.tuning.search.proposals import Proposals
+from tests.tuning.fixtures import in_process, run_json, sandbox, spy_on_compiler  # noqa: F401
+from tests.tuning.support import QUICK, WEIGHT_BYTES, layer
 
 TUNE = ("tune", "model.mlir", *QUICK)
 
-pytestmark = pytest.mark.compiles
+pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("in_process")]
 
 
 def modules_in(cache, folder):
@@ -34,21 +39,30 @@ def test_lowers_once_reproduces_the_winner_and_compiles_nothing_again(
 ):
     monkeypatch.setenv("HOISTCHECK_CACHE_DIR", str(tmp_path / "cache"))
     compilations = spy_on_compiler(tmp_path, monkeypatch)
-    # With tiling ruled out, the third trial is `unpacked`, from the same lowering as `compact`.
-    flags = (
-        "--iree-opt-data-tiling=false",
-        "--iree-dispatch-creation-block-matmul-producer-fusion",
-    )
-    words = (*TUNE, *flags, "--trials=3", "--max-constants=17kB", "-o", "tuned.toml")
+    # By this clock, a layer is quick only under the one method that the cost model never takes.
+    timed = LocalEvaluator._time_modules
+
+    def planted(*arguments):
+        times = timed(*arguments)
+        assert all(0 < each.low <= each.median for each in times.values())
+        return {key: Interval(*[1e-9 if key[1] == "compiler" else 1] * 3, 1) for key in times}
+
+    monkeypatch.setattr(LocalEvaluator, "_time_modules", planted)
+    flag = "--iree-opt-data-tiling=false"
+    words = (*TUNE, flag, "--trials=3", "--max-constants=17kB", "-o", "tuned.toml")
     first = run_json(capsys, *words)
-    assert [t["name"] for t in first["trials"]] == ["stock", "compact", "unpacked"]
+    assert [t["name"] for t in first["trials"]] == ["stock", "compact", "compact/1"]
     assert all(t["status"] == "ok" and t["output_error"] < 1e-5 for t in first["trials"])
+    [shape], [override] = first["layers"], first["trials"][2]["policy"]["override"]
+    assert override == {"id": shape["members"][0], "placement": "inline", "widen": "compiler"}
+    settings = {Setting(**variant["setting"]).label for variant in shape["variants"]}
+    assert settings >= {"fused", "just-in-time", "compiler", "fold", "load"}
     calls = compilations()
     for phase in ("preprocessing", "global-optimization"):
         assert sum(f"--compile-to={phase}" in call for call in calls) == 1
 
     assert main(["compile", "model.mlir", "--policy=tuned.toml", "-o", "again.vmfb"]) == 0
-    assert all(flags[1] in call for call in compilations()[1:])
+    assert all(flag in call for call in compilations()[1:])
     cache = Cache.from_environment()
     assert Path("again.vmfb").read_bytes() in modules_in(cache, tmp_path)
 
@@ -58,11 +72,14 @@ def test_lowers_once_reproduces_the_winner_and_compiles_nothing_again(
 
     # Another machine takes the modules, less one that is damaged, but none of the timings.
     monkeypatch.setattr(machine, "identity", lambda: "another machine")
-    oldest = min((e.path for e in cache.entries() if e.kind == "module"), key=os.path.getsize)
-    oldest.write_bytes(oldest.read_bytes()[:-100])
+    largest = max((e.path for e in cache.entries() if e.kind == "module"), key=os.path.getsize)
+    largest.write_bytes(largest.read_bytes()[:-100])
+    asked = []
+    monkeypatch.setattr(LayerBuilder, "build", lambda _, numbers: asked.extend(numbers))
+    monkeypatch.setattr(Proposals, "next", lambda *_: [])
     run_json(capsys, *words)
-    assert sum("module.vmfb" in call for call in compilations()) == 1
-    assert len(Path("tuned.trials.jsonl").read_text().splitlines()) == 6
+    assert (sum("module.vmfb" in call for call in compilations()), asked) == (1, [0])
+    assert len(Path("tuned.trials.jsonl").read_text().splitlines()) == 5
 
 
 def test_when_nothing_fits_it_exits_1_and_keeps_the_old_policy(capsys):
@@ -92,6 +109,7 @@ def test_the_python_api():
         (["--export=."], "not an empty folder"),
         (["--export=trials", "-o", "tuned.toml"], "--export times nothing"),
         (["--results=."], "trials.json does not exist"),
+        (["--policy=compakt"], "Did you mean 'compact'?"),
     ],
 )
 def test_bad_usage_costs_no_compilation(words, message, capsys):
@@ -160,3 +178,38 @@ def test_parameters_that_the_compiler_exports_go_with_their_trial(tmp_path, caps
     assert compact["footprint_bytes"] == pytest.approx(WEIGHT_BYTES + 4 * 64 * 4, abs=256)
     assert list(Path("trials").glob("*.irpa"))
     assert not Path("mine.irpa").exists()
+
+
+def test_a_second_export_confirms_the_plan_from_a_devices_layers(tmp_path, capsys):
+    Path("model.mlir").write_text(layer(rows="?"))
+    Path("slow.toml").write_text('version = 1\nextends = "compact"\nwiden = "compiler"')
+    sizes = ("--workload=shape=0=1x64", "--workload=shape=0=8x64")
+    export = [*TUNE, *sizes, "--policy=slow.toml", "--trials=4", "--iree-opt-data-tiling=false"]
+    assert main([*export, "--export=first"]) == 0
+    run_on_device("first", tmp_path / "one" / "device")
+    manifest = json.loads(Path("first/trials.json").read_text())
+    for module in manifest["layer_modules"]:
+        quick = module["probes"][0]["setting"]["widen"] == "just-in-time"
+        set_time(Path(f"first/results/{module['stem']}.1.json"), 1 if quick else 100)
+    assert main(["tune", "--results=first"]) == 0
+    assert "take up to 198 us off a call of slow.toml" in " ".join(capsys.readouterr().out.split())
+
+    assert main([*export, "--results=first", "--export=second"]) == 0
+    run_on_device("second", tmp_path / "two" / "device")
+    timings = sorted(Path("second/results").glob("trial*.json"))
+    for path in timings:
+        set_time(path, 1 if path.name[:7] == timings[-1].name[:7] else 100)
+    result = run_json(capsys, "tune", "--results=second", "-o", "tuned.toml")
+    assert (result["winner"], result["trials"][-1]["samples"]) == ("slow.toml/1", [2e-6])
+    assert hoistcheck.load_policy("tuned.toml").overrides[0].widen == "just-in-time"
+
+    Path("model.mlir").write_text(layer(seed=1))
+    assert main([*TUNE, "--results=first", "--export=third"]) == 2
+    assert "are not of model.mlir as it is built now" in capsys.readouterr().err
+
+
+def set_time(path, microseconds):
+    document = json.loads(path.read_text())
+    for run in document["benchmarks"]:
+        run |= {"real_time": microseconds, "time_unit": "us"}
+    path.write_text(json.dumps(document))

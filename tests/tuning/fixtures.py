@@ -12,9 +12,11 @@ from hoistcheck.cli import main
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.frontend.source import open_source
 from hoistcheck.policy.loading import load_policy
+from hoistcheck.support.errors import HoistcheckError
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning.executors.jobs import Compile
+from hoistcheck.tuning.executors import pool
+from hoistcheck.tuning.executors.jobs import Answer, Compile
 from tests.tuning.support import layer
 
 
@@ -30,6 +32,21 @@ def sandbox(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model.mlir").write_text(layer())
     return temporary
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Does the local pool's jobs without starting an interpreter for each."""
+
+    def perform(job, folder, *_):
+        folder.mkdir(exist_ok=True)
+        try:
+            return Answer(job.do(folder))
+        except HoistcheckError as error:
+            return Answer(error=error)
+
+    monkeypatch.setattr(pool, "perform", perform)
+    monkeypatch.setattr(pool, "_MOST_BY_DEFAULT", 1)
 
 
 def spy_on_compiler(folder, monkeypatch, cases=""):

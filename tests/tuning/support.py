@@ -9,8 +9,8 @@ import numpy as np
 from hoistcheck.analysis.records import (
     Analysis,
     Consumer,
-    Use,
 )
+from hoistcheck.pipeline.layer_records import LayerShape
 from hoistcheck.policy.planning import decide
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.flags import Flags
@@ -23,7 +23,8 @@ from hoistcheck.tuning.search.contenders import FLAGS, Survey
 from hoistcheck.tuning.search.evaluator import Reading
 from hoistcheck.tuning.search.study import Study, tolerance_for
 from hoistcheck.tuning.search.trial_log import TrialLog
-from tests.policy.test_planning import weight
+from hoistcheck.tuning.search.variants import Probe, add_up, describe_layers, with_times
+from tests.policy.support import made_up_use, weight
 
 QUICK = ("--rounds=1", "--sample-time=0")
 WEIGHT_BYTES = 64 * 64 + 64 * 4
@@ -33,15 +34,15 @@ def dense(array):
     return f'dense<"0x{array.tobytes().hex()}">'
 
 
-def layer(seed=0, weight=None):
+def layer(seed=0, rows=4):
     """x times a 64x64 weight, stored as i8 with a scale for each column."""
     rng = np.random.default_rng(seed)
     values = dense(rng.integers(-128, 128, (64, 64), dtype=np.int8))
     return f"""
     #all = affine_map<(i, j) -> (i, j)>
     #column = affine_map<(i, j) -> (j)>
-    util.global private @w = {weight or values} : tensor<64x64xi8>
-    func.func @main(%x: tensor<4x64xf32>) -> tensor<4x64xf32> {{
+    util.global private @w = {values} : tensor<64x64xi8>
+    func.func @main(%x: tensor<{rows}x64xf32>) -> tensor<{rows}x64xf32> {{
       %w = util.global.load @w : tensor<64x64xi8>
       %scale = arith.constant {dense(rng.random(64, np.float32))} : tensor<64xf32>
       %empty = tensor.empty() : tensor<64x64xf32>
@@ -53,21 +54,32 @@ def layer(seed=0, weight=None):
           %r = arith.mulf %f, %s : f32
           linalg.yield %r : f32
       }} -> tensor<64x64xf32>
-      %zero = arith.constant dense<0.0> : tensor<4x64xf32>
-      %y = linalg.matmul ins(%x, %wide : tensor<4x64xf32>, tensor<64x64xf32>)
-          outs(%zero : tensor<4x64xf32>) -> tensor<4x64xf32>
-      return %y : tensor<4x64xf32>
+      %c0 = arith.constant 0 : index
+      %rows = tensor.dim %x, %c0 : tensor<{rows}x64xf32>
+      %nought = arith.constant 0.0 : f32
+      %result = tensor.empty({"%rows" if rows == "?" else ""}) : tensor<{rows}x64xf32>
+      %zero = linalg.fill ins(%nought : f32) outs(%result : tensor<{rows}x64xf32>)
+          -> tensor<{rows}x64xf32>
+      %y = linalg.matmul ins(%x, %wide : tensor<{rows}x64xf32>, tensor<64x64xf32>)
+          outs(%zero : tensor<{rows}x64xf32>) -> tensor<{rows}x64xf32>
+      return %y : tensor<{rows}x64xf32>
     }}"""
 
 
 # Four groups of three weights, told apart by their rows.
 WEIGHTS = tuple(
-    weight(name, 100_000, Use(Consumer.MATMUL, reuse, innermost=True, fusable=True), id=name)
+    weight(name, 100_000, made_up_use(Consumer.MATMUL, reuse=reuse, innermost=True), id=name)
     for group, reuse in zip("abcd", (8, 9, 10, 11), strict=True)
     for name in (f"{group}{n}" for n in range(3))
 )
 ALL_WEIGHTS = sum(each.source_bytes for each in WEIGHTS)
 GROUP_FOLDED = 900_000
+SHAPES = tuple(
+    LayerShape((), f"shape {group}", group, tuple((f"{group}{n}",) for n in range(3)))
+    for group in "abcd"
+)
+_METHODS, _LAYERS = {}, {}
+"""What the planner made of each policy, kept across searches."""
 
 
 @dataclass
@@ -95,17 +107,18 @@ class Formula:
             roots=tuple(each.roots[0] for each in WEIGHTS),
             target=self.target,
             threshold=1 << 20,
+            requantizes=self.quantizes,
         )
         self.random, self.speed = random.Random(self.seed), 1.0
-        self.measured, self.finals, self._methods = [], [], {}
+        self.measured, self.finals, self.refined = [], [], []
 
     def survey(self, flags):
-        return Survey(self.analysis, quantizes=self.quantizes)
+        return Survey(self.analysis)
 
     def methods(self, recipe):
-        if (key := digest(recipe.table)) not in self._methods:
-            self._methods[key] = self._decide(recipe)
-        return self._methods[key]
+        if (key := repr(recipe.table)) not in _METHODS:
+            _METHODS[key] = self._decide(recipe)
+        return _METHODS[key]
 
     def _decide(self, recipe):
         if FLAGS["zero"][0] in recipe.flags:
@@ -119,13 +132,36 @@ class Formula:
     def fingerprint(self, recipe):
         return digest(recipe.flags, recipe.policy.is_stock, self.methods(recipe))
 
-    def seconds(self, recipe):
+    def layer_seconds(self, group, method):
         usual = {"fold": 1.0, "load": 1.0, "fused": 1.1, "just-in-time": 1.2, "compiler": 1.5}
-        parts = (
-            (usual | self.times.get(name[0], {}))[method] / 3
-            for name, method in self.methods(recipe).items()
+        return (usual | self.times.get(group, {}))[method] / 3000
+
+    def seconds(self, recipe):
+        parts = (self.layer_seconds(name[0], how) for name, how in self.methods(recipe).items())
+        return (0.001 + sum(parts)) * self._scale(recipe)
+
+    def _scale(self, recipe):
+        return self.tiling if FLAGS["tiling"][0] in recipe.flags else 1
+
+    def _samples(self, seconds, count):
+        return tuple(seconds * math.exp(self.random.gauss(0, self.noise)) for _ in range(count))
+
+    def time_layers(self, recipe):
+        self.refined.append(recipe.name)
+        layers, scale = self._described(recipe), self._scale(recipe) * self.speed
+        timed = (
+            (Probe("", number, variant.setting), layer.name[0], variant.setting.label)
+            for number, layer in enumerate(layers)
+            for variant in layer.variants
+            if variant.setting.label != "load"
         )
-        return (1 + sum(parts)) * (self.tiling if FLAGS["tiling"][0] in recipe.flags else 1) / 1000
+        samples = ((p, self._samples(self.layer_seconds(*how) * scale, 20)) for p, *how in timed)
+        return with_times(layers, add_up(samples))
+
+    def _described(self, recipe):
+        if (key := repr(recipe.table)) not in _LAYERS:
+            _LAYERS[key] = describe_layers(self.analysis, recipe.policy, SHAPES)
+        return _LAYERS[key]
 
     def build(self, recipes):
         pass
@@ -146,9 +182,7 @@ class Formula:
             file_bytes=file + 5000,
             constants_bytes=constants,
             footprint_bytes=constants + scratch + 1000,
-            samples=tuple(
-                seconds * math.exp(self.random.gauss(0, self.noise)) for _ in range(rounds)
-            ),
+            samples=self._samples(seconds, rounds),
         )
         reading = Reading(trial, (np.ones(4),))
         return self.spoil(recipe, reading) if self.spoil else reading
@@ -160,11 +194,11 @@ def failed(reading):
     return Reading(replace(bare, status=Status.FAILED, failure="it crashed"))
 
 
-def search(evaluator, limits, log=None, started=0, **options):
+def search(evaluator, limits, log=None, started=0, start=None, **options):
     """Runs a search as `tune` does."""
     options = TuneOptions(**{"trials": 12} | options)
     study = Study(evaluator, limits, options, log or TrialLog(), started)
-    skipped = study.search()
+    skipped = study.search(start)
     finals = study.confirm(ranking.finalists(study.trials, limits))
     tuning = Tuning(
         model="model.mlir",
@@ -175,5 +209,7 @@ def search(evaluator, limits, log=None, started=0, **options):
         trials=tuple(study.trials),
         skipped=skipped,
         reference=study.reference.name,
+        layers=tuple(study.layers),
+        layers_of=study.layers_of,
     )
     return ranking.conclude(tuning, finals)

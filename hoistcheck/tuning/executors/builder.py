@@ -6,7 +6,7 @@ from the model, as `hoistcheck compile` has it do.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -57,7 +57,7 @@ class Builder:
             raise InputError(f"trials need whole modules to measure. Remove --{name}.")
         self.workspace, self.executor = workspace, executor
         self.deadline: float | None = None
-        self._cache, self._timeout = cache, timeout
+        self.cache, self._timeout = cache, timeout
         self._surveys: dict[Flags, Survey | HoistcheckError] = {}
         self._built: dict[str, Built | HoistcheckError] = {}
         self._configurations: dict[tuple[str, ...], Configuration] = {}
@@ -69,14 +69,18 @@ class Builder:
         return self.survey(()).analysis.target is TargetKind.GPU
 
     def key(self, flags: Flags, *more: object) -> str:
-        """Returns a digest of the model, the tools, some flags and the files that they name."""
+        """Returns a digest of the model, and of all that `flags_key` covers."""
+        return digest(self._model, self.flags_key(flags, *more))
+
+    def flags_key(self, flags: Flags, *more: object) -> str:
+        """Returns a digest of the tools, some flags and the files that they name."""
         for text in (named := jobs.named_files(flags)).values():
             if text not in self._digests:
                 self._digests[text] = file_digest(Path(text))
         files = [self._digests[text] for text in named.values()]
         names_host = any(word.endswith("=host") for word in flags)
         cpu = machine.host_cpu(self.workspace.compiler) if names_host else None
-        return digest(self._model, flags.words, files, cpu, more)
+        return digest(self._tools, flags.words, files, cpu, more)
 
     def survey(self, flags: tuple[str, ...]) -> Survey:
         return self._survey(self._flags(replace(load_policy("compact"), flags=flags)))
@@ -89,6 +93,13 @@ class Builder:
     def built(self, recipe: Recipe) -> Built | HoistcheckError:
         """Returns what `build` made of a recipe."""
         return self._built[self.fingerprint(recipe)]
+
+    def lowered(self, policy: Policy) -> Lower:
+        """Returns a job that has the model as it is lowered under a policy's flags."""
+        return self._lowered(self._flags(policy))
+
+    def run(self, work: Sequence[tuple[Job, Path]]) -> Iterator[tuple[int, Answer]]:
+        return self.executor.run(work, self._timeout, self.deadline)
 
     def build(self, recipes: Sequence[Recipe]) -> None:
         wanted = {self.fingerprint(recipe): recipe for recipe in recipes}
@@ -103,8 +114,8 @@ class Builder:
             return
         keys = list(missing)
         _log.info("compiling %s", "; ".join(wanted[key].name for key in keys))
-        work = [(missing[key], self._folder(key)) for key in keys]
-        for index, answer in self.executor.run(work, self._timeout, self.deadline):
+        work = [(missing[key], self.folder(key)) for key in keys]
+        for index, answer in self.run(work):
             self._keep(keys[index], answer)
 
     @cached_property
@@ -112,7 +123,11 @@ class Builder:
         """An imported model holds its external data. MLIR's locations hold the file's name."""
         source = self.workspace.source
         name = None if source.imported else source.path.name
-        return digest(file_digest(source.path), name, machine.tools(self.workspace.compiler))
+        return digest(file_digest(source.path), name)
+
+    @cached_property
+    def _tools(self) -> dict[str, str]:
+        return machine.tools(self.workspace.compiler)
 
     def _plan_key(self, policy: Policy) -> str:
         flags = self._flags(policy)
@@ -132,7 +147,7 @@ class Builder:
         if flags not in self._surveys:
             try:
                 job = Analyse(**vars(self._lowered(flags)), policy=load_policy("stock"))
-                self._surveys[flags] = self._do_here(job, self._folder(self.key(flags))).value
+                self._surveys[flags] = self.do_here(job, self.folder(self.key(flags))).value
             except HoistcheckError as error:
                 self._surveys[flags] = error
         if isinstance(survey := self._surveys[flags], HoistcheckError):
@@ -149,17 +164,17 @@ class Builder:
         return replace(job, lowered=self._stage(job, key, "lowering"))
 
     def _stage(self, job: Lower, key: str, doing: str) -> Path:
-        folder = self._folder(key)
-        if not (folder / jobs.STAGE).exists() and self._cache.fetch("ir", key, folder) is None:
+        folder = self.folder(key)
+        if not (folder / jobs.STAGE).exists() and self.cache.fetch("ir", key, folder) is None:
             own = self._flags(Policy(name="stock")).words
             added = [word for word in job.flags if word not in own]
             with_flags = f" with {' '.join(added)}" if added and job.converted else ""
             _log.info("%s %s%s", doing, job.source.label, with_flags)
-            self._do_here(job, folder)
-            self._cache.store("ir", key, [folder / jobs.STAGE], {})
+            self.do_here(job, folder)
+            self.cache.store("ir", key, [folder / jobs.STAGE], {})
         return folder / jobs.STAGE
 
-    def _do_here(self, job: Job, folder: Path) -> Answer:
+    def do_here(self, job: Job, folder: Path) -> Answer:
         [(_, answer)] = Pool(1).run([(job, folder)], self._timeout, self.deadline)
         if answer.error:
             raise answer.error
@@ -184,7 +199,7 @@ class Builder:
         return Compile(**vars(self._lowered(flags)), policy=policy)
 
     def _fetch(self, key: str) -> bool:
-        facts = self._cache.fetch("module", key, self._folder(key))
+        facts = self.cache.fetch("module", key, self.folder(key))
         if facts is None or (facts["load_bytes"] is None and self._counts_load):
             return False
         self._built[key] = self._describe(key, facts["load_bytes"])
@@ -196,16 +211,16 @@ class Builder:
             return
         self._built[key] = built = self._describe(key, answer.value)
         files = [built.module, *(archive.path for archive in built.archives)]
-        self._cache.store("module", key, files, {"load_bytes": answer.value})
+        self.cache.store("module", key, files, {"load_bytes": answer.value})
 
     def _describe(self, key: str, load_bytes: int | None) -> Built:
-        folder, flags = self._folder(key), self.workspace.flags
+        folder, flags = self.folder(key), self.workspace.flags
         scopes = [scoped_path(value)[0] for name in ARCHIVE_EXPORTS for value in flags.values(name)]
         archive = folder / jobs.ARCHIVE
         archives = (ParameterFile(archive, *scopes[-1:]),) if archive.exists() else ()
         return Built(folder / jobs.MODULE, archives, load_bytes)
 
-    def _folder(self, key: str) -> Path:
+    def folder(self, key: str) -> Path:
         folder = (self.workspace.folder / key).absolute()
         folder.mkdir(exist_ok=True)
         return folder

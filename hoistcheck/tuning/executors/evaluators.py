@@ -4,24 +4,35 @@ import hashlib
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 
 import numpy as np
 
-from hoistcheck.artifacts.module import read_module
+from hoistcheck.artifacts.archives import read_archive
+from hoistcheck.artifacts.module import CompiledModule, read_module
+from hoistcheck.artifacts.runtime_tools import worker_complaint
+from hoistcheck.pipeline.layer_records import Call
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.runtime import host, measuring
+from hoistcheck.runtime.inputs import plan_call
 from hoistcheck.runtime.measuring import Outcome, Subject, measure_side_by_side
-from hoistcheck.runtime.options import RunOptions
-from hoistcheck.support.errors import HoistcheckError, InputError
+from hoistcheck.runtime.options import Input, RunOptions
+from hoistcheck.runtime.parameter_binding import find_supply
+from hoistcheck.runtime.records import Interval
+from hoistcheck.runtime.requests import ArchiveFile
+from hoistcheck.runtime.workloads import asked_workloads, list_workloads
+from hoistcheck.support import workers
+from hoistcheck.support.errors import HoistcheckError, InputError, ToolError
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning.executors import machine
 from hoistcheck.tuning.executors.builder import Builder, Built
 from hoistcheck.tuning.executors.cache import Cache, digest, file_digest
+from hoistcheck.tuning.executors.layer_modules import LayerBuilder, Modules
 from hoistcheck.tuning.executors.pool import Executor
-from hoistcheck.tuning.records import Recipe, Status, Trial
+from hoistcheck.tuning.records import Layer, Recipe, Status, Trial
 from hoistcheck.tuning.search.evaluator import Reading
+from hoistcheck.tuning.search.variants import Times, add_up, with_times
 
 _log = logging.getLogger(__name__)
 _SEARCH_ROUNDS = 3
@@ -38,6 +49,8 @@ class FileEvaluator(Builder):
         super().__init__(workspace, executor, Cache.from_environment(), timeout)
         names = options.input_names or workspace.source.input_names
         self.options = replace(options, input_names=names)
+        self.untimed: tuple[list[Layer], Modules] = [], {}
+        """The layers that were to be timed, and their modules."""
 
     @property
     def width(self) -> int:
@@ -71,6 +84,23 @@ class FileEvaluator(Builder):
                 readings.append(_reading(trial, built, next(outcomes)))
         return readings
 
+    def time_layers(self, recipe: Recipe) -> list[Layer]:
+        builder = self._layer_builder(recipe)
+        self.untimed = builder.layers, builder.build(range(len(builder.layers)))
+        return []
+
+    def _layer_builder(self, recipe: Recipe) -> LayerBuilder:
+        module = self._module(recipe)
+        plans = (plan_call(module, workload) for workload in list_workloads(module, self.options))
+        calls = [Call(plan.function.name.removesuffix("$async"), plan.shapes) for plan in plans]
+        return LayerBuilder(self, recipe, calls)
+
+    def _module(self, recipe: Recipe) -> CompiledModule:
+        self.build([recipe])
+        if isinstance(built := self.built(recipe), HoistcheckError):
+            raise built
+        return read_module(built.module)
+
     def _measure(self, subjects: Sequence[Subject], final: bool) -> list[Outcome]:
         return measure_side_by_side(subjects, self.options, run=False)
 
@@ -83,16 +113,58 @@ class LocalEvaluator(FileEvaluator):
     def study_key(self, tolerance: float) -> str:
         """Returns a digest of all that must be the same for timings to be used again."""
         options = self.options
-        inputs = [
-            (file_digest(each.source), each.name)
-            if isinstance(each.source, Path) and each.source.is_file()
-            else (_array_digest(each.source), each.name)
-            for each in options.inputs
-        ]
+        workloads = asked_workloads(options)
+        inputs = [[_input_digest(each) for each in workload.inputs] for workload in workloads]
         archives = [(f.scope, f.path.is_file() and file_digest(f.path)) for f in options.parameters]
-        call = asdict(replace(options, inputs=(), parameters=(), rounds=1, timeout=0))
+        calls = [asdict(replace(workload, inputs=())) for workload in workloads]
+        how = calls, options.driver, options.sample_seconds
         flags = self.workspace.with_target(self.flags)
-        return self.key(flags, call, inputs, archives, tolerance, machine.identity())
+        return self.key(flags, how, inputs, archives, tolerance, machine.identity())
+
+    def time_layers(self, recipe: Recipe) -> list[Layer]:
+        builder, options = self._layer_builder(recipe), self.options
+        module = self._module(recipe)
+        driver = host.choose_driver(module, options.driver)
+        drivers = driver, *host.other_drivers(module, driver)
+        supply = find_supply(module, options.parameters, read_archive, required=False)
+        how = machine.identity(), drivers, options.sample_seconds
+        keys = [builder.key(number, how) for number in range(len(builder.layers))]
+        times: Times = {}
+        missing = []
+        for number, key in enumerate(keys):
+            facts = self.cache.fetch("layer", key, self.workspace.folder)
+            if facts is None:
+                missing.append(number)
+            times |= {(number, label): Interval(*each) for label, each in (facts or {}).items()}
+        if modules := builder.build(missing):
+            times |= self._time_modules(modules, drivers, supply.files)
+            for number in missing:
+                own = {label: astuple(each) for (n, label), each in times.items() if n == number}
+                self.cache.store("layer", keys[number], [], own)
+        return with_times(builder.layers, times)
+
+    def _time_modules(
+        self, modules: Modules, drivers: Sequence[str], archives: Sequence[ArchiveFile]
+    ) -> Times:
+        options = self.options
+        names = {str(path): [probe.entry_point for probe in each] for path, each in modules.items()}
+        count = sum(map(len, names.values()))
+        seconds = options.sample_seconds * len({n for each in names.values() for n in each})
+        _log.info("timing %d variants of layers, in turns", count)
+        try:
+            with machine.turn(alone=True):
+                samples = workers.call(
+                    "hoistcheck.runtime.entry_points:run",
+                    *(names, drivers, archives, options.rounds, seconds),
+                    timeout=options.timeout * len(modules) + seconds,
+                ).value
+        except workers.WorkerError as error:
+            raise ToolError(worker_complaint(error)) from None
+        return add_up(
+            (probe, samples[str(path), probe.entry_point])
+            for path, probes in modules.items()
+            for probe in probes
+        )
 
     def _measure(self, subjects: Sequence[Subject], final: bool) -> list[Outcome]:
         options, label = self.options, self.workspace.source.label
@@ -122,7 +194,7 @@ def _reading(trial: Trial, built: Built, outcome: Outcome) -> Reading:
         file_bytes=found.file_bytes,
         constants_bytes=constants,
         footprint_bytes=found.footprint_bytes,
-        samples=tuple(sample.latency_seconds for sample in found.samples),
+        samples=found.round_seconds,
     )
     if found.samples:
         for note in found.notes:
@@ -130,9 +202,11 @@ def _reading(trial: Trial, built: Built, outcome: Outcome) -> Reading:
     return Reading(trial, outcome.outputs)
 
 
-def _array_digest(source: object) -> str:
-    array = np.asarray(str(source) if isinstance(source, Path) else source)
-    return digest(array.shape, array.dtype, hashlib.sha256(array.tobytes()).hexdigest())
+def _input_digest(given: Input) -> str:
+    if isinstance(given.source, Path):
+        return digest(given.name, given.source.is_file() and file_digest(given.source))
+    array = np.asarray(given.source)
+    return digest(given.name, array.shape, array.dtype, hashlib.sha256(array.tobytes()).hexdigest())
 
 
 @contextmanager

@@ -7,7 +7,8 @@ another machine.
 import os
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, ARCHIVE_OUTPUTS, Flags, scoped_path
 from hoistcheck.tuning.executors import machine
+from hoistcheck.tuning.search.contenders import Survey
 
 MODULE = "module.vmfb"
 ARCHIVE = "parameters.irpa"
@@ -57,8 +59,12 @@ class Job:
             lowered=self.lowered and place(self.lowered),
         )
 
-    def _workspace(self, folder: Path, flags: Flags) -> Workspace:
-        return _Staged(self.source, flags, self.compiler, folder, adds_target=False, job=self)
+    @contextmanager
+    def workspace(self, folder: Path, flags: Flags) -> Iterator[Workspace]:
+        """Yields a workspace that starts from the job's stages, and whose own do not last."""
+        with tempfile.TemporaryDirectory(dir=folder) as stages:
+            source, compiler = self.source, self.compiler
+            yield _Staged(source, flags, compiler, Path(stages), adds_target=False, job=self)
 
 
 @dataclass(frozen=True)
@@ -78,9 +84,9 @@ class Lower(Job):
     """Makes the first stage that the job does not have."""
 
     def do(self, folder: Path) -> None:
-        workspace = self._workspace(folder, self.flags)
-        stage = workspace.lowered if self.converted else workspace.converted
-        stage(self.flags).rename(folder / STAGE)
+        with self.workspace(folder, self.flags) as workspace:
+            stage = workspace.lowered if self.converted else workspace.converted
+            stage(self.flags).rename(folder / STAGE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,19 +96,12 @@ class Analyse(Job):
     policy: Policy
 
     def do(self, folder: Path) -> Any:
-        from hoistcheck.ir import mlir_io
+        from hoistcheck.pipeline.layers import convolves
         from hoistcheck.pipeline.planning import make_plan
-        from hoistcheck.tuning.search.contenders import Survey
-        from hoistcheck.verify.builds import quantizes_activations
 
-        workspace = self._workspace(folder, self.flags)
-        configuration = Configuration(self.flags, self.flags)
-        plan = make_plan(workspace, self.policy, configuration)
-        with mlir_io.opened(workspace.converted(self.flags), self.source.label) as module:
-            names = {op.name for op in mlir_io.nested_ops(module)}
-        convolves = any(name.startswith("linalg.") and "conv" in name for name in names)
-        quantizes = quantizes_activations(workspace.lowered(self.flags))
-        return Survey(plan.analysis, convolves, quantizes)
+        with self.workspace(folder, self.flags) as workspace:
+            plan = make_plan(workspace, self.policy, Configuration(self.flags, self.flags))
+            return Survey(plan.analysis, convolves(workspace.converted(self.flags)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,8 +120,7 @@ class Compile(Job):
                 path = f"{scope}={folder / ARCHIVE}" if scope else folder / ARCHIVE
                 flags = flags.plus(f"--{name}={path}")
         policy, observe = replace(self.policy, flags=()), self.count_load and self.policy.is_stock
-        with tempfile.TemporaryDirectory(dir=folder) as stages:
-            workspace = self._workspace(Path(stages), flags)
+        with self.workspace(folder, flags) as workspace:
             stored = build(workspace, policy, folder / MODULE, observe=observe).stored
         if stored is None:
             return None

@@ -1,101 +1,37 @@
 """Trials for another device: a folder of modules, with a script that times them there.
 
-The script needs a POSIX shell and iree-benchmark-module. It runs the modules in turns, and leaves
-their timings, memory statistics and outputs in `results`.
+A first export holds the contenders and the layers. Its results can start a second, which holds the
+plans that the layers' timings lead to, beside the best of the first.
 """
 
-import json
 import secrets
-import shlex
 import shutil
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path, PurePosixPath
 
 from hoistcheck.artifacts import elements
 from hoistcheck.artifacts.archives import read_archive
 from hoistcheck.artifacts.module import CompiledModule, read_module
 from hoistcheck.pipeline.workspace import Workspace
-from hoistcheck.runtime import host, operands
+from hoistcheck.runtime import host
 from hoistcheck.runtime.inputs import Invocation, prepare_call
-from hoistcheck.runtime.options import RunOptions
+from hoistcheck.runtime.options import ParameterFile, RunOptions
 from hoistcheck.runtime.parameter_binding import find_supply
+from hoistcheck.runtime.workloads import is_implied, list_workloads
 from hoistcheck.support.errors import InputError
 from hoistcheck.tuning.executors.builder import Built
 from hoistcheck.tuning.executors.evaluators import FileEvaluator
 from hoistcheck.tuning.options import Limits, TuneOptions
-from hoistcheck.tuning.records import Tuning
+from hoistcheck.tuning.records import Recipe, Trial, Tuning
+from hoistcheck.tuning.remote.manifest import ExportedCall, LayerModule, Manifest, Module
+from hoistcheck.tuning.remote.script import script
+from hoistcheck.tuning.search import ranking
 from hoistcheck.tuning.search.study import Study
 from hoistcheck.tuning.search.trial_log import TrialLog
 from hoistcheck.tuning.tuner import check_something_ran, describe, executor_for
-from hoistcheck.version import tool_versions
-
-SCHEMA = 1
-MANIFEST = "trials.json"
-
-_SCRIPT = """\
-#!/bin/sh
-# Times these modules in turns. Run it on the idle device, copy `results` back into this folder
-# on the host, and give the folder to `hoistcheck tune --results`.
-# IREE_BENCHMARK_MODULE is the tool's path. Arguments go to the tool.
-tool=${{IREE_BENCHMARK_MODULE:-iree-benchmark-module}}
-case $tool in /*) ;; */*) tool=$PWD/$tool ;; esac
-if ! command -v "$tool" >/dev/null; then
-  echo "error: $tool was not found. Set IREE_BENCHMARK_MODULE to its path." >&2
-  exit 2
-fi
-case $0 in */*) cd "${{0%/*}}" || exit 2 ;; esac
-rm -rf results
-mkdir results || exit 2
-limit=
-if timeout 10 sh -c : 2>/dev/null; then limit="timeout -s KILL {timeout}"; fi
-trap 'exit 130' INT
-
-run() {{
-  name=$1 round=$2
-  shift 2
-  [ -e "results/$name.failed" ] && return
-  echo "round $round of {rounds}: $name" >&2
-  $limit "$tool" "--module=$name.vmfb" --module_mode=mmap \\
-    {call} \\
-    --benchmark_min_time={seconds} --benchmark_min_warmup_time=0.000001 --print_statistics \\
-    "--benchmark_out=results/$name.$round.json" --benchmark_out_format=json \\
-    "$@" >"results/$name.$round.txt" 2>&1 || echo "$round $?" >"results/$name.failed"
-}}
-
-{runs}
-echo {stamp} >results/done
-"""
-
-
-@dataclass(frozen=True)
-class Module:
-    """One trial's files."""
-
-    stem: str
-    fingerprint: str
-    embedded_bytes: int
-    """These are mapped, so the device's allocator does not count them. Parameters are read in."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    """What it takes to read the results."""
-
-    stamp: str
-    """Tells this export's results from another's."""
-    tuning: Tuning
-    modules: tuple[Module, ...]
-    rounds: int
-    input_bytes: int
-    outputs: tuple[str | None, ...]
-    """The element type of each output that is saved raw. The others are saved as .npy."""
-    counts_memory: bool
-
-
-def output_name(stem: str, index: int, element: str | None) -> str:
-    return f"{stem}.output{index}.{'bin' if element else 'npy'}"
 
 
 def export_trials(
@@ -105,8 +41,10 @@ def export_trials(
     run: RunOptions,
     folder: Path,
     arguments: Sequence[str] = (),
+    start: Recipe | None = None,
+    earlier: Tuning | None = None,
 ) -> Manifest:
-    """Builds the trials that the analysis and the cost model favour, and writes a new `folder`."""
+    """Writes a new `folder`, with a search's first trials or those that follow `earlier` ones."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder. Name a new one for the export.")
     draft = folder.resolve().with_name(f".{folder.resolve().name[:64]}.{secrets.token_hex(4)}.tmp")
@@ -117,15 +55,37 @@ def export_trials(
     try:
         with executor_for(options) as executor:
             evaluator = FileEvaluator(workspace, executor, options.compile_timeout, run)
-            study = Study(evaluator, _known_here(limits), options, TrialLog(), time.monotonic())
-            skipped = study.search()
-        tuning = describe(evaluator, limits, options, study.trials, skipped, arguments)
+            known = limits if earlier else _known_here(limits)
+            study = Study(evaluator, known, options, TrialLog(), time.monotonic())
+            skipped = () if earlier else study.search(start)
+            trials = _second_trials(evaluator, study, earlier) if earlier else study.trials
+        tuning = describe(evaluator, limits, options, trials, skipped, arguments)
+        tuning = replace(tuning, layers=tuple(evaluator.untimed[0]), layers_of=study.layers_of)
         check_something_ran(tuning)
         manifest = _write(draft, evaluator, tuning)
         draft.replace(folder.resolve())
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return manifest
+
+
+def _second_trials(evaluator: FileEvaluator, study: Study, earlier: Tuning) -> list[Trial]:
+    """Returns the plans, after the reference and the earlier trials that could still win."""
+    base = next((t for t in earlier.trials if t.name == earlier.layers_of and t.ok), None)
+    if not base or not earlier.layers:
+        raise InputError("those results hold no timings of layers. Export without --results.")
+    if evaluator.fingerprint(base.recipe) != base.fingerprint:
+        raise InputError(
+            f"those results are not of {evaluator.workspace.source.label} as it is built now. "
+            "Give the model, the flags and the tools of the first export."
+        )
+    study.trials = list(earlier.trials)
+    study.try_plans(base, earlier.layers)
+    rivals = ranking.finalists(earlier.trials, earlier.limits)
+    kept = [t.recipe for t in earlier.trials if t in rivals or t.name == earlier.reference]
+    evaluator.build(kept)
+    again = [reading.trial for reading in evaluator.measure(kept, final=True)]
+    return again + study.trials[len(earlier.trials) :]
 
 
 def _known_here(limits: Limits) -> Limits:
@@ -135,40 +95,46 @@ def _known_here(limits: Limits) -> Limits:
 
 
 def _write(folder: Path, evaluator: FileEvaluator, tuning: Tuning) -> Manifest:
-    options = evaluator.options
-    builds = [
-        (t, b) for t in tuning.trials if t.ok and isinstance(b := evaluator.built(t.recipe), Built)
-    ]
-    first = read_module(builds[0][1].module)
-    call, driver = prepare_call(first, options), host.choose_driver(first, options.driver)
-    outputs = tuple(map(_raw_type, (port.element for port in call.function.results)))
-    modules, archives = [], []
-    copies: dict[str, str] = {}
-    for number, (trial, built) in enumerate(builds, 1):
-        module = read_module(built.module)
-        stem = f"trial{number:02}"
-        shutil.copyfile(built.module, folder / f"{stem}.vmfb")
-        archives.append(_write_archives(folder, module, built, options, copies))
-        modules.append(Module(stem, trial.fingerprint, module.embedded_bytes))
+    options, copier = evaluator.options, _Copier(folder)
+    modules: list[Module] = []
+    layer_modules = []
+    for trial in tuning.trials:
+        if trial.ok and isinstance(built := evaluator.built(trial.recipe), Built):
+            stem = f"trial{len(modules) + 1:02}"
+            module = copier.copy(built.module, stem, [*built.archives, *options.parameters])
+            modules.append(Module(stem, trial.fingerprint, module.embedded_bytes))
+    for number, (path, probes) in enumerate(evaluator.untimed[1].items(), 1):
+        layer_modules.append(LayerModule(f"layers{number:02}", tuple(probes)))
+        copier.copy(path, layer_modules[-1].stem, options.parameters, "layers")
+    driver, workloads = host.choose_driver(module, options.driver), list_workloads(module, options)
+    named = [workload for workload in workloads if not is_implied(options, workload)]
+    calls = [prepare_call(module, workload) for workload in named or workloads]
+    first, *further = map(_exported, calls)
     manifest = Manifest(
+        **vars(first),
         stamp=secrets.token_hex(8),
         tuning=tuning,
         modules=tuple(modules),
         rounds=options.rounds,
-        input_bytes=sum(
-            array.nbytes
-            for array, port in zip(call.arrays, call.function.inputs, strict=True)
-            if port.kind == "tensor"
-        ),
-        outputs=outputs,
         counts_memory=driver == "local-sync",
+        layer_modules=tuple(layer_modules),
+        further_calls=tuple(further),
     )
-    words = [f"--device={driver}", f"--function={call.function.name}", *_write_inputs(folder, call)]
-    (folder / "run.sh").write_text(_script(manifest, words, archives, options), "utf-8")
+    numbers = count()
+    words = [_write_inputs(folder, call, numbers) for call in calls]
+    text = script(manifest, driver, words, copier.flags, options)
+    (folder / "run.sh").write_text(text, "utf-8", newline="\n")
     (folder / "run.sh").chmod(0o755)
-    document = {"schema": SCHEMA, "versions": tool_versions()} | asdict(manifest)
-    (folder / MANIFEST).write_text(json.dumps(document, indent=2), "utf-8")
+    manifest.write(folder)
     return manifest
+
+
+def _exported(call: Invocation) -> ExportedCall:
+    inputs = zip(call.arrays, call.ports, strict=True)
+    return ExportedCall(
+        input_bytes=sum(array.nbytes for array, port in inputs if port.kind == "tensor"),
+        outputs=tuple(_raw_type(port.element) for port in call.function.results),
+    )
 
 
 def _raw_type(element: str | None) -> str | None:
@@ -177,50 +143,41 @@ def _raw_type(element: str | None) -> str | None:
     return element if dtype is not None and dtype.isbuiltin != 1 else None
 
 
-def _write_inputs(folder: Path, call: Invocation) -> list[str]:
-    words = []
-    for index, (array, port) in enumerate(zip(call.arrays, call.function.inputs, strict=True)):
+def _write_inputs(folder: Path, call: Invocation, numbers: Iterator[int]) -> list[str]:
+    """Returns the flags that make a call."""
+    words = [f"--function={call.function.name}"]
+    for array, port in zip(call.arrays, call.ports, strict=True):
+        name = f"input{next(numbers)}.bin"
         if port.kind == "scalar":
             words.append(f"--input={array.item()}")
+        elif array.size:
+            (folder / name).write_bytes(array.tobytes())
+            words.append(f"--input={port.type}=@{name}")
         else:
-            (folder / f"input{index}.bin").write_bytes(array.tobytes())
-            words.append(f"--input={operands.describe(array, port)}=@input{index}.bin")
+            words.append(f"--input={port.type}")
     return words
 
 
-def _write_archives(
-    folder: Path, module: CompiledModule, built: Built, options: RunOptions, copies: dict[str, str]
-) -> list[str]:
-    """Returns a module's flags for its archives, each copied once."""
-    files = [*built.archives, *options.parameters]
-    supply, words = find_supply(module, files, read_archive, required=True), []
-    for file in supply.files:
-        if file.path not in copies:
-            copies[file.path] = f"parameters{len(copies)}.{file.format}"
-            shutil.copyfile(file.path, folder / copies[file.path])
-        scope = f"{file.scope}=" if file.scope else ""
-        words.append(f"--parameters={scope}{copies[file.path]}")
-    return words
+class _Copier:
+    """Copies modules into an export, and each of their archives once."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._archives: dict[str, str] = {}
+        self.flags: dict[str, list[str]] = {}
+        """What loads each module, by its stem."""
 
-def _script(
-    manifest: Manifest, call: list[str], archives: list[list[str]], options: RunOptions
-) -> str:
-    lines, count = [], len(manifest.modules)
-    for number in range(manifest.rounds):
-        for index in ((number + step) % count for step in range(count)):
-            stem = manifest.modules[index].stem
-            words = [stem, str(number + 1), *archives[index]]
-            if number == 0:
-                names = (output_name(stem, *pair) for pair in enumerate(manifest.outputs))
-                words += ["--enable_output_processing", *(f"--output=@results/{n}" for n in names)]
-            lines.append(f'run {shlex.join(words)} "$@"')
-    seconds = options.sample_seconds
-    return _SCRIPT.format(
-        timeout=int(options.timeout + 3 * seconds) + 1,
-        rounds=manifest.rounds,
-        call=shlex.join(call),
-        seconds=f"{seconds:f}s" if seconds else "1x",
-        runs="\n".join(lines),
-        stamp=manifest.stamp,
-    )
+    def copy(
+        self, path: Path, stem: str, archives: Sequence[ParameterFile], inside: str = "."
+    ) -> CompiledModule:
+        module, name = read_module(path), PurePosixPath(inside, f"{stem}.vmfb")
+        (self._folder / inside).mkdir(exist_ok=True)
+        shutil.copyfile(path, self._folder / name)
+        self.flags[stem] = [f"--module={name}"]
+        for file in find_supply(module, archives, read_archive, required=True).files:
+            if file.path not in self._archives:
+                self._archives[file.path] = f"parameters{len(self._archives)}.{file.format}"
+                shutil.copyfile(file.path, self._folder / self._archives[file.path])
+            scope = f"{file.scope}=" if file.scope else ""
+            self.flags[stem].append(f"--parameters={scope}{self._archives[file.path]}")
+        return module

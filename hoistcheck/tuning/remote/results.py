@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
 from hoistcheck.artifacts import elements
 from hoistcheck.artifacts.runtime_tools import complaint
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import check_version, read_text
+from hoistcheck.support.files import read_text
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Status, Trial, Tuning
-from hoistcheck.tuning.remote.exporting import MANIFEST, SCHEMA, Manifest, Module, output_name
+from hoistcheck.tuning.remote.manifest import Manifest, Module, output_name
 from hoistcheck.tuning.search import ranking
 from hoistcheck.tuning.search.evaluator import Reading
 from hoistcheck.tuning.search.study import verified
+from hoistcheck.tuning.search.variants import Times, add_up, with_times
 from hoistcheck.tuning.tuner import check_something_ran
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1}
@@ -31,7 +31,7 @@ _AGAIN = "Run run.sh on the device again, and copy all of its results folder bac
 
 def read_results(folder: Path, limits: Limits | None, tolerance: float | None) -> Tuning:
     """Returns an export's result, by default under its own limits and tolerance."""
-    manifest = _read_manifest(folder / MANIFEST)
+    manifest = Manifest.read(folder)
     tuning, results = manifest.tuning, folder / "results"
     tuning = replace(tuning, limits=limits or tuning.limits)
     tuning = tuning if tolerance is None else replace(tuning, tolerance=tolerance)
@@ -59,52 +59,61 @@ def read_results(folder: Path, limits: Limits | None, tolerance: float | None) -
             "that was built with them. Use --max-constants instead of --max-footprint."
         )
     finals = [trial for trial in trials if trial.ok]
-    return ranking.conclude(replace(tuning, machine=machines.pop()), finals)
+    layers = tuple(with_times(tuning.layers, _layer_times(manifest, results)))
+    return ranking.conclude(replace(tuning, machine=machines.pop(), layers=layers), finals)
 
 
-def _read_manifest(path: Path) -> Manifest:
-    text = read_text(path, "export's manifest")
-    try:
-        document = json.loads(text)
-        check_version(path, document["schema"], SCHEMA)
-        return TypeAdapter(Manifest).validate_python(document)
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged. Make it again with `tune --export`.") from None
+def _layer_times(manifest: Manifest, results: Path) -> Times:
+    """A module of layers that failed on the device leaves its variants untimed."""
+    timed = []
+    for module in manifest.layer_modules:
+        if _failure(results, module.stem):
+            continue
+        for probe in module.probes:
+            paths = (results / f"{module.stem}.{n + 1}.json" for n in range(manifest.rounds))
+            timed.append((probe, [_read_timing(path, probe.entry_point)[0] for path in paths]))
+    return add_up(timed)
 
 
 def _read_trial(
     trial: Trial, module: Module, manifest: Manifest, results: Path, machines: set[str]
 ) -> Reading:
-    stem = module.stem
-    if (results / f"{stem}.failed").exists():
-        last, _, status = _text(results / f"{stem}.failed").strip().partition(" ")
-        said = complaint(_text(results / f"{stem}.{Path(last).name}.txt"))
-        cause = "was killed, by its time limit or for lack of memory" if status == "137" else ""
-        failure = f"iree-benchmark-module {cause or f'exited with status {status}: {said}'}"
-        return Reading(replace(trial, status=Status.FAILED, failure=failure))
-    samples = []
-    for number in range(1, manifest.rounds + 1):
-        seconds, machine = _read_timing(results / f"{stem}.{number}.json")
-        samples.append(seconds)
-        machines.add(machine)
-    outputs = tuple(
-        _read_output(results / output_name(stem, index, element), element)
-        for index, element in enumerate(manifest.outputs)
-    )
+    rounds = range(1, manifest.rounds + 1)
+    samples, outputs, footprints = [0.0 for _ in rounds], [], []
+    for stem, call in manifest.runs(module).items():
+        if failure := _failure(results, stem):
+            return Reading(replace(trial, status=Status.FAILED, failure=failure))
+        for number in rounds:
+            seconds, machine = _read_timing(results / f"{stem}.{number}.json")
+            samples[number - 1] += seconds
+            machines.add(machine)
+        for index, element in enumerate(call.outputs):
+            outputs.append(_read_output(results / output_name(stem, index, element), element))
+        # The last round is one that did not keep its outputs, unless it is the only one.
+        if peaks := _PEAK.findall(_text(results / f"{stem}.{manifest.rounds}.txt")):
+            footprints.append(module.embedded_bytes + sum(map(int, peaks)) - call.input_bytes)
     trial = replace(trial, samples=tuple(samples), latency_seconds=median(samples))
-    # The last round is one that did not keep its outputs, unless it is the only one.
-    peaks = _PEAK.findall(_text(results / f"{stem}.{manifest.rounds}.txt"))
-    if peaks and manifest.counts_memory:
-        footprint = module.embedded_bytes + sum(map(int, peaks)) - manifest.input_bytes
-        trial = replace(trial, footprint_bytes=max(footprint, trial.constants_bytes or 0))
-    return Reading(trial, outputs)
+    if footprints and manifest.counts_memory:
+        trial = replace(trial, footprint_bytes=max(*footprints, trial.constants_bytes or 0))
+    return Reading(trial, tuple(outputs))
 
 
-def _read_timing(path: Path) -> tuple[float, str]:
+def _failure(results: Path, stem: str) -> str | None:
+    if not (results / f"{stem}.failed").exists():
+        return None
+    last, _, status = _text(results / f"{stem}.failed").strip().partition(" ")
+    if status == "137":
+        return "iree-benchmark-module was killed, by its time limit or for lack of memory"
+    said = complaint(_text(results / f"{stem}.{Path(last).name}.txt"))
+    return f"iree-benchmark-module exited with status {status}: {said}"
+
+
+def _read_timing(path: Path, function: str | None = None) -> tuple[float, str]:
     """Returns the time of a call, and the machine's name."""
     try:
         document = json.loads(path.read_bytes())
         runs = [run for run in document["benchmarks"] if run["run_type"] == "iteration"]
+        runs = [run for run in runs if not function or run["name"].startswith(f"BM_{function}/")]
         seconds = median(run["real_time"] * _UNITS[run["time_unit"]] for run in runs)
         context = document["context"]
         if not 0 < seconds < math.inf:

@@ -1,10 +1,14 @@
-"""The builds that a search opens with: built-in policies and plain sets of flags."""
+"""The builds that a search tries beside its plans: built-in policies and plain sets of flags."""
 
+import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hoistcheck.analysis.records import Analysis, Consumer
+from hoistcheck.policy.loading import load_policy
+from hoistcheck.policy.model import BUILT_IN
 from hoistcheck.policy.schema import VERSION
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.flags import EARLY_DATA_TILING, LATE_DATA_TILING, THRESHOLD, Flags
@@ -21,8 +25,6 @@ FLAGS = {
 
 # The likeliest winners come first. A switch with `?` is left out where it does not apply.
 _OPENING = (
-    "stock",
-    "compact",
     "compact tiling im2col?",
     "stock zero fuse",
     "unpacked",
@@ -49,8 +51,16 @@ class Survey:
     analysis: Analysis
     convolves: bool = False
     """Whether it has a named convolution, whether or not a candidate feeds it."""
-    quantizes: bool = False
-    """Whether it rounds floats to narrow types, where a last bit can flip a whole step."""
+
+
+def recipe_for(policy: str | os.PathLike[str]) -> Recipe:
+    """Returns a built-in policy or a policy file as it is."""
+    loaded = load_policy(policy)
+    is_file = not isinstance(policy, str) or loaded.name not in BUILT_IN
+    extends = str(Path(policy).absolute()) if is_file else loaded.name
+    flags = {"flags": list(loaded.flags)} if loaded.flags else {}
+    name = f"./{loaded.name}" if is_file and loaded.name in BUILT_IN else loaded.name
+    return Recipe(name, {"version": VERSION, "extends": extends} | flags)
 
 
 def contenders(survey: Survey, given: Flags, known: Collection[str]) -> list[Recipe]:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning.records import Recipe, Trial
+from hoistcheck.tuning.records import Layer, Recipe, Trial
 from hoistcheck.tuning.search.contenders import Survey
 
 
@@ -52,3 +52,6 @@ class Evaluator(Protocol):
 
     def measure(self, recipes: Sequence[Recipe], *, final: bool) -> list[Reading]:
         """Measures builds in turns. One that did not compile or run gives a failed trial."""
+
+    def time_layers(self, recipe: Recipe) -> list[Layer]:
+        """Times each shape of layer in a recipe's build alone, under each of its variants."""

@@ -17,7 +17,9 @@ class Sizes:
 
 def effect(decision: Decision) -> Decision:
     """Returns the part of a decision that bears on the build."""
-    widening = tuple(replace(each, estimate_ns=0, detail="") for each in decision.widening)
+    widening = tuple(
+        replace(each, estimate_ns=0, detail="", passed_over=()) for each in decision.widening
+    )
     reason = decision.reason if decision.absorbed else ""
     return replace(decision, rule="", reason=reason, net_bytes=0, widening=widening, opinions=())
 

@@ -1,7 +1,6 @@
-"""Chooses the next trials from those so far.
+"""Chooses the next contenders from the trials so far.
 
-It tries the contenders that the analysis cannot rule out. It keeps no state but what it can work
-out again, so a run resumes from its log.
+It keeps no state but what it can work out again, so a run resumes from its log.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,25 +12,34 @@ from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Recipe, Skipped, Trial
 from hoistcheck.tuning.search import ranking
-from hoistcheck.tuning.search.contenders import FLAGS, contenders
+from hoistcheck.tuning.search.contenders import FLAGS, contenders, recipe_for
 from hoistcheck.tuning.search.evaluator import Evaluator
 from hoistcheck.tuning.search.plan_sizes import estimate
 
-_ALWAYS_TRIED = ("stock", "compact")
 _ESTIMATE_ERROR = 1.05
-_CLEAR_LOSS = 1.25
 
 
-class Search:
-    """The search for one model under some limits."""
+class Proposals:
+    """The contenders for one model under some limits."""
 
     def __init__(self, evaluator: Evaluator, limits: Limits) -> None:
         self._evaluator, self._limits = evaluator, limits
+        self.layers_were_timed = False
 
-    def propose(self, trials: Sequence[Trial], left: int) -> list[Recipe]:
-        """Returns the next builds. Flags that have clearly lost wait until the rest are tried."""
-        most = min(left, self._evaluator.width)
-        return self._untried(trials, most, opening=True) or self._untried(trials, most)
+    def next(self, trials: Sequence[Trial], most: int) -> list[Recipe]:
+        """Returns builds that could win. The first of a family goes without its relatives."""
+        recipes: list[Recipe] = []
+        names, builds = {t.name for t in trials}, {t.fingerprint for t in trials}
+        families = {_family(trial.recipe) for trial in trials}
+        for recipe in self._contenders:
+            if len(recipes) == most or recipe.name in names or self._objection(recipe, trials):
+                continue
+            if _family(recipe) in set(map(_family, recipes)) - families:
+                continue
+            if (build := self._evaluator.fingerprint(recipe)) not in builds:
+                builds.add(build)
+                recipes.append(recipe)
+        return recipes
 
     def skipped(self, trials: Sequence[Trial]) -> Iterator[Skipped]:
         """Yields the contenders that have had no trial, and why."""
@@ -40,7 +48,7 @@ class Search:
         for recipe in self._contenders:
             if recipe.name in builds.values():
                 continue
-            reason = self._too_large[recipe.name]
+            reason = self._objection(recipe, trials)
             if not reason and (recipe.flags in surveyed or recipe.policy.is_stock):
                 twin = builds.get(self._evaluator.fingerprint(recipe))
                 reason = twin and f"the same build as {twin}"
@@ -48,24 +56,24 @@ class Search:
 
     @cached_property
     def _contenders(self) -> list[Recipe]:
-        return contenders(
-            self._evaluator.survey(()), self._evaluator.flags, self._evaluator.known_flags
-        )
+        evaluator = self._evaluator
+        return contenders(evaluator.survey(()), evaluator.flags, evaluator.known_flags)
 
-    def _untried(
-        self, trials: Sequence[Trial], most: int, *, opening: bool = False
-    ) -> list[Recipe]:
-        recipes: list[Recipe] = []
-        names, builds = {t.name for t in trials}, {t.fingerprint for t in trials}
-        for recipe in self._contenders:
-            if len(recipes) == most or recipe.name in names or self._too_large[recipe.name]:
-                continue
-            if opening and _can_wait(recipe, trials):
-                continue
-            if (build := self._evaluator.fingerprint(recipe)) not in builds:
-                builds.add(build)
-                recipes.append(recipe)
-        return recipes
+    def _objection(self, recipe: Recipe, trials: Sequence[Trial]) -> str | None:
+        if too_large := self._too_large[recipe.name]:
+            return too_large
+        family = _family(recipe)
+        if family == "placements":
+            return "its placements were timed layer by layer" if self.layers_were_timed else None
+        # Plain stock says little of its flags, unless IREE's fusion was timed on each layer.
+        judges = [t for t in trials if t.ok and (t.recipe.flags or self.layers_were_timed)]
+        best = min(
+            (t for t in judges if _family(t.recipe) == family), key=ranking.latency, default=None
+        )
+        lead = min(map(ranking.latency, ranking.fitting(trials, self._limits.sizes)), default=None)
+        if best and lead and ranking.latency(best) > lead * ranking.FAR_APART:
+            return f"{best.name}, which is like it, was far slower"
+        return None
 
     @cached_property
     def _too_large(self) -> dict[str, str | None]:
@@ -73,14 +81,11 @@ class Search:
 
     def _why_too_large(self, recipe: Recipe) -> str | None:
         """Goes by the analysis without the recipe's flags, and by stock's first hoisting run."""
-        if recipe.name in _ALWAYS_TRIED or not self._limits.sizes:
+        if not self._limits.sizes:
             return None
         analysis = self._evaluator.survey(()).analysis
-        compact = next(each for each in self._contenders if each.name == "compact")
-        least = estimate(analysis, decide(analysis, compact.policy))
-        sizes = estimate(analysis, decide(analysis, recipe.policy))
-        if set(FLAGS["zero"]) <= set(recipe.flags):
-            sizes = least
+        like = recipe_for("compact") if set(FLAGS["zero"]) <= set(recipe.flags) else recipe
+        sizes = estimate(analysis, decide(analysis, like.policy))
         for name, limit in self._limits.sizes.items():
             size, where = (sizes.file, "file") if name == "file_bytes" else (sizes.constants, "")
             if size > limit * _ESTIMATE_ERROR:
@@ -88,25 +93,9 @@ class Search:
         return None
 
 
-def _can_wait(recipe: Recipe, trials: Sequence[Trial]) -> bool:
-    """Do the trials so far speak against a contender's flags?"""
-
-    def fastest(tiled: bool) -> float | None:
-        times = (t.latency_seconds for t in trials if t.ok and _is_tiled(t.recipe) == tiled)
-        return min(filter(None, times), default=None)
-
-    if not recipe.flags:
-        return False
-    if "widen" in recipe.table:
-        # `compact` with IREE's fusion is worth an early trial if that fusion served stock.
-        alike = (t for t in trials if t.ok and _is_tiled(t.recipe) == _is_tiled(recipe))
-        fused = [trial for trial in alike if set(recipe.flags) <= set(trial.recipe.flags)]
-        lead = min((ranking.latency(t) for t in trials if t.ok), default=0)
-        return all(ranking.latency(trial) >= lead * _CLEAR_LOSS for trial in fused)
-    own, other = fastest(_is_tiled(recipe)), fastest(not _is_tiled(recipe))
-    is_plain = recipe.table["extends"] == "stock"
-    return bool(is_plain and own and other and own > other * _CLEAR_LOSS)
-
-
-def _is_tiled(recipe: Recipe) -> bool:
-    return Flags(recipe.flags).data_tiling
+def _family(recipe: Recipe) -> str:
+    """Says what a recipe leaves to IREE: the weights' layouts, their widening, or neither."""
+    if Flags(recipe.flags).data_tiling or FLAGS["im2col"][0] in recipe.flags:
+        return "layouts"
+    is_stock = recipe.table.get("extends") == "stock"
+    return "widening" if is_stock or "widen" in recipe.table else "placements"

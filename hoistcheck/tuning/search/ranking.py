@@ -9,10 +9,12 @@ from hoistcheck.runtime.statistics import Verdict, median_interval, paired_ratio
 from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Trial, Tuning
 
-_RIVALS = 4
+FAR_APART = 1.5
+"""Timings that differ by this factor do so beyond doubt, however few they are."""
+
+_RIVALS = 3
 _NOISE = 1.15
 """A search's timings are few, so a trial that misses by this factor gets a second chance."""
-_HOPELESS = 1.5
 
 
 def latency(trial: Trial) -> float:
@@ -63,22 +65,21 @@ def front(trials: Sequence[Trial], slack: float = 1) -> list[Trial]:
 
 
 def finalists(trials: Sequence[Trial], limits: Limits) -> list[Trial]:
-    """Returns the trials to measure again: the leader, its rivals, and the first as a baseline."""
+    """Returns the trials to measure again: those that could win, and the default beside them."""
     sized = sorted(fitting(trials, limits.sizes), key=latency)
     if not sized:
         return []
-    if not limits.given:
-        rivals = front(trials, _NOISE)
-    elif limits.wants_smallest:
+    close = [trial for trial in sized if latency(trial) <= latency(sized[0]) * FAR_APART]
+    if limits.wants_smallest:
         near = [t for t in sized if latency(t) <= limits.given["latency_seconds"] * _NOISE]
         safe = [t for t in near if latency(t) * _NOISE <= limits.given["latency_seconds"]]
         rivals = [*sorted(near, key=memory)[:_RIVALS], *sorted(safe, key=memory)[:1], sized[0]]
+    elif limits.given:
+        rivals = [*close[:_RIVALS], *sized[:2], *front(close)]
     else:
-        close = [t for t in sized[:_RIVALS] if latency(t) <= latency(sized[0]) * _HOPELESS]
-        simple = [trial for trial in sized if _is_simple(trial)]
-        rivals = [*close, *sized[:2], *simple[:2]]
-    chosen = {trial.fingerprint for trial in (next(t for t in trials if t.ok), *rivals)}
-    return [trial for trial in trials if trial.fingerprint in chosen]
+        rivals = [*sized[:2], *front(trials, _NOISE)]
+    chosen = {trial.fingerprint for trial in rivals}
+    return [t for t in trials if t.fingerprint in chosen or (t.ok and t.name == "compact")]
 
 
 def conclude(tuning: Tuning, finals: Sequence[Trial], *, choose: bool = True) -> Tuning:
@@ -132,27 +133,21 @@ def _with_finals(trials: Sequence[Trial], finals: Sequence[Trial]) -> list[Trial
 
 
 def _winner(confirmed: Sequence[Trial], limits: Limits) -> Trial | None:
-    """Of several variants, one is ahead by luck. So overrides must show a measurable gain."""
+    """Returns the smallest trial that fits, unless a rival is measurably faster."""
     fit = fitting(confirmed, limits.given)
-    if limits.wants_smallest or not fit:
-        return best(fit, limits)
-    if simple := [trial for trial in fit if _is_simple(trial)]:
-        bar = _fastest(simple)
-        verdicts = [(trial, paired_ratio(trial.samples, bar.samples).verdict) for trial in fit]
-        gains = (Verdict.FASTER, Verdict.UNKNOWN)
-        fit = [bar, *(t for t, verdict in verdicts if verdict in gains and not _is_simple(t))]
-    return _fastest(fit)
+    if not limits.wants_smallest:
+        for trial in sorted(fit, key=memory):
+            if not any(_beats(rival, trial, len(fit) - 1) for rival in fit if rival is not trial):
+                return trial
+    return best(fit, limits)
 
 
-def _fastest(trials: Sequence[Trial]) -> Trial:
-    """Returns the one that fares best, round by round, against its hardest rival."""
+def _beats(rival: Trial, trial: Trial, rivals: int) -> bool:
+    """Of several rivals one is ahead by luck, so the ratio's interval widens with their number.
 
-    def worst_ratio(trial: Trial) -> tuple[float, float]:
-        ratios = (paired_ratio(trial.samples, rival.samples).interval.median for rival in trials)
-        return max(ratios), memory(trial)
-
-    return min(trials, key=worst_ratio)
-
-
-def _is_simple(trial: Trial) -> bool:
-    return "override" not in trial.recipe.table
+    The fourth root is about what Bonferroni's rule does to Student's interval over six rounds.
+    """
+    ratio = paired_ratio(rival.samples, trial.samples)
+    centre, top = math.log(ratio.interval.median), math.log(ratio.interval.high)
+    measurable = ratio.verdict is Verdict.FASTER and centre + (top - centre) * rivals**0.25 < 0
+    return measurable or ratio.interval.high * FAR_APART < 1

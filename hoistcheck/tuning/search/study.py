@@ -5,19 +5,26 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 from statistics import median
 
 from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
+from hoistcheck.support.errors import ToolError
 from hoistcheck.support.units import format_seconds, format_size
 from hoistcheck.tuning.options import Limits, TuneOptions
-from hoistcheck.tuning.records import Recipe, Skipped, Status, Trial
+from hoistcheck.tuning.records import Layer, Recipe, Skipped, Status, Trial
 from hoistcheck.tuning.search import ranking
+from hoistcheck.tuning.search.contenders import recipe_for
 from hoistcheck.tuning.search.evaluator import Evaluator, OutOfTimeError, Reading
-from hoistcheck.tuning.search.proposals import Search
+from hoistcheck.tuning.search.proposals import Proposals
+from hoistcheck.tuning.search.solver import Solver
 from hoistcheck.tuning.search.trial_log import TrialLog
 from hoistcheck.verify.outputs import compare_outputs
 
 _log = logging.getLogger(__name__)
+_MOST_ATTEMPTS = 3
+_PLAN_TRIALS = 2
+"""The trials that are kept for the plans under a new leader's flags."""
 _ALWAYS_RUN = 2
 """The trials that no time limit stops: stock, and one to compare with it."""
 
@@ -38,7 +45,7 @@ def tolerance_for(evaluator: Evaluator, options: TuneOptions) -> float:
     """Returns the user's tolerance, or else the one that suits the model."""
     if options.tolerance is not None:
         return options.tolerance
-    return QUANTIZED_TOLERANCE if evaluator.survey(()).quantizes else TOLERANCE
+    return QUANTIZED_TOLERANCE if evaluator.survey(()).analysis.requantizes else TOLERANCE
 
 
 class Study:
@@ -56,24 +63,46 @@ class Study:
         self.trials, self._made = log.read()
         self._end = None if options.time_limit is None else started + options.time_limit
         self._reference: Reading | None = None
+        self.layers: Sequence[Layer] = ()
+        self.layers_of: str | None = None
+        self._refined: set[tuple[str, ...]] = set()
 
     @property
     def reference(self) -> Trial | None:
         """The first trial that ran, which is stock unless that failed."""
         return next((trial for trial in self.trials if trial.ok), None)
 
-    def search(self) -> tuple[Skipped, ...]:
-        """Makes the trials that a search chooses. Returns the contenders that it left out."""
-        budget = self._options.trials
-        search = Search(self._evaluator, self._limits)
+    def search(self, start: Recipe | None = None) -> tuple[Skipped, ...]:
+        """Makes the trials of a search from `start`. Returns the contenders that it left out."""
+        proposals = Proposals(self._evaluator, self._limits)
+        opening = [recipe_for("stock"), recipe_for("compact"), *filter(None, [start])]
         with self._until_time_is_up():
-            while (left := budget - self._made) > 0:
+            _, *own = self._try(opening)
+            if bases := [trial for trial in own if trial and _can_be_refined(trial)]:
+                self._refine(bases[-1])
+            proposals.layers_were_timed = bool(self.layers)
+            while (left := self._left - (_PLAN_TRIALS if self._new_leader() else 0)) > 0:
                 self._check_time()
-                if not (recipes := search.propose(self.trials, left)):
-                    _log.info("nothing is left to try")
+                if not (recipes := proposals.next(self.trials, min(left, self._evaluator.width))):
                     break
-                self._run(recipes, budget)
-        return tuple(search.skipped(self.trials))
+                self._try(recipes)
+            if leader := self._new_leader():
+                self._refine(leader)
+        return tuple(proposals.skipped(self.trials))
+
+    def try_plans(self, base: Trial, layers: Sequence[Layer]) -> None:
+        """Tries the best plans for a trial's layers. One that breaks a limit corrects the next."""
+        solver = Solver(layers, self._limits)
+        anchor, anchored = base, solver.origin
+        for _ in range(_MOST_ATTEMPTS):
+            plans, taken = solver.solve(anchor, anchored), {trial.name for trial in self.trials}
+            names = (name for n in count(1) if (name := f"{base.name}/{n}") not in taken)
+            first, *_ = self._try([solver.recipe(base.recipe, p, next(names)) for p in plans])
+            if not (first and first.ok and first.samples):
+                return
+            if first is anchor or not ranking.excess(first, self._limits.given):
+                return
+            anchor, anchored = first, plans[0]
 
     def run_all(self, recipes: Sequence[Recipe]) -> list[Trial | None]:
         """Returns a trial for each recipe, or None if time ran out. Like builds share one."""
@@ -84,13 +113,9 @@ class Study:
         # The log may hold points of an earlier grid, and other names for those of this one.
         logged = (trial for trial in self.trials if trial.fingerprint in wanted)
         self.trials = [replace(trial, recipe=wanted.pop(trial.fingerprint)) for trial in logged]
-        self._made, missing = len(self.trials), list(wanted.values())
+        self._made = len(self.trials)
         with self._until_time_is_up():
-            while missing:
-                self._check_time()
-                width = self._evaluator.width
-                self._run(missing[:width], len(set(builds)))
-                del missing[:width]
+            self._run(list(wanted.values()), len(set(builds)))
         made = {trial.fingerprint: trial for trial in self.trials}
         return [
             replace(made[build], recipe=recipe) if build in made else None
@@ -105,6 +130,42 @@ class Study:
         self._evaluator.build(recipes)
         _log.info("measuring again, in turns: %s", "; ".join(recipe.name for recipe in recipes))
         return [reading.trial for reading in self._evaluator.measure(recipes, final=True)]
+
+    @property
+    def _left(self) -> int:
+        return self._options.trials - self._made
+
+    def _new_leader(self) -> Trial | None:
+        """Returns the leader, if it has flags under which no layers were timed."""
+        leader = ranking.best([trial for trial in self.trials if trial.samples], self._limits)
+        is_new = leader and _can_be_refined(leader) and leader.recipe.flags not in self._refined
+        return leader if is_new else None
+
+    def _refine(self, base: Trial) -> None:
+        self._refined.add(base.recipe.flags)
+        if self._left <= 0:
+            return
+        self._check_time()
+        try:
+            layers = self._evaluator.time_layers(base.recipe)
+        except ToolError as error:
+            _log.warning("the layers of %s cannot be timed alone: %s", base.name, error)
+            return
+        self.layers, self.layers_of = layers, base.name
+        if layers:
+            self.try_plans(base, layers)
+
+    def _try(self, recipes: Sequence[Recipe]) -> list[Trial | None]:
+        """Returns each recipe's trial, which it makes unless there is one or none is left."""
+        builds = [self._evaluator.fingerprint(recipe) for recipe in recipes]
+        made = {trial.fingerprint for trial in self.trials}
+        missing: dict[str, Recipe] = {}
+        for build, recipe in zip(builds, recipes, strict=True):
+            if build not in made and len(missing) < self._left:
+                missing.setdefault(build, recipe)
+        self._run(list(missing.values()), self._options.trials)
+        trials = {trial.fingerprint: trial for trial in self.trials}
+        return [trials.get(build) for build in builds]
 
     @contextmanager
     def _until_time_is_up(self) -> Iterator[None]:
@@ -122,9 +183,11 @@ class Study:
                 raise OutOfTimeError
 
     def _run(self, recipes: Sequence[Recipe], total: int) -> None:
-        self._evaluator.build(recipes)
-        for recipe in recipes:
+        width = self._evaluator.width
+        for position, recipe in enumerate(recipes):
             self._check_time()
+            if position % width == 0:
+                self._evaluator.build(recipes[position : position + width])
             trial = self._measure(recipe)
             self._log.append(trial)
             self.trials.append(trial)
@@ -161,6 +224,10 @@ class Study:
         if not leader.latency_seconds:
             return ""
         return f"; best so far: {leader.name}, {format_seconds(leader.latency_seconds)}"
+
+
+def _can_be_refined(trial: Trial) -> bool:
+    return trial.ok and not trial.recipe.policy.is_stock and "override" not in trial.recipe.table
 
 
 def _describe(trial: Trial) -> str:

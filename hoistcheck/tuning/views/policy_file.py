@@ -1,10 +1,13 @@
 """The winner as a commented policy file."""
 
+import os
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
 import tomlkit
 
+from hoistcheck.policy.model import BUILT_IN
 from hoistcheck.support.files import write_text
 from hoistcheck.support.terminal import quote
 from hoistcheck.support.text import printable
@@ -43,6 +46,11 @@ def write_policy(tuning: Tuning, path: Path) -> None:
     table = dict(recipe.table)
     overrides = table.pop("override", [])
     table.pop("flags", None)
+    if Path(table["extends"]).is_absolute():
+        # The two files can then move together. Another drive has no relative path.
+        with suppress(ValueError):
+            relative = os.path.relpath(Path(table["extends"]).resolve(), path.parent.resolve())
+            table["extends"] = f"./{relative}" if relative in BUILT_IN else relative
     document.update(table)
     if flags := Flags(tuning.flags).merge(recipe.flags)[0].words:
         document.add(tomlkit.nl())

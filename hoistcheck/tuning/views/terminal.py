@@ -1,11 +1,13 @@
 """Results as a table for the terminal."""
 
 from hoistcheck.support.terminal import Grid, Screen
+from hoistcheck.support.units import format_seconds
 from hoistcheck.tuning.records import Tuning
 from hoistcheck.tuning.search import ranking
 from hoistcheck.tuning.views import wording
 
 _MOST_FAILURE = 300
+_MOST_LAYERS = 10
 
 
 def print_trials(screen: Screen, tuning: Tuning) -> None:
@@ -29,6 +31,26 @@ def print_trials(screen: Screen, tuning: Tuning) -> None:
         screen.paragraph(f"{', '.join(names)}: {reason}", indent="  ", hang="    ")
 
 
+def print_layers(screen: Screen, tuning: Tuning) -> None:
+    """Prints the shapes of layer that take the longest, each with its fastest variant."""
+    if not tuning.layers:
+        return
+    layers = sorted(tuning.layers, key=lambda layer: -sum(map(layer.seconds, layer.own)))
+    lines = [
+        (
+            f"{len(layer.members)} {layer.shape}",
+            *(layer.own[0].label, format_seconds(layer.seconds(layer.own[0]))),
+            *(layer.fastest.label, format_seconds(layer.seconds(layer.fastest))),
+        )
+        for layer in layers[:_MOST_LAYERS]
+    ]
+    screen.line()
+    screen.paragraph(f"The layers of {tuning.layers_of}, each timed alone:")
+    screen.grid(Grid(("layers", "has", "time", "fastest", "time"), tuple(lines), frozenset({1, 3})))
+    if len(layers) > len(lines):
+        screen.line(f"--json has all {len(layers)} shapes.")
+
+
 def print_verdict(screen: Screen, tuning: Tuning) -> None:
     """Prints the front if there is no limit, and the winner with its rivals."""
     screen.line()
@@ -39,7 +61,7 @@ def print_verdict(screen: Screen, tuning: Tuning) -> None:
             time = wording.figure("latency_seconds", trial.latency_seconds)
             screen.paragraph(f"{trial.name}: {size}, {time}", indent="  ", hang="    ")
     screen.paragraph(wording.verdict(tuning), "bold")
-    if tuning.winner and tuning.limits.given and (lines := wording.comparisons(tuning)):
+    if tuning.winner and (lines := wording.comparisons(tuning)):
         screen.line("Its rivals' latency over its own, measured again in turns:")
         for line in lines:
             screen.paragraph(line, indent="  ", hang="    ")

@@ -47,12 +47,15 @@ def verdict(tuning: Tuning) -> str:
     if winner := tuning.winner:
         names = ("constants_bytes", "footprint_bytes", "latency_seconds")
         figures = (f"{_label(n)} {text}" for n in names if (text := figure(n, getattr(winner, n))))
-        best = "smallest" if tuning.limits.wants_smallest else "fastest"
         fits = " that fits" if tuning.limits.given else ""
-        rivals = ranking.fitting(tuning.trials, tuning.limits.given) if best == "fastest" else []
-        close = any(trial.ratio and trial.ratio.interval.median < 1 for trial in rivals)
-        noise = ", within the noise" if close else ""
-        return f"{winner.name} is the {best} trial{fits}{noise}: {', '.join(figures)}."
+        rivals = ranking.fitting(tuning.trials, tuning.limits.given)
+        if tuning.limits.wants_smallest:
+            claim = f"is the smallest trial{fits}"
+        elif any(trial.ratio and trial.ratio.interval.median < 1 for trial in rivals):
+            claim = f"wins, as no trial{fits} is measurably faster"
+        else:
+            claim = f"is the fastest trial{fits}"
+        return f"{winner.name} {claim}: {', '.join(figures)}."
     if not (nearest := tuning.nearest):
         return "No trial both fits and held up when it was measured again."
     misses = []
@@ -64,6 +67,22 @@ def verdict(tuning: Tuning) -> str:
             over = f"{figure(name, value - limit)} over the limit of {figure(name, limit)}"
             misses.append(f"{_label(name)} {figure(name, value)}, {over}")
     return f"Nothing fits. The nearest is {nearest.name}: {'; '.join(misses)}."
+
+
+def second_export(tuning: Tuning) -> str | None:
+    """Says how to go on, if the layers that a device timed promise a gain."""
+    gain = sum(
+        layer.seconds(own) - layer.seconds(layer.fastest)
+        for layer in tuning.layers
+        for own in layer.own
+    )
+    if gain <= 0:
+        return None
+    return (
+        f"Timed alone, other variants of its layers take up to {format_seconds(gain)} off a call "
+        f"of {tuning.layers_of}. To try them on the whole model, repeat the command that made the "
+        "export, with a new folder for --export and with this --results."
+    )
 
 
 def comparisons(tuning: Tuning) -> list[str]:

@@ -14,6 +14,7 @@ from hoistcheck.support.errors import ToolError
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.tuning.executors import cluster, machine
 from hoistcheck.tuning.search.evaluator import OutOfTimeError
+from tests.tuning.fixtures import in_process as in_process
 from tests.tuning.fixtures import run_json, spy_on_compiler, stock_job, wait_for
 from tests.tuning.fixtures import sandbox as sandbox
 from tests.tuning.support import QUICK, WEIGHT_BYTES
@@ -41,6 +42,7 @@ def test_a_worker_with_other_tools_is_refused():
         cluster.work(stock_job(), [], tools, 1)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_cluster_survives_a_killed_worker(tmp_path, sandbox, monkeypatch, capsys):
     monkeypatch.setenv("HOISTCHECK_NO_CACHE", "1")
     # The first compilation of a module tells which worker has it, and stalls until that is killed.

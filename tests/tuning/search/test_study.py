@@ -4,19 +4,25 @@ import json
 import logging
 import time
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tomlkit
 
 from hoistcheck.policy.model import BUILT_IN
-from hoistcheck.support.errors import InputError
+from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.toolchain.targets import TargetKind
 from hoistcheck.tuning.options import Limits
-from hoistcheck.tuning.search.contenders import FLAGS, Survey, contenders
+from hoistcheck.tuning.records import Recipe
+from hoistcheck.tuning.search import proposals, study
+from hoistcheck.tuning.search.contenders import FLAGS, Survey, contenders, recipe_for
 from hoistcheck.tuning.search.evaluator import Reading
 from hoistcheck.tuning.search.trial_log import TrialLog
 from hoistcheck.tuning.views import wording
+from hoistcheck.tuning.views.policy_file import write_policy
 from tests.tuning.support import ALL_WEIGHTS, GROUP_FOLDED, Formula, failed, search
 
 ONE_GROUP = Limits(constants_bytes=ALL_WEIGHTS + GROUP_FOLDED)
@@ -32,19 +38,129 @@ def names(tuning):
     return [trial.name for trial in tuning.trials]
 
 
-def test_finds_the_flags_that_pay():
-    tuning = search(Formula(tiling=0.3), ONE_GROUP)
-    assert tuning.winner.recipe.flags == FLAGS["tiling"]
-    assert len({trial.fingerprint for trial in tuning.trials}) == len(tuning.trials)
+PLANTED_SECONDS = (1 + 0.5 + 1.0 + 1.1 + 1.1) / 1000
+
+
+@pytest.mark.parametrize(("quick", "slow"), ["ac", "db", "ba", "cd"])
+def test_finds_a_planted_optimum(quick, slow):
+    evaluator = Formula(planted(quick, slow))
+    tuning = search(evaluator, ONE_GROUP, trials=16)
+    methods = evaluator.methods(tuning.winner.recipe)
+    assert (methods[f"{quick}0"], methods[f"{slow}0"]) == ("just-in-time", "fold")
+    assert evaluator.seconds(tuning.winner.recipe) == pytest.approx(PLANTED_SECONDS)
+    assert len({trial.fingerprint for trial in tuning.trials}) == len(tuning.trials) <= 16
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_finds_it_under_noise_and_drift(seed):
+    evaluator = Formula(planted("a", "c"), noise=0.04, drift=0.15, seed=seed, width=1 + seed % 2)
+    methods = evaluator.methods(search(evaluator, ONE_GROUP, trials=16).winner.recipe)
+    assert (methods["a0"], methods["c0"]) == ("just-in-time", "fold")
+
+
+def test_refines_under_the_flags_that_pay():
+    evaluator = Formula({"b": SLOW_INLINE}, tiling=0.3)
+    winner = search(evaluator, ONE_GROUP).winner
+    assert winner.recipe.flags == FLAGS["tiling"]
+    assert evaluator.methods(winner.recipe)["b0"] == "fold"
+
+
+def test_stores_the_part_of_a_group_that_there_is_room_for():
+    evaluator = Formula({"b": SLOW_INLINE})
+    winner = search(evaluator, Limits(constants_bytes=ALL_WEIGHTS + 600_000)).winner
+    assert [name for name, how in evaluator.methods(winner.recipe).items() if how == "fold"] == [
+        "b0",
+        "b1",
+    ]
+
+
+def test_recovers_from_a_bad_policy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    overrides = [{"name": "*", "widen": "compiler"}]
+    Path("bad.toml").write_text(
+        tomlkit.dumps({"version": 1, "extends": "compact", "override": overrides})
+    )
+    evaluator = Formula(planted("a", "c"))
+    tuning = search(evaluator, ONE_GROUP, start=recipe_for("bad.toml"))
+    assert names(tuning)[:3] == ["stock", "compact", "bad.toml"]
+    assert evaluator.seconds(tuning.winner.recipe) == pytest.approx(PLANTED_SECONDS)
+    Path("out").mkdir()
+    write_policy(tuning, Path("out/tuned.toml"))
+    assert 'extends = "../bad.toml"' in Path("out/tuned.toml").read_text()
+    assert evaluator.methods(recipe_for("out/tuned.toml")) == evaluator.methods(
+        tuning.winner.recipe
+    )
+
+
+def test_a_plan_that_breaks_a_limit_corrects_the_next():
+    def padded(recipe, reading):
+        extra = 1000 * list(evaluator.methods(recipe).values()).count("fold")
+        constants = reading.trial.constants_bytes + extra
+        return replace(reading, trial=replace(reading.trial, constants_bytes=constants))
+
+    evaluator = Formula({"b": SLOW_INLINE}, spoil=padded)
+    winner = search(evaluator, ONE_GROUP).winner
+    assert list(evaluator.methods(winner.recipe).values()).count("fold") == 2
+
+
+def test_flags_get_one_trial_if_that_is_far_slower():
+    tuning = search(Formula(tiling=2), ONE_GROUP)
+    assert [name for name in names(tuning) if "tiling" in name] == ["compact+tiling"]
+    reasons = {skipped.name: skipped.reason for skipped in tuning.skipped}
+    assert reasons["stock+zero+tiling"] == "compact+tiling, which is like it, was far slower"
+
+
+def test_layers_that_cannot_be_timed_cost_a_warning(caplog):
+    def crash(recipe):
+        raise ToolError("it crashed")
+
+    evaluator = Formula()
+    evaluator.time_layers = crash
+    assert search(evaluator, Limits()).winner.latency_seconds == pytest.approx(0.005)
+    assert "the layers of compact cannot be timed alone: it crashed" in caplog.text
+
+
+def test_noise_does_not_let_a_larger_build_win(monkeypatch):
+    # Reading policies and planning would take most of the time, and give the same in each search.
+    policies, read = {}, Recipe.policy.func
+
+    def policy(recipe):
+        key = repr(recipe.table)
+        return policies.get(key) or policies.setdefault(key, read(recipe))
+
+    monkeypatch.setattr(Recipe, "policy", property(policy))
+    monkeypatch.setattr(proposals, "decide", cache(proposals.decide))
+    for module in (proposals, study):
+        monkeypatch.setattr(module, "recipe_for", cache(recipe_for))
+    equal = dict.fromkeys(("fold", "load", "fused", "just-in-time", "compiler"), 1)
+    larger = 0
+    for seed in range(1000):
+        evaluator = Formula(dict.fromkeys("abcd", equal), 1, noise=0.05, drift=0.1, seed=seed)
+        limits = Limits(constants_bytes=10 * ALL_WEIGHTS) if seed % 2 else Limits()
+        tuning = search(evaluator, limits, trials=6)
+        larger += tuning.winner.memory_bytes > min(t.memory_bytes for t in tuning.trials)
+    assert larger < 50
 
 
 def test_a_limit_on_the_file_is_met_by_widening_at_load():
     evaluator = Formula(dict.fromkeys("abcd", SLOW_INLINE))
-    assert search(evaluator, Limits(file_bytes=ALL_WEIGHTS + 6000)).winner.name == "small-file"
+    winner = search(evaluator, Limits(file_bytes=ALL_WEIGHTS + 6000)).winner
+    assert set(evaluator.methods(winner.recipe).values()) == {"load"}
+
+
+def test_a_limit_on_the_footprint_counts_scratch():
+    evaluator = Formula({group: {"just-in-time": 0.5} for group in "abcd"})
+    tight = search(evaluator, Limits(footprint_bytes=ALL_WEIGHTS + 2000)).winner
+    roomy = search(evaluator, Limits(footprint_bytes=ALL_WEIGHTS + 402_000)).winner
+    assert set(evaluator.methods(tight.recipe).values()) == {"fused"}
+    assert set(evaluator.methods(roomy.recipe).values()) == {"just-in-time"}
 
 
 def test_with_a_limit_on_latency_alone_the_smallest_wins():
-    assert search(Formula(), Limits(latency_seconds=0.0055)).winner.name == "compact"
+    evaluator = Formula({"c": SLOW_INLINE})
+    winner = search(evaluator, Limits(latency_seconds=0.0055), trials=16).winner
+    assert winner.constants_bytes == ALL_WEIGHTS + GROUP_FOLDED
+    assert evaluator.methods(winner.recipe)["c0"] == "fold"
 
 
 def test_with_no_limit_it_gives_the_front():
@@ -61,7 +177,7 @@ def test_with_no_limit_it_gives_the_front():
         assert not beaten
     assert set(BUILT_IN) <= {
         *names(tuning),
-        *(s.name for s in tuning.skipped if "same" in s.reason),
+        *(s.name for s in tuning.skipped if "layer by layer" in s.reason),
     }
 
 
@@ -125,7 +241,7 @@ def test_goes_on_after_failures_even_of_stock():
 
     tuning = search(Formula(spoil=crash), ONE_GROUP)
     assert [trial.name for trial in tuning.trials if not trial.ok] == ["stock", "stock+zero"]
-    assert (tuning.reference, tuning.winner.name) == ("compact", "compact")
+    assert (tuning.reference, tuning.winner.name) == ("compact", "compact/1")
 
 
 def test_a_finalist_that_crashes_is_not_named():
@@ -151,11 +267,12 @@ def test_contenders_respect_the_users_flags_the_target_and_the_compiler():
         )
         return " ".join(recipe.name for recipe in found)
 
+    others = set(BUILT_IN) - {"stock", "compact"}
     assert "im2col" not in offered(Formula())
     assert "compact+tiling+im2col" in offered(Formula(), convolves=True)
     assert "tiling" not in offered(Formula(flags=Flags(("--iree-opt-data-tiling=false",))))
-    assert set(offered(Formula(target=TargetKind.GPU)).split()) == {*BUILT_IN, "stock+zero"}
-    assert set(offered(Formula(), known={"other"}).split()) == set(BUILT_IN)
+    assert set(offered(Formula(target=TargetKind.GPU)).split()) == {*others, "stock+zero"}
+    assert set(offered(Formula(), known={"other"}).split()) == others
 
 
 class TestLog:

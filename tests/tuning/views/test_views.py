@@ -37,6 +37,7 @@ def test_the_policy_file_holds_the_winner_and_all_flags(evaluator, tuning, tmp_p
     nasty = replace(recipe, notes=(NASTY,) * len(recipe.notes))
     write_policy(replace(tuning, winner=replace(tuning.winner, recipe=nasty)), path)
     policy = load_policy(path)
+    assert policy.overrides
     assert policy.flags == ("--iree-opt-level=O2", *recipe.flags)
     assert evaluator.methods(Recipe("", {"version": 1, "extends": str(path)})) == evaluator.methods(
         recipe
@@ -65,12 +66,14 @@ def test_csv_has_exact_figures_and_no_formula(tuning):
 
 def test_the_table_fits_a_terminal(tuning, capsys):
     terminal.print_trials(Screen(), tuning)
+    terminal.print_layers(Screen(), tuning)
     terminal.print_verdict(Screen(), tuning)
     text = capsys.readouterr().out
     assert max(map(len, text.splitlines())) <= 80
     assert "[red]" in text
+    assert re.search(r"\n3 shape a +fused +333 us +fold +167 us\n", text)
     assert "\x1b" not in text
-    assert re.search(r"\nstock +4.8 MB +4.8 MB +4.8 MB +5.00 ms +[\d.]+ +over\n", text)
+    assert re.search(r"\nstock +4.8 MB +4.8 MB +4.8 MB +~5.00 ms +over\n", text)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,75 @@
+"""What a worker does to time many entry points that take no arguments.
+
+They are called in turns, once a round. So the machine's drift affects all alike, and each finds its
+weight about as cold as a layer does in a whole model.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from time import perf_counter
+
+from iree._runtime.libs import _runtime as rt
+
+from hoistcheck.runtime.requests import ArchiveFile
+from hoistcheck.runtime.worker import open_device, parameter_providers
+
+Times = dict[tuple[str, str], list[float]]
+"""The seconds of each call, by module and entry point."""
+
+_FIRST_ROUNDS = 2
+_MOST_ROUNDS = 200
+_HOPELESS = 1.5
+
+
+def run(
+    modules: Mapping[str, Sequence[str]],
+    drivers: Sequence[str],
+    archives: Sequence[ArchiveFile],
+    rounds: int,
+    seconds: float,
+) -> Times:
+    """Times the entry points of each module file. `drivers` has one for each device."""
+    instance = rt.VmInstance()
+    devices = {driver: open_device(driver) for driver in set(drivers)}
+    hal = rt.create_hal_module(instance, devices=[devices[driver] for driver in drivers])
+    parameters = rt.create_io_parameters_module(instance, *parameter_providers(archives))
+    calls = {}
+    for path, names in modules.items():
+        module = rt.VmModule.mmap(instance, path)
+        context = rt.VmContext(instance, [hal, parameters, module])
+        for name in names:
+            lists = rt.VmVariantList(0), rt.VmVariantList(0)
+            calls[path, name] = partial(context.invoke, module.lookup_function(name), *lists)
+    return time_in_turns(calls, rounds, seconds)
+
+
+def time_in_turns(
+    calls: Mapping[tuple[str, str], Callable[[], object]],
+    rounds: int,
+    seconds: float,
+    clock: Callable[[], float] = perf_counter,
+) -> Times:
+    """Goes on for at least `rounds` and `seconds`. Entry points of one name are rivals.
+
+    One that is far behind a rival after the first rounds is not called again.
+    """
+    times: Times = {key: [] for key in calls}
+
+    def one_round(keys: Sequence[tuple[str, str]]) -> None:
+        for key in keys:
+            start = clock()
+            calls[key]()
+            times[key].append(clock() - start)
+
+    for call in calls.values():
+        call()
+    for _ in range(_FIRST_ROUNDS):
+        one_round(list(calls))
+    fastest = {name: min(min(times[k]) for k in times if k[1] == name) for _, name in calls}
+    close = [key for key in calls if min(times[key]) <= _HOPELESS * fastest[key[1]]]
+    end = clock() + seconds
+    for number in range(_FIRST_ROUNDS, _MOST_ROUNDS):
+        if number >= rounds and clock() >= end:
+            break
+        one_round(close)
+    return times
