@@ -13,7 +13,8 @@ from pathlib import Path
 
 from hoistcheck.analysis.expressions import Expressions, Read
 from hoistcheck.analysis.growth import is_view
-from hoistcheck.analysis.records import Analysis, Candidate, Consumer
+from hoistcheck.analysis.records import Analysis, Candidate, Consumer, Reason
+from hoistcheck.analysis.weights import describe_weights
 from hoistcheck.ir import builder, mlir, mlir_io
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.ir.mlir import Operation, Value
@@ -46,18 +47,29 @@ class _Cut:
 
 
 def cut_layers(
-    lowered: Path, analysis: Analysis, calls: Sequence[Call], output: Path
+    lowered: Path,
+    analysis: Analysis,
+    direct: Sequence[Candidate],
+    calls: Sequence[Call],
+    output: Path,
 ) -> list[LayerShape]:
-    """Writes a module with entry points for each shape of layer that the calls run."""
+    """Writes a module with entry points for each shape of layer that the calls run.
+
+    `direct` has the weights that are read as they are stored, with their methods' offers.
+    """
+    weights_by_id = {each.id: each for each in (*analysis.candidates, *direct)}
     twins: dict[str, list[str]] = defaultdict(list)
-    for candidate in analysis.candidates:
-        twins[candidate.twin_of or candidate.id].append(candidate.id)
+    for candidate in weights_by_id.values():
+        twins[_value(candidate)].append(candidate.id)
     with mlir_io.opened(lowered) as module:
         expressions = Expressions(module, {}, analysis.threshold)
+        found = dict(zip(expressions.candidates, analysis.candidates, strict=True))
+        found |= describe_weights(expressions, tiles_late=False)
+        records = {node: weights_by_id[each.id] for node, each in found.items()}
         by_weight: dict[str, list[_Cut]] = defaultdict(list)
         for call in calls:
-            for cut in _cuts(expressions, analysis, call):
-                by_weight[cut.candidate.twin_of or cut.candidate.id].append(cut)
+            for cut in _cuts(expressions, records, call):
+                by_weight[_value(cut.candidate)].append(cut)
         alike: dict[Hashable, list[str]] = defaultdict(list)
         for weight, cuts in by_weight.items():
             alike[tuple(map(_kind, cuts))].append(weight)
@@ -86,11 +98,17 @@ def convolves(path: Path) -> bool:
         return any(op.name.startswith("linalg.") and "conv" in op.name for op in nested_ops(module))
 
 
-def _cuts(expressions: Expressions, analysis: Analysis, call: Call) -> list[_Cut]:
+def _value(candidate: Candidate) -> str:
+    """Returns what a weight shares with its twins in other functions."""
+    is_root = candidate.stock.reason is Reason.ROOT
+    return candidate.roots[0].key if is_root else candidate.twin_of or candidate.id
+
+
+def _cuts(expressions: Expressions, records: Mapping[Node, Candidate], call: Call) -> list[_Cut]:
     """Leaves out a layer whose sizes depend on data."""
     cuts = [
         _cut(expressions, candidate, expressions.reads[node])
-        for node, candidate in zip(expressions.candidates, analysis.candidates, strict=True)
+        for node, candidate in records.items()
         if candidate.function == call.function
         and _is_layer(candidate, expressions.reads.get(node, ()))
     ]
@@ -155,9 +173,7 @@ def _is_elementwise(op: Op) -> bool:
 
 
 def _kind(cut: _Cut) -> Hashable:
-    offers = tuple(
-        (o.method, getattr(o, "tiles", ())) for use in cut.candidate.uses for o in use.offers
-    )
+    offers = tuple((o.method, o.tiles) for use in cut.candidate.uses for o in use.offers)
     return _digest(cut.core, cut.sizes), offers, cut.candidate.cannot_fold
 
 

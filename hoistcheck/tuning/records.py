@@ -88,7 +88,8 @@ class Trial:
 class Setting:
     """One thing that an override can do with a layer's weight."""
 
-    placement: Placement
+    placement: Placement | None
+    """None for a weight that is read as it is stored."""
     widen: str | None = None
     tile: str | None = None
 

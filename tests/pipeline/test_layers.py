@@ -18,12 +18,13 @@ pytestmark = pytest.mark.compiles
 
 
 def model():
-    """Two alike matmuls and a wider one, on twice the rows of the input, and a convolution."""
+    """Two alike matmuls and a wider one, on twice the rows of the input, and convolutions."""
     random, nodes, weights = np.random.default_rng(0), [], []
     for name, shape in {"a": (32, 32), "b": (32, 32), "c": (32, 48), "k": (8, 4, 3, 3)}.items():
         weights.append(numpy_helper.from_array(random.integers(-9, 9, shape, np.int8), f"{name}8"))
         nodes.append(helper.make_node("DequantizeLinear", [f"{name}8", "scale"], [name]))
     weights.append(numpy_helper.from_array(np.float32(0.37), "scale"))
+    weights.append(numpy_helper.from_array(random.random((8, 8, 3, 3), np.float32), "f"))
     nodes += [
         helper.make_node("Concat", "xx", "p", axis=0),
         helper.make_node("MatMul", "pa", "q"),
@@ -32,7 +33,8 @@ def model():
         helper.make_node("Softmax", "s", "t"),
         helper.make_node("MatMul", "tc", "u"),
         helper.make_node("Tanh", "u", "y"),
-        helper.make_node("Conv", "ik", "z", pads=[1] * 4),
+        helper.make_node("Conv", "ik", "j", pads=[1] * 4),
+        helper.make_node("Conv", "jf", "z", pads=[1] * 4),
     ]
     shapes = {"x": ["n", 32], "i": [2, 4, 6, 6], "y": [None, 48], "z": [2, 8, 6, 6]}
     ports = [helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes.items()]
@@ -46,22 +48,26 @@ def test_alike_layers_share_an_entry_point_that_has_the_calls_sizes(tmp_path):
     with open_workspace(tmp_path / "model.onnx") as workspace:
         policy = load_policy("compact")
         configuration = configure(workspace, policy)
-        analysis = make_plan(workspace, policy, configuration).analysis
+        plan = make_plan(workspace, policy, configuration)
+        analysis, direct = plan.analysis, [entry.candidate for entry in plan.direct]
 
         def cut(*rows):
             calls = [Call("main", ((n, 32), (2, 4, 6, 6))) for n in rows]
-            return cut_layers(workspace.lowered(configuration.ours), analysis, calls, layers)
+            return cut_layers(
+                workspace.lowered(configuration.ours), analysis, direct, calls, layers
+            )
 
         others, shapes = cut(5, 8), cut(5, 7)
-    names = {candidate.id: candidate.name for candidate in analysis.candidates}
+    names = {candidate.id: candidate.name for candidate in (*analysis.candidates, *direct)}
     found = {" ".join(names[id_] for (id_,) in shape.members): shape for shape in shapes}
     assert {weights: shape.description for weights, shape in found.items()} == {
         "a8 b8": "matmul by 32x32xi8 to ?x32",
         "c8": "matmul by 32x48xi8 to ?x48",
         "k8": "conv by 8x4x3x3xi8 to 2x8x6x6",
+        "f": "conv by 8x8x3x3xf32 to 2x8x6x6",
     }
     unchanged = {shape.digest for shape in others}
-    assert [weights for weights, shape in found.items() if shape.digest in unchanged] == ["k8"]
+    assert {weights for weights, shape in found.items() if shape.digest in unchanged} == {"k8", "f"}
 
     keep_layers(layers, found["c8"].entry_points, kept)
     with mlir_io.opened(kept) as module:

@@ -7,7 +7,7 @@ from the model, as `hoistcheck compile` has it do.
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -27,7 +27,7 @@ from hoistcheck.tuning.executors.jobs import Analyse, Answer, Compile, Job, Lowe
 from hoistcheck.tuning.executors.pool import Executor, Pool
 from hoistcheck.tuning.records import Recipe
 from hoistcheck.tuning.search.contenders import Survey
-from hoistcheck.tuning.search.plan_sizes import effect
+from hoistcheck.tuning.search.plan_sizes import plan_effects
 
 _log = logging.getLogger(__name__)
 _NO_MODULE = ("compile-to", "compile-mode", "split-input-file")
@@ -131,11 +131,13 @@ class Builder:
 
     def _plan_key(self, policy: Policy) -> str:
         flags = self._flags(policy)
+        if policy.is_stock:
+            return self.key(flags, "stock")
         try:
-            entries = () if policy.is_stock else decide(self._survey(flags).analysis, policy)
+            effects = plan_effects(self._survey(flags), policy)
         except HoistcheckError:
             return self.key(flags, "failed", repr(policy))
-        return self.key(flags, policy.is_stock, [asdict(effect(e.decision)) for e in entries])
+        return self.key(flags, effects)
 
     def _flags(self, policy: Policy) -> Flags:
         if policy.flags not in self._configurations:
@@ -146,7 +148,7 @@ class Builder:
     def _survey(self, flags: Flags) -> Survey:
         if flags not in self._surveys:
             try:
-                job = Analyse(**vars(self._lowered(flags)), policy=load_policy("stock"))
+                job = Analyse(**vars(self._lowered(flags)), policy=load_policy("compact"))
                 self._surveys[flags] = self.do_here(job, self.folder(self.key(flags))).value
             except HoistcheckError as error:
                 self._surveys[flags] = error

@@ -74,10 +74,10 @@ class _Staged(Workspace):
     job: Job | None = None
 
     def converted(self, flags: Flags) -> Path:
-        return (self.job and self.job.converted) or super().converted(flags)
+        return (self.guards and self.job and self.job.converted) or super().converted(flags)
 
     def lowered(self, flags: Flags) -> Path:
-        return (self.job and self.job.lowered) or super().lowered(flags)
+        return (self.guards and self.job and self.job.lowered) or super().lowered(flags)
 
 
 class Lower(Job):
@@ -101,7 +101,7 @@ class Analyse(Job):
 
         with self.workspace(folder, self.flags) as workspace:
             plan = make_plan(workspace, self.policy, Configuration(self.flags, self.flags))
-            return Survey(plan.analysis, convolves(workspace.converted(self.flags)))
+            return Survey(plan.analysis, convolves(workspace.converted(self.flags)), plan.direct)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hoistcheck.analysis.records import Analysis, Candidate
+from hoistcheck.analysis.records import Candidate
 from hoistcheck.pipeline.building import build
 from hoistcheck.pipeline.layer_records import Call, LayerShape
 from hoistcheck.policy.model import Override, Policy
@@ -16,7 +16,8 @@ from hoistcheck.tuning.executors.builder import Builder
 from hoistcheck.tuning.executors.cache import digest
 from hoistcheck.tuning.executors.jobs import MODULE, STAGE, Job
 from hoistcheck.tuning.records import Recipe
-from hoistcheck.tuning.search.variants import Probe, describe_layers, setting_of
+from hoistcheck.tuning.search.contenders import Survey
+from hoistcheck.tuning.search.variants import Probe, describe_layers, settings_in
 
 Modules = dict[Path, list[Probe]]
 
@@ -27,14 +28,15 @@ _log = logging.getLogger(__name__)
 class Cut(Job):
     """Writes the layers as STAGE, and answers their shapes."""
 
-    analysis: Analysis
+    survey: Survey
     calls: Sequence[Call]
 
     def do(self, folder: Path) -> list[LayerShape]:
         from hoistcheck.pipeline.layers import cut_layers
 
         assert self.lowered
-        return cut_layers(self.lowered, self.analysis, self.calls, folder / STAGE)
+        analysis, direct = self.survey.analysis, [each.candidate for each in self.survey.direct]
+        return cut_layers(self.lowered, analysis, direct, self.calls, folder / STAGE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,11 +69,11 @@ class CompileLayers(Job):
             plan = build(workspace, self.policy, folder / MODULE).plan
         ir.unlink()
         assert plan
+        taken = settings_in(plan.entries, plan.direct).values()
         return [
             probe
             for probe, override in zip(self.probes, self.policy.overrides, strict=True)
-            for entry in plan.entries
-            if override.matches(entry.candidate) and setting_of(entry.decision) == probe.setting
+            if any(s == probe.setting and override.matches(e.candidate) for s, e in taken)
         ]
 
 
@@ -80,22 +82,28 @@ class LayerBuilder:
 
     def __init__(self, builder: Builder, recipe: Recipe, calls: Sequence[Call]) -> None:
         self._builder, self._policy = builder, recipe.policy
-        self._analysis = builder.survey(recipe.flags).analysis
+        survey = builder.survey(recipe.flags)
+        self._analysis = survey.analysis
         lowered = builder.lowered(recipe.policy)
         folder = builder.folder(builder.key(lowered.flags, "layers"))
-        cut = Cut(**vars(lowered), analysis=self._analysis, calls=calls)
-        self._shapes: list[LayerShape] = builder.do_here(cut, folder).value
+        cut = Cut(**vars(lowered), survey=survey, calls=calls)
+        shapes: list[LayerShape] = builder.do_here(cut, folder).value
         self._job = Job(
             source=replace(lowered.source, path=folder / STAGE, from_stdin=False),
             flags=lowered.flags.without("compile-from", ARCHIVE_IMPORT, *ARCHIVE_OUTPUTS),
             compiler=lowered.compiler,
         )
-        self.layers = describe_layers(self._analysis, self._policy, self._shapes)
+        self.layers = describe_layers(survey, self._policy, shapes)
+        by_members = {shape.members: shape for shape in shapes}
+        self._shapes = [by_members[layer.members] for layer in self.layers]
 
     def key(self, number: int, *more: object) -> str:
         """Returns a digest of all that determines a layer's variants, in whatever model."""
         variants = [(each.setting, each.shared_bytes) for each in self.layers[number].variants]
-        return self._builder.flags_key(self._job.flags, self._shapes[number].digest, variants, more)
+        # These choose the method that reads a weight once it is folded.
+        wishes = self._policy.widen, self._policy.tile, self._policy.costs
+        work = self._shapes[number].digest, variants, wishes
+        return self._builder.flags_key(self._job.flags, work, more)
 
     def build(self, numbers: Collection[int]) -> Modules:
         """Compiles all variants of some layers. One that does not compile is left out."""
@@ -139,7 +147,9 @@ class LayerBuilder:
         return [[probe for probe in batch if probe.layer in half] for half in halves]
 
     def _work(self, batch: list[Probe]) -> tuple[Job, Path]:
-        weights = {each.id: _types(each) for each in self._analysis.candidates}
+        weights = {
+            each.id: _types(each) for each in (*self._analysis.candidates, *self._analysis.weights)
+        }
         overrides = tuple(
             _ForEntryPoint(
                 **vars(probe.setting.override(())),

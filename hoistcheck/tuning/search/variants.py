@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from hoistcheck.analysis.records import Analysis, Candidate, Placement
+from hoistcheck.analysis.records import Candidate, Placement
 from hoistcheck.pipeline.layer_records import LayerShape
 from hoistcheck.policy.model import Policy
-from hoistcheck.policy.plan import Decision, Entry
-from hoistcheck.policy.planning import decide
+from hoistcheck.policy.plan import Entry
 from hoistcheck.policy.widening import Widen
 from hoistcheck.runtime.records import Interval
 from hoistcheck.runtime.statistics import median_interval
 from hoistcheck.support.errors import InputError
 from hoistcheck.tuning.records import Layer, Setting, Variant
+from hoistcheck.tuning.search.contenders import Survey
 
 Times = dict[tuple[int, str], Interval]
 """The time of each variant, by its layer's position and its setting's `timed_as`."""
@@ -28,27 +29,38 @@ class Probe:
     setting: Setting
 
 
-def describe_layers(analysis: Analysis, base: Policy, shapes: Sequence[LayerShape]) -> list[Layer]:
-    """Returns the layers with every variant that the planner accepts, as yet without timings."""
-    own = {entry.candidate.id: entry for entry in decide(analysis, base)}
-    layers = []
+def describe_layers(survey: Survey, base: Policy, shapes: Sequence[LayerShape]) -> list[Layer]:
+    """Returns the layers that have a choice, with their variants but no timings yet."""
+    own, layers = settings_in(*survey.decide(base)), []
     for shape in shapes:
-        first = own[shape.members[0][0]].candidate
         ids = [id_ for member in shape.members for id_ in member]
-        present = tuple(setting_of(own[member[0]].decision) for member in shape.members)
-        # The planner's work grows with the model, and no other layer bears on this one's variants.
-        part = replace(analysis, candidates=_with_sources(ids, analysis))
+        present = tuple(own[member[0]][0] for member in shape.members)
+        first, part = own[ids[0]][1].candidate, _part(survey, ids)
         variants = []
-        for setting in dict.fromkeys([*_settings(first), *present]):
+        for setting in dict.fromkeys([*_settings(first, present[0]), *present]):
             policy = replace(base, overrides=(setting.override(ids),))
-            try:
-                entry = next(e for e in decide(part, policy) if e.candidate.id == first.id)
-            except InputError:
-                continue
-            if setting_of(entry.decision) == setting:
-                variants.append(_variant(setting, entry))
-        layers.append(Layer(first.name, shape.description, shape.members, present, tuple(variants)))
+            with suppress(InputError):
+                taken, entry = settings_in(*part.decide(policy))[first.id]
+                if taken == setting:
+                    variants.append(_variant(setting, entry))
+        if len(variants) > 1:
+            layers.append(
+                Layer(first.name, shape.description, shape.members, present, tuple(variants))
+            )
     return layers
+
+
+def settings_in(
+    entries: Sequence[Entry], direct: Sequence[Entry]
+) -> dict[str, tuple[Setting, Entry]]:
+    """Returns, by id, what a plan does for each weight's main consumer, and the entry that says so."""
+    found = {
+        entry.candidate.id: (_setting(entry, entry.decision.placement), entry) for entry in entries
+    }
+    for entry in direct:
+        if not entry.candidate.widened:
+            found[entry.candidate.id] = _setting(entry, None), entry
+    return found
 
 
 def add_up(timed: Iterable[tuple[Probe, Sequence[float]]]) -> Times:
@@ -81,33 +93,36 @@ def with_times(layers: Sequence[Layer], times: Times) -> list[Layer]:
     return found
 
 
-def setting_of(decision: Decision) -> Setting:
-    """Returns what a decision does with a layer's main consumer."""
-    main = max(decision.widening, key=lambda each: each.consumer.contracts, default=None)
-    if not main:
-        return Setting(decision.placement)
-    return Setting(decision.placement, str(main.method), getattr(main, "tile", None))
+def _setting(entry: Entry, placement: Placement | None) -> Setting:
+    main = max(entry.decision.widening, key=lambda each: each.consumer.contracts, default=None)
+    return Setting(placement, str(main.method), main.tile) if main else Setting(placement)
 
 
-def _settings(candidate: Candidate) -> Iterator[Setting]:
+def _settings(candidate: Candidate, own: Setting) -> Iterator[Setting]:
     use = max(candidate.uses, key=lambda each: each.consumer.contracts)
     for offer in use.offers:
-        for tile in getattr(offer, "tiles", ()) or [None]:
-            yield Setting(Placement.INLINE, str(offer.method), tile)
-    yield Setting(Placement.FOLD)
-    yield Setting(Placement.LOAD)
+        for tile in offer.tiles or [None]:
+            yield Setting(own.placement and Placement.INLINE, str(offer.method), tile)
+    if own.placement:
+        yield Setting(Placement.FOLD)
+        yield Setting(Placement.LOAD)
 
 
-def _with_sources(ids: Sequence[str], analysis: Analysis) -> tuple[Candidate, ...]:
-    wanted = set(ids)
+def _part(survey: Survey, ids: Sequence[str]) -> Survey:
+    """Keeps some weights and their sources. The planner's work grows with what it is given."""
+    wanted, analysis = set(ids), survey.analysis
     for candidate in reversed(analysis.candidates):
         if candidate.id in wanted:
             wanted.update(candidate.sources)
-    return tuple(each for each in analysis.candidates if each.id in wanted)
+    candidates = tuple(each for each in analysis.candidates if each.id in wanted)
+    direct = tuple(entry for entry in survey.direct if entry.candidate.id in wanted)
+    return replace(survey, analysis=replace(analysis, candidates=candidates), direct=direct)
 
 
 def _variant(setting: Setting, entry: Entry) -> Variant:
     size, widening = entry.candidate.result_bytes, entry.decision.widening
+    if not setting.placement:
+        return Variant(setting=setting)
     added = entry.candidate.net_bytes_at(setting.placement)
     return Variant(
         setting=setting,
