@@ -48,7 +48,7 @@ def test_lowers_once_reproduces_the_winner_and_compiles_nothing_again(
         return {key: Interval(*[1e-9 if key[1] == "compiler" else 1] * 3, 1) for key in times}
 
     monkeypatch.setattr(LocalEvaluator, "_time_modules", planted)
-    flag = "--iree-opt-data-tiling=false"
+    flag = "--iree-llvmcpu-target-cpu=generic"
     words = (*TUNE, flag, "--trials=3", "--max-constants=17kB", "-o", "tuned.toml")
     first = run_json(capsys, *words)
     assert [t["name"] for t in first["trials"]] == ["stock", "compact", "compact/1"]
@@ -184,7 +184,7 @@ def test_a_second_export_confirms_the_plan_from_a_devices_layers(tmp_path, capsy
     Path("model.mlir").write_text(layer(rows="?"))
     Path("slow.toml").write_text('version = 1\nextends = "compact"\nwiden = "compiler"')
     sizes = ("--workload=shape=0=1x64", "--workload=shape=0=8x64")
-    export = [*TUNE, *sizes, "--policy=slow.toml", "--trials=4", "--iree-opt-data-tiling=false"]
+    export = [*TUNE, *sizes, "--policy=slow.toml", "--trials=4", "--iree-llvmcpu-target-cpu=generic"]
     assert main([*export, "--export=first"]) == 0
     run_on_device("first", tmp_path / "one" / "device")
     manifest = json.loads(Path("first/trials.json").read_text())

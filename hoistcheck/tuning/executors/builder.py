@@ -57,7 +57,7 @@ class Builder:
             raise InputError(f"trials need whole modules to measure. Remove --{name}.")
         self.workspace, self.executor = workspace, executor
         self.deadline: float | None = None
-        self.cache, self._timeout = cache, timeout
+        self.cache, self.timeout = cache, timeout
         self._surveys: dict[Flags, Survey | HoistcheckError] = {}
         self._built: dict[str, Built | HoistcheckError] = {}
         self._configurations: dict[tuple[str, ...], Configuration] = {}
@@ -99,7 +99,7 @@ class Builder:
         return self._lowered(self._flags(policy))
 
     def run(self, work: Sequence[tuple[Job, Path]]) -> Iterator[tuple[int, Answer]]:
-        return self.executor.run(work, self._timeout, self.deadline)
+        return self.executor.run(work, self.timeout, self.deadline)
 
     def build(self, recipes: Sequence[Recipe]) -> None:
         wanted = {self.fingerprint(recipe): recipe for recipe in recipes}
@@ -177,7 +177,7 @@ class Builder:
         return folder / jobs.STAGE
 
     def do_here(self, job: Job, folder: Path) -> Answer:
-        [(_, answer)] = Pool(1).run([(job, folder)], self._timeout, self.deadline)
+        [(_, answer)] = Pool(1).run([(job, folder)], self.timeout, self.deadline)
         if answer.error:
             raise answer.error
         return answer

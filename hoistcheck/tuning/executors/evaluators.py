@@ -127,20 +127,24 @@ class LocalEvaluator(FileEvaluator):
         driver = host.choose_driver(module, options.driver)
         drivers = driver, *host.other_drivers(module, driver)
         supply = find_supply(module, options.parameters, read_archive, required=False)
-        how = machine.identity(), drivers, options.sample_seconds
+        how = machine.identity(), drivers, options.sample_seconds, self.timeout
         keys = [builder.key(number, how) for number in range(len(builder.layers))]
+        labels = [{each.setting.timed_as for each in layer.variants} for layer in builder.layers]
         times: Times = {}
         missing = []
         for number, key in enumerate(keys):
-            facts = self.cache.fetch("layer", key, self.workspace.folder)
-            if facts is None:
+            # A variant that did not compile is there without a time.
+            cached = self.cache.fetch("layer", key, self.workspace.folder) or {}
+            if labels[number] <= cached.keys():
+                times |= {(number, label): Interval(*t) for label, t in cached.items() if t}
+            else:
                 missing.append(number)
-            times |= {(number, label): Interval(*each) for label, each in (facts or {}).items()}
         if modules := builder.build(missing):
             times |= self._time_modules(modules, drivers, supply.files)
             for number in missing:
-                own = {label: astuple(each) for (n, label), each in times.items() if n == number}
-                self.cache.store("layer", keys[number], [], own)
+                own = {label: times.get((number, label)) for label in labels[number]}
+                facts = {label: found and astuple(found) for label, found in own.items()}
+                self.cache.store("layer", keys[number], [], facts)
         return with_times(builder.layers, times)
 
     def _time_modules(

@@ -9,6 +9,7 @@ from pathlib import Path
 from hoistcheck.analysis.records import Candidate
 from hoistcheck.pipeline.building import build
 from hoistcheck.pipeline.layer_records import Call, LayerShape
+from hoistcheck.policy.loading import load_policy
 from hoistcheck.policy.model import Override, Policy
 from hoistcheck.policy.planning import scratch_limit
 from hoistcheck.toolchain.flags import ARCHIVE_IMPORT, ARCHIVE_OUTPUTS
@@ -69,7 +70,7 @@ class CompileLayers(Job):
             plan = build(workspace, self.policy, folder / MODULE).plan
         ir.unlink()
         assert plan
-        taken = settings_in(plan.entries, plan.direct).values()
+        taken = [*settings_in(plan.entries, ()).values(), *settings_in((), plan.direct).values()]
         return [
             probe
             for probe, override in zip(self.probes, self.policy.overrides, strict=True)
@@ -98,12 +99,9 @@ class LayerBuilder:
         self._shapes = [by_members[layer.members] for layer in self.layers]
 
     def key(self, number: int, *more: object) -> str:
-        """Returns a digest of all that determines a layer's variants, in whatever model."""
-        variants = [(each.setting, each.shared_bytes) for each in self.layers[number].variants]
-        # These choose the method that reads a weight once it is folded.
-        wishes = self._policy.widen, self._policy.tile, self._policy.costs
-        work = self._shapes[number].digest, variants, wishes
-        return self._builder.flags_key(self._job.flags, work, more)
+        """Returns a digest of all that a layer's timings depend on, in whatever model."""
+        scratch = max(variant.shared_bytes for variant in self.layers[number].variants)
+        return self._builder.flags_key(self._job.flags, self._shapes[number].digest, scratch, more)
 
     def build(self, numbers: Collection[int]) -> Modules:
         """Compiles all variants of some layers. One that does not compile is left out."""
@@ -159,7 +157,7 @@ class LayerBuilder:
             for probe in batch
         )
         limit = scratch_limit(self._analysis, self._policy)
-        policy = replace(self._policy, overrides=overrides, flags=(), scratch_limit=limit)
+        policy = replace(load_policy("compact"), overrides=overrides, scratch_limit=limit)
         job = CompileLayers(**vars(self._job), policy=policy, probes=batch)
         return job, self._builder.folder(digest(job.source.path, batch))
 

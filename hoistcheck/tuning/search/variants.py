@@ -53,14 +53,10 @@ def describe_layers(survey: Survey, base: Policy, shapes: Sequence[LayerShape]) 
 def settings_in(
     entries: Sequence[Entry], direct: Sequence[Entry]
 ) -> dict[str, tuple[Setting, Entry]]:
-    """Returns, by id, what a plan does for each weight's main consumer, and the entry that says so."""
-    found = {
-        entry.candidate.id: (_setting(entry, entry.decision.placement), entry) for entry in entries
-    }
-    for entry in direct:
-        if not entry.candidate.widened:
-            found[entry.candidate.id] = _setting(entry, None), entry
-    return found
+    """Returns, by id, what a plan does for each weight's main consumer, and its entry."""
+    placed = [(_setting(entry, entry.decision.placement), entry) for entry in entries]
+    stored = [(_setting(entry, None), entry) for entry in direct]
+    return {entry.candidate.id: (setting, entry) for setting, entry in (*placed, *stored)}
 
 
 def add_up(timed: Iterable[tuple[Probe, Sequence[float]]]) -> Times:
