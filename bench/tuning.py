@@ -1,148 +1,140 @@
-"""Does `tune` find the fastest build that fits?
+"""Does `tune` recover from a bad policy, and does it ever lose against the default?
 
-    python -m bench.tuning [MODEL...] [--step search|rivals|confirm]
+    python -m bench.tuning [MODEL...] [--no-tiles] [--rounds N]
 
-`search` tunes with constants capped at 1.15 times the weights and 12 trials, and compiles the
-policy that it wrote. `rivals` builds the contenders that the analysis does not rule out, tried or
-not, and the flags that turn hoisting off. `confirm` times them afresh, and needs an idle machine.
-It exits 1 if a target is missed.
+A MODEL is a benchmark model's name or a file. It is tuned from a policy with bad tiles and costs,
+with an empty cache and against the clock, and then from the default with the cache that this left.
+Constants are capped at 1.15 times the weights. The two policy files are then built and timed afresh
+beside the best known builds: the default, and the default with each tile for all layers.
+It prints a Markdown table, and exits 1 if a target is missed.
 """
 
 import argparse
-import filecmp
-import json
 import logging
-import shutil
+import os
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import hoistcheck
-from bench.models import BenchModel, get
+from bench.models import MODELS, get
 from hoistcheck.pipeline.workspace import open_workspace
-from hoistcheck.runtime.measuring import Subject, measure_side_by_side
-from hoistcheck.runtime.statistics import latency_ratio
-from hoistcheck.support.files import write_text
-from hoistcheck.toolchain.flags import HOISTING
-from hoistcheck.tuning.executors.builder import Built
+from hoistcheck.runtime.statistics import Ratio, Verdict, paired_ratio
+from hoistcheck.support.files import temporary_folder
 from hoistcheck.tuning.executors.evaluators import LocalEvaluator
 from hoistcheck.tuning.executors.pool import Pool
-from hoistcheck.tuning.records import Recipe
-from hoistcheck.tuning.search.contenders import FLAGS, contenders
-from hoistcheck.tuning.views.plot import to_html
+from hoistcheck.tuning.records import Recipe, Trial
+from hoistcheck.tuning.search.contenders import recipe_for
+from hoistcheck.tuning.tuner import tune_model
+from hoistcheck.tuning.views import wording
+from hoistcheck.tuning.views.policy_file import write_policy
 
-MODELS = ("minilm_w8", "minilm_dynamic", "resnet50_w8")
-CAP, TRIALS, MAX_OVER_RIVAL = 1.15, 12, 1.05
-MIN_SPEEDUP = {"resnet50_w8": 2}
-OFF = f"--{HOISTING}=false"
-UNHOISTED = (
-    Recipe("stock+off", {"version": 1, "flags": [OFF]}),
-    Recipe("stock+off+fuse", {"version": 1, "flags": [OFF, *FLAGS["fuse"]]}),
-)
-OUT_OF_REACH = 2
-"""A rival that takes this many times as long as the tuned build in one round is timed no more."""
+CAP, MAX_OVER_BEST, MAX_SECONDS = 1.15, 1.05, 300
+BAD_POLICY = """\
+version = 1
+extends = "compact"
+tile = "1x1"
 
+# The cost model now shuns the kernels, and the small layers that must take one get the worst tile.
+[costs]
+packed-ns = 1000
 
-def search(model: BenchModel, folder: Path, jobs: int | None) -> None:
-    """Resumes from the folder's log, if that is of the same code and machine."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for module in folder.glob("*.vmfb"):
-        module.unlink()
-    onnx, policy = hoistcheck.OnnxOptions(model.dims), folder / "tuned.toml"
-    limits = hoistcheck.Limits(constants_bytes=int(CAP * model.weight_bytes))
-    how = hoistcheck.TuneOptions(trials=TRIALS, jobs=jobs, log=folder / "tuned.trials.jsonl")
-    tuning = hoistcheck.tune(model.path, policy, limits, onnx=onnx, options=_run(model), search=how)
-    document = tuning.to_json()
-    write_text(folder / "search.json", json.dumps(document, indent=2))
-    write_text(folder / "search.html", to_html([tuning], model.name, verdicts=True))
-    if not tuning.winner:
-        sys.exit(f"{model.name}: nothing fits")
-    hoistcheck.compile(model.path, folder / "tuned.vmfb", policy, onnx=onnx)
+[[override]]
+consumer = ["matmul", "conv"]
+min-size = "16 KiB"
+max-size = "1 MiB"
+widen = "packed"
+"""
+HEAD = """\
+| model | shapes | tuning, s | bad policy, ms | tuned from it, ms | best known | tuned over best \
+| tuned from the default, over the default |
+|---|--:|--:|--:|--:|---|--:|--:|"""
 
 
-def build_rivals(model: BenchModel, folder: Path, jobs: int | None) -> None:
-    searched = json.loads((folder / "search.json").read_text())
-    ruled_out = {s["name"] for s in searched["skipped"] if s["reason"].startswith("an estimated")}
-    ruled_out |= {trial["name"] for trial in searched["trials"] if trial["status"] != "ok"}
-    with open_workspace(model.path, onnx=hoistcheck.OnnxOptions(model.dims)) as workspace:
-        evaluator = LocalEvaluator(
-            workspace, Pool(jobs), hoistcheck.TuneOptions.compile_timeout, _run(model)
-        )
-        offered = contenders(evaluator.survey(()), evaluator.flags, evaluator.known_flags)
-        rivals = [recipe for recipe in (*offered, *UNHOISTED) if recipe.name not in ruled_out]
-        evaluator.build(rivals)
-        for recipe in rivals:
-            if isinstance(built := evaluator.built(recipe), Built):
-                shutil.copyfile(built.module, folder / f"{recipe.name}.vmfb")
-            else:
-                logging.warning("%s did not compile: %s", recipe.name, built)
-
-
-def confirm(model: BenchModel, folder: Path, rounds: int) -> list[str]:
+def run(name: str, folder: Path, args: argparse.Namespace) -> list[str]:
     """Prints a model's row, and returns the targets that it misses."""
-    cap, paths = CAP * model.weight_bytes, sorted(folder.glob("*.vmfb"))
-    first = _measure(model, paths, 1)
-    reach = OUT_OF_REACH * first["tuned"].latency_seconds.median
-    fit = {n: m.latency_seconds.median for n, m in first.items() if m.constants_bytes <= cap}
-    rivals = sorted(fit.keys() - {"tuned"}, key=fit.get)
-    rivals = rivals[:1] + [name for name in rivals[1:] if fit[name] < reach]
-    names = dict.fromkeys(["tuned", "stock", *rivals])
-    final = _measure(model, [folder / f"{name}.vmfb" for name in names], rounds)
-    tuned = final["tuned"]
-    ratios = {name: latency_ratio(tuned, other).interval for name, other in final.items()}
-    best = max(rivals, key=lambda name: ratios[name].median)
-    searched = json.loads((folder / "search.json").read_text())
-    same = filecmp.cmp(folder / "tuned.vmfb", folder / f"{best}.vmfb", shallow=False)
+    path, onnx, options = Path(name), hoistcheck.OnnxOptions(), hoistcheck.RunOptions()
+    weights = path.stat().st_size if name not in MODELS else 0
+    if name in MODELS:
+        model = get(name)
+        path, onnx, weights = model.path, hoistcheck.OnnxOptions(model.dims), model.weight_bytes
+        options = hoistcheck.RunOptions(inputs=[hoistcheck.Input(model.inputs)])
+    limits = hoistcheck.Limits(constants_bytes=int(CAP * weights))
+    search = hoistcheck.TuneOptions(trials=args.trials, jobs=args.jobs)
+    os.environ["HOISTCHECK_CACHE_DIR"] = str(folder / "cache")
+    os.environ.pop("HOISTCHECK_NO_CACHE", None)
+    (folder / "bad.toml").write_text(BAD_POLICY)
+
+    began = time.monotonic()
+    with open_workspace(path, onnx=onnx) as workspace:
+        recovery = tune_model(workspace, limits, search, options, start=folder / "bad.toml")
+        seconds = time.monotonic() - began
+        write_policy(recovery, folder / "recovered.toml")
+        write_policy(tune_model(workspace, limits, search, options), folder / "tuned.toml")
+        recipes = [recipe_for(folder / f"{stem}.toml") for stem in ("recovered", "tuned")]
+        recipes.append(recipe_for("compact"))
+        tiles = {v.setting.tile for layer in recovery.layers for v in layer.variants}
+        for tile in sorted(tiles - {None, "1x1"}) if args.tiles else ():
+            recipes.append(Recipe(f"compact, tile {tile}", recipes[2].table | {"tile": tile}))
+        options = replace(options, rounds=args.rounds)
+        evaluator = LocalEvaluator(workspace, Pool(args.jobs), search.compile_timeout, options)
+        recovered, tuned, default, *uniform = _measure(evaluator, recipes)
+
+    known = [default, *(trial for trial in uniform if trial.ok), tuned]
+    best = min(known, key=lambda trial: median(trial.samples))
+    over_best = paired_ratio(recovered.samples, best.samples)
+    over_default = paired_ratio(tuned.samples, default.samples)
+    bad = next(trial for trial in recovery.trials if trial.name == str(folder / "bad.toml"))
     cells = [
-        model.name,
-        searched["winner"],
-        f"{tuned.constants_bytes / 1e6:.1f} ({cap / 1e6:.1f})",
-        f"{tuned.latency_seconds.median * 1000:.1f}",
-        f"{best} (the same bytes)" if same else best,
-        *(f"{r.median:.2f} ({r.low:.2f} to {r.high:.2f})" for r in (ratios[best], ratios["stock"])),
+        path.stem,
+        str(len(recovery.layers)),
+        f"{seconds:.0f}",
+        f"{bad.latency_seconds * 1000:.1f}",
+        f"{median(recovered.samples) * 1000:.1f}",
+        "tuned from the default" if best is tuned else best.name,
+        _ratio(over_best, recovered, best),
+        _ratio(over_default, tuned, default),
     ]
-    print(f"| {' | '.join(cells)} |")
-    for name, each in (first | final).items():
-        timing = each.latency_seconds.median * 1000
-        logging.info("%-36s %6.1f MB %8.1f ms", name, each.constants_bytes / 1e6, timing)
-    checks = [
-        ("constants", tuned.constants_bytes, cap),
-        (f"latency over {best}", ratios[best].median, MAX_OVER_RIVAL),
-    ]
-    if model.name in MIN_SPEEDUP:
-        checks.append(("latency over stock", ratios["stock"].median, 1 / MIN_SPEEDUP[model.name]))
-    return [
-        f"{model.name}: {what} is {x:.3g}, over {most:g}" for what, x, most in checks if x > most
-    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+    misses = {
+        f"tuning took over {MAX_SECONDS} s": seconds > MAX_SECONDS,
+        f"over {MAX_OVER_BEST} of the best known build": over_best.interval.median > MAX_OVER_BEST,
+        "measurably slower than the default": over_default.verdict is Verdict.SLOWER,
+    }
+    return [f"{name}: {what}" for what, missed in misses.items() if missed]
 
 
-def _run(model: BenchModel, **options) -> hoistcheck.RunOptions:
-    return hoistcheck.RunOptions(inputs=[hoistcheck.Input(model.inputs)], **options)
+def _measure(evaluator: LocalEvaluator, recipes: list[Recipe]) -> list[Trial]:
+    """Policies that give one build share its samples."""
+    distinct = {evaluator.fingerprint(recipe): recipe for recipe in recipes}
+    evaluator.build(recipes)
+    readings = evaluator.measure(list(distinct.values()), final=True)
+    trials = {reading.trial.fingerprint: reading.trial for reading in readings}
+    return [replace(trials[evaluator.fingerprint(recipe)], recipe=recipe) for recipe in recipes]
 
 
-def _measure(model: BenchModel, paths: list[Path], rounds: int) -> dict:
-    subjects = [Subject(path) for path in paths]
-    outcomes = measure_side_by_side(subjects, _run(model, rounds=rounds), keep_going=True)
-    found = zip(paths, (outcome.measurement for outcome in outcomes), strict=True)
-    return {path.stem: measurement for path, measurement in found if not measurement.failure}
+def _ratio(ratio: Ratio, trial: Trial, other: Trial) -> str:
+    same = trial.fingerprint == other.fingerprint
+    return "the same build" if same else wording.ratio(ratio, verdict=False)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", default=MODELS, metavar="MODEL")
-    parser.add_argument("--step", choices=("search", "rivals", "confirm"), help="default: all")
-    parser.add_argument("--rounds", type=int, default=12, help="of the confirmation")
-    parser.add_argument("--jobs", type=int, help="compilations at a time")
+    add = parser.add_argument
+    add("models", nargs="*", default=("minilm_w8", "resnet50_w8", "smollm2_w8"), metavar="MODEL")
+    add("--no-tiles", dest="tiles", action="store_false", help="build no rival with one tile")
+    add("--rounds", type=int, default=12, help="of the last comparison")
+    add("--trials", type=int, default=hoistcheck.TuneOptions.trials, help="as for tune")
+    add("--jobs", type=int, help="compilations at a time")
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+    print(HEAD)
     missed = []
-    for model in map(get, args.models):
-        folder = model.path.parent / "tuning" / model.name
-        if args.step in (None, "search"):
-            search(model, folder, args.jobs)
-        if args.step in (None, "rivals"):
-            build_rivals(model, folder, args.jobs)
-        if args.step in (None, "confirm"):
-            missed += confirm(model, folder, args.rounds)
+    for name in args.models:
+        with temporary_folder() as folder:
+            missed += run(name, folder, args)
     print("\n".join(missed))
     return bool(missed)
 

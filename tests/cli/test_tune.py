@@ -184,7 +184,13 @@ def test_a_second_export_confirms_the_plan_from_a_devices_layers(tmp_path, capsy
     Path("model.mlir").write_text(layer(rows="?"))
     Path("slow.toml").write_text('version = 1\nextends = "compact"\nwiden = "compiler"')
     sizes = ("--workload=shape=0=1x64", "--workload=shape=0=8x64")
-    export = [*TUNE, *sizes, "--policy=slow.toml", "--trials=4", "--iree-llvmcpu-target-cpu=generic"]
+    export = [
+        *TUNE,
+        *sizes,
+        "--policy=slow.toml",
+        "--trials=4",
+        "--iree-llvmcpu-target-cpu=generic",
+    ]
     assert main([*export, "--export=first"]) == 0
     run_on_device("first", tmp_path / "one" / "device")
     manifest = json.loads(Path("first/trials.json").read_text())
