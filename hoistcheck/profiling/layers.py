@@ -6,18 +6,20 @@ They are read before any policy has rewritten the model, so a layer counts the s
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from math import prod
 
 from hoistcheck.analysis.expressions import Expressions
-from hoistcheck.analysis.records import Consumer, Placement
+from hoistcheck.analysis.records import Consumer, Placement, Reason
 from hoistcheck.ir.graph import Graph, Op
 from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.ir.names import describe_location
 from hoistcheck.ir.sizes import resolve_sizes
 from hoistcheck.ir.walking import symbol_name
-from hoistcheck.policy.plan import Plan
+from hoistcheck.policy.plan import Decision, Plan
+from hoistcheck.policy.widening import Widen, Widening
 
-AS_IS = "as is"
+_AS_IS = "as is"
 
 
 @dataclass
@@ -32,7 +34,7 @@ class Layer:
 
     def reads(self, weight: str, size: int, method: str) -> None:
         if size > self.weight_bytes:
-            self.weight, self.weight_bytes, self.method = weight, size, method
+            self.weight, self.weight_bytes, self.method = weight, size, str(method)
 
 
 def read_layers(
@@ -40,22 +42,36 @@ def read_layers(
 ) -> dict[str, Layer]:
     """Returns the layers by name, for a call with inputs of these shapes. It spoils `lowered`."""
     layers: dict[str, Layer] = defaultdict(Layer)
+    for entry in (*plan.direct, *plan.entries):
+        candidate, decision = entry.candidate, entry.decision
+        for use, widening in zip_longest(candidate.uses, decision.widening):
+            layers[use.layer].reads(
+                candidate.name, candidate.source_bytes, _method(decision, widening)
+            )
+            layers[use.layer].looks_up |= use.consumer is Consumer.GATHER
+    for entry in plan.entries:
+        # A weight that is widened in each call can have a dispatch of its own for that.
+        if entry.decision.placement is Placement.INLINE:
+            candidate = entry.candidate
+            layers[candidate.location].reads(
+                candidate.name, candidate.source_bytes, Placement.INLINE
+            )
     expressions = Expressions(lowered, {}, plan.analysis.threshold)
     names = {root.key: root.name for root in plan.analysis.roots}
     for node, root in expressions.roots.items():
         for read in expressions.reads.get(node, ()):
             layer = layers[describe_location(read.op.handle.location)]
-            layer.reads(names.get(root.key, root.name), root.bytes, AS_IS)
-    for entry in plan.entries:
-        candidate, decision = entry.candidate, entry.decision
-        for number, use in enumerate(candidate.uses):
-            chosen = decision.placement is Placement.INLINE and decision.widening
-            method = decision.widening[number].method if chosen else decision.placement
-            layers[use.layer].reads(candidate.name, candidate.source_bytes, str(method))
-            layers[use.layer].looks_up |= use.consumer is Consumer.GATHER
+            layer.reads(names.get(root.key, root.name), root.bytes, _AS_IS)
     for name, flops in _count_flops(expressions, function, shapes).items():
         layers[name].flops = flops
     return layers
+
+
+def _method(decision: Decision, widening: Widening | None) -> str:
+    """Returns the method that hoistcheck chose for a use, or else where its weight is placed."""
+    if widening and (decision.placement is Placement.INLINE or widening.method != Widen.COMPILER):
+        return widening.method
+    return _AS_IS if decision.reason == Reason.ROOT else decision.placement
 
 
 def _count_flops(

@@ -19,19 +19,20 @@ Shares = Mapping[Command | str, float]
 
 
 def share_time(schedule: Schedule, calls: Sequence[Call]) -> Shares:
-    """Returns each command's median time, in proportions that add up to the median call.
+    """Returns each command's usual time, in proportions that add up to the median call.
 
-    Medians leave out the moments when the system ran something else. Those fall on a different
-    command in each call, so they are spread over all.
+    The lower quartile leaves out the moments when the system ran something else. Those fall on a
+    different command in each call, so they are spread over all.
     """
     alike = defaultdict(list)
     for commands in schedule.command_buffers:
         alike[_signature(command.export for command in commands)].append(commands)
     each_call = [_split_call(call, alike) for call in calls]
     keys = dict.fromkeys(key for shares in each_call for key in shares)
-    medians = {key: median(shares.get(key, 0) for shares in each_call) for key in keys}
-    scale = median(call.seconds for call in calls) / (sum(medians.values()) or 1)
-    return {key: seconds * scale for key, seconds in medians.items()}
+    quartile = len(calls) // 4
+    usual = {key: sorted(shares.get(key, 0) for shares in each_call)[quartile] for key in keys}
+    scale = median(call.seconds for call in calls) / (sum(usual.values()) or 1)
+    return {key: seconds * scale for key, seconds in usual.items()}
 
 
 def time_rows(shares: Shares, layers: Mapping[str, Layer]) -> tuple[TimeRow, ...]:

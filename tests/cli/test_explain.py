@@ -1,23 +1,29 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import hoistcheck
+from hoistcheck.reporting.render.explanations import print_explanation
 from hoistcheck.reporting.render.plans import print_plan
-from tests.programs import Program, command, layers
+from tests.programs import Program, command, layers, policy_file
 
 pytestmark = pytest.mark.compiles
+
+X86 = "--iree-llvmcpu-target-triple=x86_64-unknown-linux-gnu"
+NO_KERNELS = (X86, "--iree-llvmcpu-target-cpu=x86-64-v2")
 
 
 def test_explain_gives_each_rules_numbers_and_each_method(tmp_path, capsys):
     p = Program()
     filter_ = p.dequantized(p.weight(3, 3, 3, 32, name="conv1.weight"))
     model = p.save(tmp_path, p.conv(p.argument((1, 8, 8, 3)), filter_))
-    status, text, _ = command(capsys, "explain", model, "conv1")
+    status, text, _ = command(capsys, "explain", model, "conv1", *NO_KERNELS)
     assert status == 0
     assert "size            lets it pass (+2,464 bytes net against 1 MiB)" in text
     assert "bit-extension   stops it: inline" in text
@@ -47,6 +53,18 @@ def test_analyze_keeps_names_as_text_in_80_columns(tmp_path, capsys):
     second = replace(second, candidate=replace(second.candidate, function="decode"))
     print_plan(replace(plan, entries=(first, second)))
     assert {"function", "main", "decode"} <= {*capsys.readouterr().out.split()}
+
+
+def test_a_weight_that_is_read_as_it_is_has_its_method_and_tile(tmp_path, capsys):
+    p = Program()
+    weight = p.weight(64, 64, name="dense", dtype=np.float32)
+    model = p.save(tmp_path, p.matmul(p.argument((8, 64)), weight))
+    policy = policy_file(tmp_path, 'widen = "packed"\ntile = "4x2"')
+    plan = hoistcheck.analyze(model, policy, flags=[X86, "--iree-llvmcpu-target-cpu=haswell"])
+    print_plan(plan)
+    assert re.search(r"\ndense +f32 +as is +as is +packed 4x2\n", capsys.readouterr().out)
+    print_explanation(plan, "dense")
+    assert "matmul use      packed, in tiles of 4x2" in capsys.readouterr().out
 
 
 def test_a_name_that_the_locale_cannot_print(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 
 import hoistcheck
 from hoistcheck import ParameterFile, RunOptions
+from hoistcheck.reporting.model import profile_report
 from tests.programs import Program, command
 from tests.reporting.support import accounted
 from tests.runtime.support import write_irpa
@@ -97,7 +98,8 @@ func.func @main(%x: tensor<16x16xbf16>, %none: tensor<?xi8>, %turns: i32, %by: f
 """
 
 
-def test_a_loop_with_parameters_scalars_and_an_empty_input_on_threads(tmp_path):
+def test_a_loop_with_parameters_scalars_and_an_empty_input_on_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(profile_report, "measure_peak", lambda *_: None)
     (tmp_path / "loop.mlir").write_text(LOOP)
     archive = write_irpa(tmp_path / "a=b.weights.irpa", {"w": np.zeros(256, np.uint16)})
     options = RunOptions(

@@ -2,8 +2,9 @@
 
 from fnmatch import fnmatchcase
 
-from hoistcheck.analysis.records import Placement, Step, meaning
+from hoistcheck.analysis.records import Placement, Reason, Step, meaning
 from hoistcheck.policy.plan import Entry, Plan
+from hoistcheck.reporting.render.plans import listed_entries
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.terminal import Screen
 from hoistcheck.support.text import printable, spell_stray_bytes
@@ -25,20 +26,20 @@ def print_explanation(plan: Plan, name: str) -> None:
 
 def find_entries(plan: Plan, name: str) -> list[Entry]:
     """Matches a whole name or id first, then a pattern, then a part of a name."""
-    name = spell_stray_bytes(name)
+    name, entries = spell_stray_bytes(name), listed_entries(plan)
     for matches in (
         lambda text: text == name,
         lambda text: fnmatchcase(text, name),
         lambda text: name.lower() in text.lower(),
     ):
-        if found := [entry for entry in plan.entries if any(map(matches, _names(entry)))]:
+        if found := [entry for entry in entries if any(map(matches, _names(entry)))]:
             return found
         if any(name == root.name for root in plan.analysis.roots):
             raise InputError(
                 f"{plan.model} uses {name} as it is. Nothing is computed from it alone, so it is "
                 "no candidate. `hoistcheck analyze` lists those."
             )
-    hint = suggest(name, [entry.candidate.name for entry in plan.entries])
+    hint = suggest(name, [entry.candidate.name for entry in entries])
     raise InputError(
         f"{plan.model} has no candidate named {name}.{hint or ' `hoistcheck analyze` lists them.'}"
     )
@@ -51,19 +52,33 @@ def _names(entry: Entry) -> list[str]:
 
 
 def _describe(screen: Screen, entry: Entry, plan: Plan) -> None:
-    def item(label: str, text: str) -> None:
-        screen.paragraph(text, indent=f"  {printable(label):<15} ", hang=" " * 18)
-
-    candidate, decision, stock = entry.candidate, entry.decision, entry.candidate.stock
+    candidate, decision = entry.candidate, entry.decision
     screen.line(printable(f"{candidate.name} (id {candidate.id}, in {candidate.function})"))
     screen.line("\nchain")
     width = max(len(step.type) for step in candidate.chain)
     for number, step in enumerate(candidate.chain):
         screen.line(_step(number, step, width))
+    if decision.reason == Reason.ROOT:
+        screen.line()
+        screen.paragraph(f"{plan.policy}: {meaning(decision.reason)}")
+    else:
+        _describe_placements(screen, entry, plan)
+    for widening, use in zip(decision.widening, candidate.uses, strict=False):
+        method = widening.method
+        method += f", in {widening.panels} panels" if widening.panels > 1 else ""
+        method += f", in tiles of {widening.tile}" if widening.tile else ""
+        _item(screen, f"{widening.consumer} use", f"{method} ({widening.detail})")
+        _item(screen, "  in", use.layer)
+        for refusal in widening.passed_over:
+            _item(screen, "  passed over", f"{refusal.method}: {refusal.reason}")
+
+
+def _describe_placements(screen: Screen, entry: Entry, plan: Plan) -> None:
+    decision, stock = entry.decision, entry.candidate.stock
     screen.line(f"\nstock IREE: {stock.placement}, {stock.net_bytes:+,} bytes")
     if stock.first_run is not stock.reason:
-        item("first run", meaning(stock.first_run))
-    item(stock.reason, meaning(stock.reason))
+        _item(screen, "first run", meaning(stock.first_run))
+    _item(screen, stock.reason, meaning(stock.reason))
     screen.line(f"\n{printable(plan.policy)}: {decision.placement}, {decision.net_bytes:+,} bytes")
     for opinion in decision.opinions:
         said = "lets it pass"
@@ -71,15 +86,12 @@ def _describe(screen: Screen, entry: Entry, plan: Plan) -> None:
             said = "stops it" if opinion.placement is Placement.INLINE else "says"
             said = f"{said}: {opinion.placement}"
         detail = opinion.detail or meaning(opinion.reason or "")
-        item(opinion.rule, f"{said} ({detail})" if detail else said)
-    item("decided by", f"{decision.rule}: {meaning(decision.reason)}")
-    for widening, use in zip(decision.widening, candidate.uses, strict=False):
-        panels = f", in {widening.panels} panels" if widening.panels > 1 else ""
-        item(f"{widening.consumer} use", f"{widening.method}{panels} ({widening.detail})")
-        if use.layer:
-            item("  in", use.layer)
-        for refusal in widening.passed_over:
-            item("  passed over", f"{refusal.method}: {refusal.reason}")
+        _item(screen, opinion.rule, f"{said} ({detail})" if detail else said)
+    _item(screen, "decided by", f"{decision.rule}: {meaning(decision.reason)}")
+
+
+def _item(screen: Screen, label: str, text: str) -> None:
+    screen.paragraph(text, indent=f"  {printable(label):<15} ", hang=" " * 18)
 
 
 def _step(number: int, step: Step, width: int) -> str:

@@ -1,7 +1,9 @@
 """A plan as a table for the terminal."""
 
-from hoistcheck.analysis.records import Placement
+from hoistcheck.analysis.records import Placement, Reason
 from hoistcheck.policy.plan import Entry, Plan
+from hoistcheck.policy.widening import Widening
+from hoistcheck.reporting.model.grouping import AS_IS
 from hoistcheck.support.terminal import Grid, Screen
 from hoistcheck.support.units import format_size
 
@@ -12,15 +14,17 @@ def print_plan(plan: Plan, *, everything: bool = False) -> None:
     """Prints the totals, then the candidates that cost the most."""
     screen = Screen()
     screen.paragraph(f"{plan.model} has {format_size(plan.weight_bytes)} of weights.")
-    if not plan.entries:
+    if plan.entries:
+        screen.paragraph(
+            f"Estimated constants: {format_size(plan.stock_bytes)} with stock IREE, "
+            f"{format_size(plan.planned_bytes)} under {plan.policy}."
+        )
+    else:
         screen.paragraph("Nothing is computed from them alone, so there is nothing to hoist.")
+    entries = sorted(listed_entries(plan), key=_importance, reverse=True)
+    if not entries:
         return
-    screen.paragraph(
-        f"Estimated constants: {format_size(plan.stock_bytes)} with stock IREE, "
-        f"{format_size(plan.planned_bytes)} under {plan.policy}."
-    )
     screen.line()
-    entries = sorted(plan.entries, key=_importance, reverse=True)
     shown = entries if everything else entries[:_MOST_ROWS]
     several = len({entry.candidate.function for entry in entries}) > 1
     lines = tuple((*_cells(entry), entry.candidate.function if several else "") for entry in shown)
@@ -33,8 +37,17 @@ def print_plan(plan: Plan, *, everything: bool = False) -> None:
     screen.paragraph("`hoistcheck explain MODEL NAME` gives a weight's chain and the reasons.")
 
 
+def listed_entries(plan: Plan) -> list[Entry]:
+    """Returns the candidates, and the roots that a contraction reads, each with its methods."""
+    by_id = {entry.candidate.id: entry for entry in (*plan.entries, *plan.direct)}
+    return list(by_id.values())
+
+
 def _cells(entry: Entry) -> tuple[str, ...]:
     candidate, decision = entry.candidate, entry.decision
+    methods = ",".join(dict.fromkeys(map(_method, decision.widening)))
+    if decision.reason == Reason.ROOT:
+        return candidate.name, candidate.element_type, AS_IS, "", AS_IS, "", methods
     return (
         candidate.name,
         f"{candidate.element_type}>{candidate.result_type.lstrip('0123456789?x')}",
@@ -42,8 +55,12 @@ def _cells(entry: Entry) -> tuple[str, ...]:
         format_size(candidate.stock.net_bytes, signed=True),
         decision.placement,
         decision.reason if decision.absorbed else decision.rule,
-        ",".join(dict.fromkeys(widening.method for widening in decision.widening)),
+        methods,
     )
+
+
+def _method(widening: Widening) -> str:
+    return f"{widening.method} {widening.tile}" if widening.tile else widening.method
 
 
 def _importance(entry: Entry) -> tuple[int, bool, int]:
