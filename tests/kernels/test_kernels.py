@@ -1,0 +1,265 @@
+"""Every kernel against NumPy, on each instruction set that this machine runs or can stand in for."""
+
+import functools
+import platform
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hoistcheck.kernels import machines
+from tests.kernels import layers as make
+from tests.kernels.layers import Layers, contract, integer_product, padded, stored, uniform, windows
+from tests.programs import HOST
+from tools import aarch64
+
+pytestmark = pytest.mark.compiles
+
+# Whole tiles and each partial one of any tile's height, then more than one workgroup.
+ROWS = (*range(18), 101)
+FORMATS = {
+    "i8": make.i8_channels,
+    "u8_blocks": make.u8_blocks,
+    "nibbles": make.sub_byte,
+    "gptq": functools.partial(make.sub_byte, word=np.int32, zeros=False),
+    "nibbles_in_f16": functools.partial(make.sub_byte, scale_type=np.float16),
+    "two_bits": functools.partial(make.sub_byte, bits=2),
+    "table": make.table,
+    "f16": functools.partial(make.halves, element="f16"),
+    "bf16": functools.partial(make.halves, element="bf16"),
+    "f32": make.floats,
+}
+
+
+def float_matmul(layers, name, weight, depth, columns, rows="?"):
+    p = layers.program(name)
+    x, w = p.argument((rows, depth)), weight(p, depth, columns)
+    inputs = [uniform(p, count, depth) for count in (ROWS if rows == "?" else [rows])]
+    layers.add(p, p.matmul(x, w.value), (([x], x.astype(float) @ w.array) for x in inputs))
+
+
+def huge_input(layers, name):
+    """The sum of input times code would overflow, where that of input times weight does not."""
+    p = layers.program(name)
+    x, w = p.argument((1, 64)), make.sub_byte(p, 64, 32, zeros=False)
+    tiny = p.binary("mulf", w.value, stored(p, np.full(32, 2.0**-10, np.float32)))
+    inputs = [np.full((1, 64), number, np.float32) for number in (3e38, 1e-25)]
+    layers.add(p, p.matmul(x, tiny), (([x], x.astype(float) @ w.array / 1024) for x in inputs))
+
+
+def integer_matmul(layers, name, x_type, x_zero, w_type, w_zeros, depth, columns):
+    p = layers.program(name)
+    casts = {np.int8: "extsi", np.uint8: "extui"}
+    x, q = p.argument(("?", depth), "i8"), uniform(p, depth, columns, dtype=w_type)
+    zeros = uniform(p, columns, dtype=w_type) if w_zeros else np.zeros(columns, w_type)
+    w = p.cast(stored(p, q), casts[w_type], "i32")
+    w = p.binary("subi", w, p.cast(stored(p, zeros), casts[w_type], "i32"))
+    body = f"%z = arith.constant {x_zero} : i32\n%e = arith.{casts[x_type]} %a : i8 to i32\n"
+    wide = p.generic("ij->ij", [x], "i32", f"{body}%r = arith.subi %e, %z : i32")
+    inputs = [uniform(p, count, depth, dtype=x_type) for count in ROWS]
+    inputs.append(np.full((2, depth), np.iinfo(x_type).max, x_type))
+    calls = (([x], (x.astype(int) - x_zero) @ (q.astype(int) - zeros)) for x in inputs)
+    layers.add(p, p.matmul(wide, w), calls)
+
+
+def activations(layers, name, transposed):
+    """Both operands are inputs, so one kernel meets every partial panel."""
+    p = layers.program(name)
+    x, y = p.argument((7, "?")), p.argument(("?", "?"))
+    number = p.scalar(0 if transposed else 1, "index")
+    columns = p.op(f"tensor.dim {y.name}, {number.name} : {y.type}", None, "index")
+    init = p.op(f"tensor.empty({columns.name}) : $T", (7, "?"), "f32")
+    init = p.op(
+        f"linalg.fill ins({p.scalar(0.0, 'f32').name} : f32) outs({init.name} : $T) -> $T",
+        init.shape,
+        "f32",
+    )
+    body = "%m = arith.mulf %a, %b : f32\n%r = arith.addf %out, %m : f32"
+    total = p.generic(f"mk,{'nk' if transposed else 'kn'}->mn", [x, y], "f32", body, init=init)
+    w = make.floats(p, 7, 7)
+    result = p.generic("km,kn->mn", [w.value, total], "f32", body, init=init)
+    calls = []
+    for count in range(1, 70):
+        a, b = uniform(p, 7, depth := 1 + count * 7 % 90), uniform(p, depth, count)
+        calls.append(([a, b.T.copy() if transposed else b], w.array.T @ (a.astype(float) @ b)))
+    layers.add(p, result, calls)
+
+
+def convolution(
+    layers, name, *, nchw, channels, features, window, stride=1, dilation=1, groups=1, integer=False
+):
+    """With as many groups as channels it is depthwise."""
+    p, size, dtype = layers.program(name), (9, 11), np.int8 if integer else np.float32
+    element, number = ("i8", -7) if integer else ("f32", 0.0)
+    sides = [(0, 0), (window[0] // 2, 1), (0, window[1] // 2)]
+    w_shape = (groups, features, channels, *window)
+    if integer:
+        q = uniform(p, *w_shape, dtype=np.uint8)
+        w = make.Known(stored(p, q), q.astype(int) - 200)
+    else:
+        w = make.i8_channels(p, *w_shape, axis=0 if features == 1 else 1)
+    images = [uniform(p, batch, *size, groups, channels, dtype=dtype) for batch in (1, 3)]
+    calls = []
+    for image in images:
+        whole = np.pad(image, [*sides, (0, 0), (0, 0)], constant_values=number)
+        whole = whole.astype(int if integer else float) - number
+        views = windows(whole.reshape(*whole.shape[:3], -1), window, stride, dilation)
+        views = views.reshape(*views.shape[:-1], groups, channels)
+        sums = np.einsum("nhwijgc,gfcij->nhwgf", views, w.array)
+        order = (0, 3, 4, 1, 2) if nchw else range(5)
+        calls.append(([image.transpose(order).copy()], sums.transpose(order)))
+    at = f"h * {stride} + i * {dilation}, w * {stride} + j * {dilation}"
+    maps = (f"n, g, c, {at}", "g, f, c, i, j", "n, g, f, h, w")
+    maps = maps if nchw else (f"n, {at}, g, c", maps[1], "n, h, w, g, f")
+    x = p.argument(("?", *calls[0][0][0].shape[1:]), element)
+    x = padded(p, x, [(0, 0)] * 2 + sides if nchw else sides + [(0, 0)] * 2, number)
+    product = [integer_product("extsi", number, "extui", 200)] if integer else []
+    shape = ("?", *calls[0][1].shape[1:])
+    result = contract(
+        p, "nhwgf|ijc", maps, x, w.value, shape, "i32" if integer else "f32", *product
+    )
+    layers.add(p, result, calls)
+
+
+def _cases():
+    cases = {
+        name: functools.partial(float_matmul, weight=weight, depth=288, columns=columns)
+        for (name, weight), columns in zip(
+            FORMATS.items(), (75, 64, 113, 48, 17, 35, 40, 7, 96, 130), strict=True
+        )
+    }
+    for rows in (1, 7, 8, 9, 10, 11):
+        cases[f"static_{rows}"] = functools.partial(
+            float_matmul, weight=make.i8_channels, depth=13, columns=64, rows=rows
+        )
+    cases["huge_input"] = huge_input
+    for name, arguments in {
+        "u8_s8": (np.uint8, 131, np.int8, False, 301, 53),
+        "s8_s8": (np.int8, -5, np.int8, False, 32, 16),
+        "u8_u8_zero_points": (np.uint8, 255, np.uint8, True, 66, 70),
+    }.items():
+        cases[name] = lambda layers, name, given=arguments: integer_matmul(layers, name, *given)
+    cases["activations"] = functools.partial(activations, transposed=False)
+    cases["activations_transposed"] = functools.partial(activations, transposed=True)
+    for name, options in {
+        "nchw_strided": {
+            "nchw": True,
+            "channels": 3,
+            "features": 20,
+            "window": (3, 5),
+            "stride": 2,
+        },
+        "nhwc_dilated": {
+            "nchw": False,
+            "channels": 40,
+            "features": 9,
+            "window": (3, 3),
+            "dilation": 2,
+        },
+        "grouped": {"nchw": True, "channels": 4, "features": 6, "window": (1, 3), "groups": 3},
+        "depthwise": {
+            "nchw": True,
+            "channels": 1,
+            "features": 1,
+            "window": (3, 3),
+            "groups": 21,
+            "stride": 2,
+        },
+        "depthwise_integer": {
+            "nchw": False,
+            "channels": 1,
+            "features": 1,
+            "window": (5, 3),
+            "groups": 8,
+            "integer": True,
+        },
+        "integer_odd_run": {
+            "nchw": False,
+            "channels": 3,
+            "features": 18,
+            "window": (3, 3),
+            "integer": True,
+        },
+    }.items():
+        cases[name] = functools.partial(convolution, **options)
+    return cases
+
+
+CASES = _cases()
+INTEGER = ["u8_s8", "s8_s8", "u8_u8_zero_points"]
+# What differs with the vector's width or the instruction set. The rest is the same code.
+BY_MACHINE = ["i8", "nibbles", "table", "u8_s8", "activations_transposed", "depthwise"]
+
+
+def compiled(names, folder, flags=HOST, **policy):
+    layers = Layers()
+    for name in names:
+        CASES[name](layers, name)
+    built = layers.compile(folder, flags, **policy)
+    for name in names:
+        assert {each.method for each in built.methods(name)} == {"packed"}, name
+    return built
+
+
+def cpu(name):
+    return (*HOST[:2], f"--iree-llvmcpu-target-cpu={name}")
+
+
+@pytest.mark.parametrize("names", [list(CASES)[::2], list(CASES)[1::2]], ids=["even", "odd"])
+def test_this_machines_kernels(names, tmp_path, subtests):
+    built = compiled(names, tmp_path)
+    run = built.runner("local-task")
+    for name in names:
+        with subtests.test(name):
+            assert all(each.repacks for each in built.methods(name))
+            built.check(name, run)
+
+
+x86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="runs AVX2")
+
+
+@x86
+def test_the_avx2_kernels(tmp_path):
+    built = compiled(BY_MACHINE, tmp_path, cpu("x86-64-v3"))
+    assert "AVX2" in built.methods("i8")[0].detail
+    for name in BY_MACHINE:
+        built.check(name)
+
+
+@x86
+@pytest.mark.parametrize("machine", [machines.AVX512_VNNI, machines.NEON_DOT], ids=lambda m: m.name)
+def test_another_machines_tiles_and_words(machine, tmp_path, monkeypatch):
+    """Its lanes, tiles and layouts are compiled for AVX2, with its dot instructions spelled out."""
+    quads = replace(machine.quads, intrinsic=None)
+    plain = replace(machine, pairs=machines.Dot(2), quads=quads, permute=None)
+    monkeypatch.setattr("hoistcheck.methods.packed.machine_for", lambda _: plain)
+    built = compiled(INTEGER, tmp_path, cpu("x86-64-v3"), tile="2x1")
+    for name in INTEGER:
+        built.check(name)
+
+
+@pytest.mark.parametrize(
+    ("flags", "instruction"),
+    [(cpu("cascadelake"), "vpdpbusd"), (aarch64.target_flags("cortex-a55"), "sdot")],
+    ids=["vnni", "sdot"],
+)
+def test_the_target_chooses_the_dot_instruction(flags, instruction, tmp_path):
+    triple = [] if "sdot" in instruction else ["--iree-llvmcpu-target-triple=x86_64-linux-gnu"]
+    dump = f"--iree-hal-dump-executable-intermediates-to={tmp_path}"
+    compiled(["u8_s8"], tmp_path, [*flags, *triple, dump])
+    assert any(instruction in path.read_text() for path in tmp_path.glob("*.s"))
+
+
+@pytest.mark.parametrize("core", ["cortex-a53", "cortex-a55"])
+def test_the_aarch64_kernels_under_qemu(core, tmp_path, request, subtests):
+    if not request.config.getoption("--aarch64"):
+        pytest.skip("make test-aarch64 runs these")
+    names = list(CASES) if core == "cortex-a55" else INTEGER
+    built = compiled(names, tmp_path, aarch64.target_flags(core))
+    for name in names:
+        with subtests.test(name):
+            # Starting the emulator is slow, so this takes a few of the calls, the largest too.
+            built.layers.calls[name][:] = (
+                built.layers.calls[name][::-1][::6][:4] + built.layers.calls[name][1:2]
+            )
+            built.check(name, lambda name, x: aarch64.run(built.module, x, function=name)[0])
