@@ -25,8 +25,9 @@ def _other_consumer(read: Read) -> Consumer:
         return Consumer.GATHER
     if op.loops and not op.loops.reductions:
         return Consumer.ELEMENTWISE
-    # The further inputs of a quantized contraction are its zero points.
+    # A quantized contraction also subtracts zero points, which any further inputs give.
     further = op.operands[2 : op.loops.inputs] if op.loops else []
-    if op.loops and further and not any(each.type.shape for each in further):
+    multiplies = any(child.name == "arith.muli" for child in op.children)
+    if op.loops and op.loops.inputs > 1 and multiplies and not any(e.type.shape for e in further):
         return Consumer.CONV if None in op.loops.dims[0] else Consumer.MATMUL
     return Consumer.CONV if "conv" in op.name else Consumer.OTHER

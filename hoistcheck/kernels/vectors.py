@@ -140,23 +140,22 @@ class Vectors(Code):
 
     def dot(self, dot: Dot, inputs: Value, weights: Value, total: Value) -> Value:
         """Adds to each lane of `total` the products of the integers in two words."""
-        lanes = shape_of(total)[0]
-        x, w = (
-            self.bitcast(v, lanes * dot.group, f"i{32 // dot.group}") for v in (inputs, weights)
-        )
-        if dot.intrinsic and dot.accumulates:
-            return self.intrinsic(dot.intrinsic, total.type, total, x, w)
+        lanes, bits = shape_of(total)[0], 32 // dot.group
         if dot.intrinsic:
+            x, w = (self.bitcast(each, lanes * dot.group, f"i{bits}") for each in (inputs, weights))
+            if dot.accumulates:
+                return self.intrinsic(dot.intrinsic, total.type, total, x, w)
             return self.apply("arith.addi", total, self.intrinsic(dot.intrinsic, total.type, x, w))
-        x = self.apply("arith.extui" if dot.unsigned_inputs else "arith.extsi", x, to="i32")
-        products = self.apply("arith.muli", x, self.apply("arith.extsi", w, to="i32"))
-        parts = [
-            self.shuffle(products, products, range(first, lanes * dot.group, dot.group))
-            for first in range(dot.group)
-        ]
-        for part in parts[1:]:
-            parts[0] = self.apply("arith.addi", parts[0], part)
-        return self.apply("arith.addi", total, parts[0])
+
+        def field(word: Value, above: int, *, unsigned: bool) -> Value:
+            top = self.with_number("arith.shli", word, above)
+            return self.with_number("arith.shrui" if unsigned else "arith.shrsi", top, 32 - bits)
+
+        for above in range(0, 32, bits):
+            x = field(inputs, above, unsigned=dot.unsigned_inputs)
+            product = self.apply("arith.muli", x, field(weights, above, unsigned=False))
+            total = self.apply("arith.addi", total, product)
+        return total
 
     def transpose(self, rows: Sequence[Value]) -> list[Value]:
         """Transposes a square of vectors, by swapping ever larger blocks across its diagonal."""
