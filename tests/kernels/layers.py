@@ -182,7 +182,8 @@ def contract(p, loops, maps, x, w, shape, element, product="%product = arith.mul
     kinds = ['"parallel"'] * len(kept) + ['"reduction"'] * len(summed)
     init, add = p.filled(shape, element, x), "addf" if element == "f32" else "addi"
     return p.op(
-        f"linalg.generic {{indexing_maps = [{', '.join(maps)}], iterator_types = [{', '.join(kinds)}]}}"
+        f"linalg.generic {{indexing_maps = [{', '.join(maps)}], "
+        f"iterator_types = [{', '.join(kinds)}]}}"
         f" ins({x.name}, {w.name} : {x.type}, {w.type}) outs({init.name} : $T) {{\n"
         f"^bb0(%a: {x.element}, %b: {w.element}, %out: {element}):\n{product}\n"
         f"%r = arith.{add} %out, %product : {element}\nlinalg.yield %r : {element}\n}} -> $T",
@@ -214,7 +215,7 @@ def padded(p, x, sides, number):
 
 
 def windows(image, window, stride, dilation):
-    """Returns [batch, rows, columns, window's rows, window's columns, channels] of an NHWC image."""
+    """Returns [batch, rows, columns, window rows, window columns, channels] of an NHWC image."""
     span = [(size - 1) * dilation + 1 for size in window]
     views = np.lib.stride_tricks.sliding_window_view(image, span, axis=(1, 2))
     return np.moveaxis(views[:, ::stride, ::stride, :, ::dilation, ::dilation], 3, -1)

@@ -1,4 +1,4 @@
-"""Every kernel against NumPy, on each instruction set that this machine runs or can stand in for."""
+"""Every kernel against NumPy, for each instruction set that this machine can run or stand for."""
 
 import functools
 import platform

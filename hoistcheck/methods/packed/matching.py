@@ -24,7 +24,7 @@ from hoistcheck.methods.packed.reading import Tensors
 from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
 from hoistcheck.methods.packed.weights import Constants, Weight, packed_format
 
-_FEWEST_ROWS_TO_GATHER = 8
+_FEW_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -167,9 +167,11 @@ class Matcher:
         if not reason and not product.is_depthwise:
             value = resize(weight.term, "i16") if weight.takes_dots else weight.term
             plain, lanes = Plain(value, weight.columns, weight.depth), self._machine.lanes
-            few = (site.use.reuse or 1) < _FEWEST_ROWS_TO_GATHER
+            few = (site.use.reuse or _FEW_ROWS) < _FEW_ROWS
             if few and not plain.reads_across(lanes) and not plain.reads_down(lanes):
                 reason = "its elements lie apart"
+            if few and site.placement is not Placement.INLINE and not product.windows:
+                reason = "so few rows would not repay the kernel's copy of it"
         if reason:
             raise UnsupportedError(f"{why}, and {reason}" if reason != why else why)
 
