@@ -5,9 +5,11 @@ import json
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
 import hoistcheck
 from hoistcheck.cli import main
+from hoistcheck.methods import registry
 from hoistcheck.runtime.measuring import Subject, measure_side_by_side
 from tests.runtime.support import assert_rows_add_up, quick
 
@@ -18,6 +20,8 @@ HOST = (
 )
 _ELEMENTS = {"int8": "i8", "uint8": "i8", "int16": "i16", "int32": "i32", "int64": "i64"}
 _ELEMENTS |= {"float16": "f16", "float32": "f32"}
+_STOCK = {}
+"""What stock IREE gave for each model, as several tests use the same one."""
 
 
 @dataclass(frozen=True)
@@ -204,6 +208,16 @@ def policy_file(folder, text, extends="compact", name="policy.toml"):
     return path
 
 
+@pytest.fixture
+def general_methods():
+    """Leaves only the methods that serve every target."""
+    everything = list(registry.METHODS)
+    names = ("after-gather", "fused", "just-in-time", "compiler")
+    registry.METHODS[:] = [method for method in everything if method.name in names]
+    yield
+    registry.METHODS[:] = everything
+
+
 def measured(*modules, **options):
     """Returns each module's measurement and outputs, from one call."""
     outcomes = measure_side_by_side(list(map(Subject, modules)), quick(**options), outputs=True)
@@ -216,8 +230,11 @@ def against_stock(model, policy="compact", flags=(), tolerance=1e-5, **options):
     """Returns the plan and both measurements, having checked that the outputs agree."""
     modules = [model.with_suffix(f".{name}.vmfb") for name in ("ours", "stock")]
     build = hoistcheck.compile(model, modules[0], policy, flags=flags)
-    hoistcheck.compile(model, modules[1], "stock", flags=flags)
-    ours, stock = measured(*modules, **options)
+    key = model.read_bytes(), *flags, repr(options)
+    if key not in _STOCK:
+        hoistcheck.compile(model, modules[1], "stock", flags=flags)
+        (_STOCK[key],) = measured(modules[1], **options)
+    ours, stock = measured(modules[0], **options)[0], _STOCK[key]
     for actual, expected in zip(ours.outputs, stock.outputs, strict=True):
         assert np.abs(expected).max() > 0
         np.testing.assert_allclose(

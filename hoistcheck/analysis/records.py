@@ -179,6 +179,8 @@ class Use:
     refusals: tuple[Refusal, ...] = ()
     layer: str = ""
     """The consumer's name or place in the source."""
+    id: str = ""
+    """Tells it from the other uses in one lowering of the model."""
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from hoistcheck.analysis.stock.hoisting import Hoisting
 from hoistcheck.ir import constants
 from hoistcheck.ir.graph import Graph, Node
 from hoistcheck.ir.mlir import Attribute
-from hoistcheck.ir.names import Names, describe_location
-from hoistcheck.ir.outlining import SYMBOL_PREFIX
+from hoistcheck.ir.names import SYMBOL_PREFIX, Names, describe_location
 from hoistcheck.ir.walking import (
     global_of,
 )

@@ -7,7 +7,9 @@ from hoistcheck.ir.names import describe_location
 
 def describe_use(read: Read, *, tiles_late: bool) -> Use:
     """Returns the kind of a consumer. With `tiles_late`, IREE will yet data-tile each matmul."""
+    assert read.node.op
     layer = describe_location(read.op.handle.location)
+    id_ = f"{read.op.position}:{read.node.op.position}"
     if contraction := read.contraction:
         return Use(
             Consumer.CONV if contraction.is_convolution else Consumer.MATMUL,
@@ -15,8 +17,9 @@ def describe_use(read: Read, *, tiles_late: bool) -> Use:
             innermost=contraction.spans_innermost,
             packed=contraction.is_packed or (tiles_late and not contraction.is_convolution),
             layer=layer,
+            id=id_,
         )
-    return Use(_other_consumer(read), layer=layer)
+    return Use(_other_consumer(read), layer=layer, id=id_)
 
 
 def _other_consumer(read: Read) -> Consumer:

@@ -1,23 +1,19 @@
 """Carries out a plan on the IR that was analysed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 from hoistcheck.analysis.records import Placement
 from hoistcheck.enforce.storing import store
 from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.mlir import Block
-from hoistcheck.methods.base import Choice
+from hoistcheck.methods.base import Choice, EmitError
 from hoistcheck.methods.matching import Matches
 from hoistcheck.methods.registry import METHODS, method_named
 from hoistcheck.methods.settings import Widen
 from hoistcheck.methods.sources import Sources
 from hoistcheck.policy.plan import Entry
 from hoistcheck.support.compiler_messages import shorten
-from hoistcheck.support.errors import ToolError
-
-_WORTH_ORDERING = 1 << 16
 
 
 def carry_out(matches: Matches, entries: dict[Node, Entry], direct: dict[Node, Entry]) -> None:
@@ -42,10 +38,7 @@ def carry_out(matches: Matches, entries: dict[Node, Entry], direct: dict[Node, E
     try:
         expressions.graph.module.verify()
     except mlir.MLIRError as error:
-        raise ToolError(
-            "hoistcheck's own rewrite made invalid IR. Please report it; until then, put "
-            f'`widen = "compiler"` in the policy.\n{shorten(str(error))}'
-        ) from None
+        raise EmitError(f"it made invalid IR.\n{shorten(str(error))}") from None
 
 
 def _choices(matches: Matches, entries: dict[Node, Entry]) -> list[tuple[str, Choice[object]]]:
@@ -73,19 +66,3 @@ def _choices(matches: Matches, entries: dict[Node, Entry]) -> list[tuple[str, Ch
     return sorted(
         chosen, key=lambda c: (c[1].site.read.op.position, c[1].site.may_replace_consumer)
     )
-
-
-def needs_order(entries: Sequence[Entry]) -> bool:
-    """Is enough widened into scratch that dispatches should run in program order?
-
-    No widening depends on the call's input, so IREE would run all at the start, each into a buffer
-    of its own. Its `debug` partitioning keeps program order, within one submission.
-    """
-    sizes = [
-        entry.candidate.result_bytes // widening.panels
-        for entry in entries
-        for widening in entry.decision.widening
-        if widening.method == Widen.JUST_IN_TIME
-        for _ in range(widening.panels)
-    ]
-    return sum(sizes) - max(sizes, default=0) >= _WORTH_ORDERING

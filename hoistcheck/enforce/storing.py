@@ -9,10 +9,11 @@ from hoistcheck.analysis.expressions import Expressions
 from hoistcheck.analysis.records import Placement
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.stock.attribution import global_name
-from hoistcheck.ir import builder, global_ops, mlir
+from hoistcheck.ir import builder, constants, global_ops, mlir
 from hoistcheck.ir.barriers import barrier
 from hoistcheck.ir.graph import Node
-from hoistcheck.ir.mlir import Type, Value
+from hoistcheck.ir.mlir import Attribute, Type, Value
+from hoistcheck.ir.stand_ins import brought_back
 from hoistcheck.ir.walking import (
     attributes_of,
 )
@@ -57,6 +58,8 @@ def _define(
             assert each.op
             if each in stored:
                 values[each.value] = _load(each, stored[each], immutable=False)
+            elif (data := _data_to_fold(expressions, each, placement)) is not None:
+                values[each.value] = builder.constant(data)
             elif each.value not in values:
                 copy = builder.clone(each.op.handle, values)
                 values |= dict(zip(each.op.handle.results, copy.results, strict=True))
@@ -65,6 +68,15 @@ def _define(
             if placement is Placement.LOAD and (each in stored or each in expressions.roots):
                 values[each.value] = barrier(values[each.value])
         global_ops.store(symbol, _as_type(values[node.value], type_))
+
+
+def _data_to_fold(expressions: Expressions, node: Node, placement: Placement) -> Attribute | None:
+    """Const-eval needs the bytes of a root that was set aside."""
+    if placement is not Placement.FOLD or node not in expressions.roots:
+        return None
+    value = constants.value_of(expressions.graph.holder_of(node))
+    place = None if value is None else constants.place_of(value)
+    return brought_back(place, node.value.type) if place else None
 
 
 def _storage_type(node: Node) -> Type:

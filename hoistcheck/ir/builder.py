@@ -192,6 +192,10 @@ def view(value: Value, type_: Type) -> Value:
     return create("flow.tensor.reshape", type_, value, operandSegmentSizes=segments)
 
 
+def to_torch(value: Value, type_: Type) -> Value:
+    return create("torch_c.from_builtin_tensor", type_, value)
+
+
 def _groups(rank: int, count: int) -> Attribute:
     return mlir.Attribute.parse(str([list(range(rank))] * count))
 

@@ -143,6 +143,10 @@ class DictAttr(Attribute):
     @staticmethod
     def get(items: Mapping[str, Attribute]) -> DictAttr: ...
 
+class OpaqueAttr(Attribute):
+    @staticmethod
+    def get(dialect: str, text: bytes, type_: Type) -> OpaqueAttr: ...
+
 class UnitAttr(Attribute):
     @staticmethod
     def get() -> UnitAttr: ...

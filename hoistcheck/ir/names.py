@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from pathlib import PurePath
 
 from hoistcheck.ir import constants, mlir
-from hoistcheck.ir.mlir import Operation
+from hoistcheck.ir.mlir import Attribute, Operation
 from hoistcheck.ir.strings import first_string
 from hoistcheck.ir.walking import (
     nested_ops,
     symbol_name,
 )
+
+SYMBOL_PREFIX = "__constant_outlined_"
+"""Starts the name of each global that we make for one of the model's constants."""
 
 Names = Mapping[str, tuple[str, ...]]
 """The names of each constant, by its identity."""
@@ -22,22 +25,23 @@ def find_names(module: Operation) -> Names:
         value = None if len(op.operands) else constants.value_of(op)
         if value is None or not (key := constants.key_of(value)):
             continue
-        identities, resource = [key], constants.resource_name(value)
-        if resource and "torch.onnx.value" in op.attributes:
+        identities = [key]
+        if constants.resource_name(value) and "torch.onnx.value" in op.attributes:
             # Lowering from ONNX turns resources into dense constants.
             identities.append(constants.fingerprint(constants.data_of(op) or b""))
-            resource = resource.removeprefix("_")
         for identity in identities:
-            names.setdefault(identity, {})[_name(op, resource)] = None
+            names.setdefault(identity, {})[name_of(op, value)] = None
     return {key: tuple(filter(None, found)) for key, found in names.items()}
 
 
-def _name(op: Operation, resource: str | None) -> str:
-    if "sym_name" in op.attributes:
+def name_of(op: Operation, value: Attribute) -> str:
+    """Returns the name of a constant op or a global that has this value."""
+    if "sym_name" in op.attributes and not symbol_name(op).startswith(SYMBOL_PREFIX):
         return symbol_name(op)
+    resource = constants.resource_name(value)
     if isinstance(op.location, mlir.NameLoc) or not resource:
         return describe_location(op.location)
-    return resource
+    return resource.removeprefix("_") if "torch.onnx.value" in op.attributes else resource
 
 
 def describe_location(location: mlir.Location) -> str:

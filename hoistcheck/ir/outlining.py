@@ -7,13 +7,12 @@ That is most of its time on a quantized model, and it would be paid again in eac
 from hoistcheck.ir import global_ops, mlir
 from hoistcheck.ir.constants import holds_data
 from hoistcheck.ir.mlir import Attribute, Operation
+from hoistcheck.ir.names import SYMBOL_PREFIX as SYMBOL_PREFIX
 from hoistcheck.ir.walking import (
     DISPATCHES,
     children,
     nested_ops,
 )
-
-SYMBOL_PREFIX = "__constant_outlined_"
 
 _LEAST_ELEMENTS = 1 << 16
 _OPAQUE = DISPATCHES | {"linalg.generic"}

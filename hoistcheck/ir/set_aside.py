@@ -46,8 +46,12 @@ def using(model: Path, made: Path) -> Iterator[None]:
         _files.reset(token)
 
 
+def path_of(place: Place) -> Path:
+    return _files.get()[place.file]
+
+
 def read(place: Place) -> bytes:
-    with _files.get()[place.file].open("rb") as file:
+    with path_of(place).open("rb") as file:
         file.seek(place.offset)
         return file.read(place.size)
 

@@ -23,6 +23,10 @@ Found = TypeVar("Found")
 """Whatever a method keeps from `match` for `emit`. It may hold MLIR handles."""
 
 
+class EmitError(Exception):
+    """A method found, while emitting, that it cannot serve a use. The use then gets another."""
+
+
 @dataclass(frozen=True)
 class Site:
     """One read of a constant value, as a method sees it."""

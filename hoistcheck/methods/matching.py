@@ -1,25 +1,30 @@
 """Asks every method about every read of a candidate."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from hoistcheck.analysis.chains.formula import Formulas
 from hoistcheck.analysis.expressions import Expressions, Read
 from hoistcheck.analysis.records import Candidate, Placement, Refusal, Use
 from hoistcheck.ir.graph import Node
-from hoistcheck.methods.base import Match, Site
+from hoistcheck.methods.base import Match, Method, Site
 from hoistcheck.methods.registry import METHODS
 from hoistcheck.toolchain.targets import Target
+
+Barred = Mapping[tuple[str, str], str]
+"""For a use's id and a method that failed on it, the reason."""
 
 
 class Matches:
     """Keeps each read's latest matches, so that the one that a plan chose can be emitted."""
 
-    def __init__(self, expressions: Expressions, target: Target) -> None:
+    def __init__(self, expressions: Expressions, target: Target, barred: Barred) -> None:
         self.expressions = expressions
         self._target = target
         self._notes: dict[type, object] = {}
+        self._barred = barred
         self._found: dict[tuple[Read, str], tuple[Site, object]] = {}
 
     def add(
@@ -59,7 +64,7 @@ class Matches:
 
     def _ask(self, site: Site) -> Use:
         inline = site.placement is Placement.INLINE
-        answers = [method.match(site) for method in METHODS if inline or method.serves_stored]
+        answers = [self._match(each, site) for each in METHODS if inline or each.serves_stored]
         matches = [answer for answer in answers if isinstance(answer, Match)]
         self._found |= {(site.read, each.offer.method): (site, each.found) for each in matches}
         offers = tuple(match.offer for match in matches)
@@ -71,3 +76,7 @@ class Matches:
             rescales=any(offer.rescales for offer in offers),
             panels=max(offer.panels for offer in offers),
         )
+
+    def _match(self, method: Method[Any], site: Site) -> Match[Any] | Refusal:
+        reason = self._barred.get((site.use.id, method.name))
+        return Refusal(method.name, reason) if reason else method.match(site)

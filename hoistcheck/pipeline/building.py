@@ -6,11 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from hoistcheck.analysis.records import Stored
-from hoistcheck.methods.settings import Widen
 from hoistcheck.pipeline.configuration import Configuration, configure, in_order
+from hoistcheck.pipeline.dumps import drafted_dumps
+from hoistcheck.pipeline.retrying import RewriteError, with_retries
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
@@ -18,7 +20,15 @@ from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import STDOUT, atomic_output, check_outputs
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import CompilerError
-from hoistcheck.toolchain.flags import ARCHIVE_OUTPUTS, PHASES, Flags, Stage, scoped_path
+from hoistcheck.toolchain.flags import (
+    ARCHIVE_OUTPUTS,
+    DUMP_PHASES,
+    PARTITIONING,
+    PHASES,
+    Flags,
+    Stage,
+    scoped_path,
+)
 
 _log = logging.getLogger(__name__)
 _FIRST_HOISTING = PHASES.index("global-optimization")
@@ -32,7 +42,7 @@ class Build:
 
     output: Path
     flags: tuple[str, ...]
-    """What iree-compile was given."""
+    """The flags for iree-compile, with those that hoistcheck added."""
     plan: Plan | None = None
     """None if the compiler ran unchanged and no plan was asked for."""
     stored: tuple[Stored, ...] | None = None
@@ -57,8 +67,8 @@ def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool =
             result = _build_pieces(workspace, policy, drafted, draft)
         else:
             result = _build(workspace, policy, drafted, draft, observe)
-    archives = (word for word in configuration.stock if name_of(word) in ARCHIVE_OUTPUTS)
-    return replace(result, output=output, flags=Flags(result.flags).plus(*archives).words)
+    undrafted = (w for w in configuration.stock if name_of(w) in (*ARCHIVE_OUTPUTS, DUMP_PHASES))
+    return replace(result, output=output, flags=Flags(result.flags).plus(*undrafted).words)
 
 
 def _build(
@@ -75,69 +85,78 @@ def _build(
         return _build_unchanged(workspace, policy, configuration, output, False)
 
     workspace.compiler.warn_if_untested()
-    if start < _FIRST_HOISTING:
-        _log.info("analysing %s", source.label)
-        workspace.converted(flags)
-    from hoistcheck.enforce.rewriting import needs_order
+    with drafted_dumps(workspace, configuration) as drafted:
+        if start < _FIRST_HOISTING:
+            _log.info("analysing %s", source.label)
+            workspace.converted(drafted.ours)
+            attempt = partial(_attempt, workspace, policy, drafted, end, output, observe)
+            return with_retries(attempt, policy)
+        return _resume(workspace, policy, drafted.ours, start, end, output)
+
+
+def _attempt(
+    workspace: Workspace,
+    policy: Policy,
+    configuration: Configuration,
+    end: int,
+    output: Path,
+    observe: bool,
+    barred: dict[tuple[str, str], str],
+) -> Build:
     from hoistcheck.pipeline import enforcing
 
-    result = Build(output, flags.words)
-    if start < _FIRST_HOISTING:
-        enforced = enforcing.enforce(workspace, policy, configuration, observe=observe)
-        result = replace(result, plan=enforced.plan, stored=enforced.stored, ir=enforced.audited)
-        ir, done = enforced.audited, _LAST_HOISTING
-        ordered: bool | None = needs_order(enforced.plan.entries)
-        if end == _FIRST_HOISTING:
-            _log.warning("this output holds barriers. Resume it with hoistcheck-compile.")
-            phases = "preprocessing", "global-optimization"
-            ir, done = workspace.stage(Stage.HOIST, enforced.rewritten, flags, *phases), end
-        workspace.discard(enforced.rewritten)
-        if end < PHASES.index("end"):
-            ir = enforcing.marked(workspace, ir, ordered=bool(ordered))
-    elif (ordered := enforcing.read_mark(workspace)) is None:
-        raise InputError(
-            f"policy {policy.name} cannot be enforced on {source.label}: after "
-            f"--compile-from={PHASES[start]}, IREE has already hoisted. Start from preprocessing "
-            "or earlier, write that stage with hoistcheck, or pass --policy=stock."
-        )
-    elif start == _FIRST_HOISTING < end:
-        ir, done = enforcing.resume(workspace, flags), _LAST_HOISTING
+    flags = configuration.ours
+    enforced = enforcing.enforce(workspace, policy, configuration, barred, observe=observe)
+    ir, done = enforced.audited, _LAST_HOISTING
+    if end == _FIRST_HOISTING:
+        _log.warning("this output holds barriers. Resume it with hoistcheck-compile.")
+        phases = "preprocessing", "global-optimization"
+        ir, done = workspace.stage(Stage.HOIST, enforced.rewritten, flags, *phases), end
+    workspace.discard(enforced.rewritten)
+    reported = in_order(flags) if enforced.ordered else flags
+    prints_ir = end < PHASES.index("end") or DUMP_PHASES in flags
+    if enforced.ordered and enforced.unordered and not prints_ir and PARTITIONING not in flags:
+        ir = enforcing.partly_in_order(workspace, enforced)
     else:
-        ir, done = source.path, start
-    _log.info("compiling %s under %s", source.label, policy.name)
-    flags = in_order(flags) if ordered else flags
+        flags = reported
+    _log.info("compiling %s under %s", workspace.source.label, policy.name)
     try:
         _finish(workspace, ir, flags, done, end, output)
     except CompilerError as error:
-        if not result.plan or not _widened_by_choice(policy, result.plan) or not error.rejected:
-            raise
-        _log.warning(
-            "IREE could not compile %s as it was rewritten for speed. Trying again with the same "
-            'placements and `widen = "compiler"`, which may be slower and need more scratch.',
-            source.label,
+        raise RewriteError(enforced.plan, error) from None
+    return Build(output, reported.words, enforced.plan, enforced.stored, enforced.audited)
+
+
+def _resume(
+    workspace: Workspace, policy: Policy, flags: Flags, start: int, end: int, output: Path
+) -> Build:
+    """Goes on from a stage in which a plan has been carried out."""
+    from hoistcheck.pipeline import enforcing
+
+    ir, done = workspace.source.path, start
+    if (ordered := enforcing.read_mark(workspace)) is None:
+        raise InputError(
+            f"policy {policy.name} cannot be enforced on {workspace.source.label}: after "
+            f"--compile-from={PHASES[start]}, IREE has already hoisted. Start from preprocessing "
+            "or earlier, write that stage with hoistcheck, or pass --policy=stock."
         )
-        plain = replace(policy, widen=Widen.COMPILER)
-        return _build(workspace, plain, configuration, output, observe)
-    return replace(result, flags=flags.words)
-
-
-def _widened_by_choice(policy: Policy, plan: Plan) -> bool:
-    """Did the cost model, rather than the user, have any consumer rewritten?"""
-    demanded = policy.widen != Widen.AUTO or any(each.widen for each in policy.overrides)
-    methods = {each.method for entry in plan.entries for each in entry.decision.widening}
-    return not demanded and bool(methods - {Widen.COMPILER})
+    if start == _FIRST_HOISTING < end:
+        ir, done = enforcing.resume(workspace, flags), _LAST_HOISTING
+    _log.info("compiling %s under %s", workspace.source.label, policy.name)
+    flags = in_order(flags) if ordered else flags
+    _finish(workspace, ir, flags, done, end, output)
+    return Build(output, flags.words)
 
 
 def _finish(
     workspace: Workspace, ir: Path, flags: Flags, done: int, end: int, output: Path
 ) -> None:
-    words = flags.for_stage(Stage.FINISH).words
-    phases = PHASES[done], PHASES[end]
+    flags = flags.for_stage(Stage.FINISH)
     if done == end and ir != workspace.source.path:
-        # iree-compile must run some phase to print IR. With no flags for it, this one is empty.
-        words = tuple(word for word in words if name_of(word).startswith(("mlir-", "emit-mlir-")))
-        phases = "abi", "preprocessing"
-    workspace.run(ir, [*words, f"--compile-from={phases[0]}", f"--compile-to={phases[1]}"], output)
+        workspace.reprint(ir, flags, output)
+    else:
+        phases = f"--compile-from={PHASES[done]}", f"--compile-to={PHASES[end]}"
+        workspace.run(ir, [*flags, *phases], output)
 
 
 def _build_unchanged(

@@ -7,19 +7,29 @@ from pathlib import Path
 from hoistcheck.analysis.records import Stored
 from hoistcheck.analysis.stock.inventory import take_inventory
 from hoistcheck.enforce.audit import audit
+from hoistcheck.enforce.ordering import (
+    MARK,
+    dispatching_functions,
+    functions_to_order,
+    keep_in_order,
+)
+from hoistcheck.enforce.promises import broken_promises
 from hoistcheck.ir import mlir, mlir_io
 from hoistcheck.ir.barriers import remove_barriers
 from hoistcheck.ir.sharing import share_reshaped_constants
-from hoistcheck.pipeline.archives import exported_keys
+from hoistcheck.methods.matching import Barred
+from hoistcheck.pipeline.archives import complete_export
 from hoistcheck.pipeline.configuration import Configuration
 from hoistcheck.pipeline.planning import make_plan
+from hoistcheck.pipeline.retrying import RewriteError
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
+from hoistcheck.support.errors import CheckError
+from hoistcheck.toolchain.compiler import CompilerError
 from hoistcheck.toolchain.flags import Flags, Stage
 
-_MARK = "hoistcheck.ordered"
-"""The module attribute on IR that was written part of the way, under a policy."""
+_WRITTEN_WHOLE = "IREE writes the whole weight to scratch all the same"
 
 
 @dataclass(frozen=True)
@@ -30,46 +40,82 @@ class Enforced:
     """The IR before global optimization runs on it again."""
     audited: Path
     """The IR at the end of dispatch creation, without our barriers."""
+    ordered: set[str]
+    """The functions whose dispatches should run in program order."""
+    unordered: set[str]
 
 
 def enforce(
-    workspace: Workspace, policy: Policy, configuration: Configuration, *, observe: bool
+    workspace: Workspace,
+    policy: Policy,
+    configuration: Configuration,
+    barred: Barred,
+    *,
+    observe: bool,
 ) -> Enforced:
     """Plans, rewrites, lets IREE hoist, and audits."""
     flags, token = configuration.ours, secrets.token_hex(8)
     rewritten, audited = (workspace.path_for(name, token) for name in ("rewritten", "audited"))
     stock = workspace.observed(configuration.stock) if observe else None
-    plan = make_plan(workspace, policy, configuration, stock=stock, rewritten=rewritten)
+    plan = make_plan(
+        workspace, policy, configuration, stock=stock, rewritten=rewritten, barred=barred
+    )
     mlir_io.release_memory()
-    hoisted = workspace.stage(Stage.HOIST, rewritten, flags, "preprocessing", "dispatch-creation")
-    with mlir_io.opened(hoisted) as module:
+    try:
+        hoisted = workspace.stage(
+            Stage.HOIST, rewritten, flags, "preprocessing", "dispatch-creation"
+        )
+    except CompilerError as error:
+        raise RewriteError(plan, error) from None
+    with workspace.weights_on_disk(), mlir_io.opened(hoisted) as module:
         remove_barriers(module)
         share_reshaped_constants(module)
-        stored = audit(plan, take_inventory(module, exported_keys(flags)))
+        exported = complete_export(module, flags)
+        stored = audit(plan, take_inventory(module, exported))
+        if broken := broken_promises(module, plan, stored, exported):
+            raise RewriteError(plan, _method_did_not_hold(plan, broken[0]), _WRITTEN_WHOLE, broken)
         mlir_io.save(module, audited)
+        functions = set(dispatching_functions(module))
     del module
     mlir_io.release_memory()
     workspace.discard(hoisted)
-    return Enforced(plan, stored, rewritten, audited)
+    ordered = functions_to_order(plan)
+    return Enforced(plan, stored, rewritten, audited, ordered, functions - ordered)
+
+
+def _method_did_not_hold(plan: Plan, use_id: str) -> CheckError:
+    name, method = next((c.name, w.method) for c, use, w in plan.choices if use.id == use_id)
+    return CheckError(
+        f"policy {plan.policy} did not hold for {plan.model}, so nothing was written: {name} "
+        f'should be {method}, but {_WRITTEN_WHOLE}. Use widen = "auto" for it.'
+    )
 
 
 def resume(workspace: Workspace, flags: Flags) -> Path:
     """Takes IR that we wrote at the end of global optimization through dispatch creation."""
     path = workspace.source.path
     hoisted = workspace.stage(Stage.HOIST, path, flags, "global-optimization", "dispatch-creation")
-    output = workspace.path_for("resumed", hoisted.name)
-    with mlir_io.opened(hoisted) as module:
+    return without_barriers(workspace, hoisted, dispatches_formed=True)
+
+
+def without_barriers(workspace: Workspace, path: Path, *, dispatches_formed: bool) -> Path:
+    """Returns a copy of some IR without our barriers. Only with dispatches does the plan hold."""
+    output = workspace.path_for("cleared", path.name)
+    with mlir_io.opened(path) as module:
         remove_barriers(module)
-        share_reshaped_constants(module)
+        if dispatches_formed:
+            share_reshaped_constants(module)
+        elif MARK in module.attributes:
+            del module.attributes[MARK]
         mlir_io.save(module, output)
     return output
 
 
-def marked(workspace: Workspace, path: Path, *, ordered: bool) -> Path:
-    """Returns a copy of some IR that says it is ours, and whether it must run in order."""
-    output = workspace.path_for("marked", path.name)
-    with mlir_io.opened(path) as module:
-        module.attributes[_MARK] = mlir.BoolAttr.get(ordered)
+def partly_in_order(workspace: Workspace, enforced: Enforced) -> Path:
+    """Returns a copy of the audited IR in which only the functions that need it are ordered."""
+    output = workspace.path_for("ordered", enforced.audited.name)
+    with mlir_io.opened(enforced.audited) as module:
+        keep_in_order(module, enforced.ordered)
         mlir_io.save(module, output)
     return output
 
@@ -77,4 +123,4 @@ def marked(workspace: Workspace, path: Path, *, ordered: bool) -> Path:
 def read_mark(workspace: Workspace) -> bool | None:
     """Returns whether the input must run in order, or None if we did not write it."""
     with mlir_io.opened(workspace.source.path, workspace.source.label) as module:
-        return mlir.BoolAttr(module.attributes[_MARK]).value if _MARK in module.attributes else None
+        return mlir.BoolAttr(module.attributes[MARK]).value if MARK in module.attributes else None

@@ -11,19 +11,22 @@ from hoistcheck.analysis.stock.attribution import with_observed_stock
 from hoistcheck.analysis.stock.inventory import take_inventory
 from hoistcheck.analysis.stock.prediction import hoist_without_evaluating
 from hoistcheck.analysis.weights import describe_weights
+from hoistcheck.enforce.ordering import MARK, functions_to_order
 from hoistcheck.enforce.rewriting import carry_out
-from hoistcheck.ir import mlir_io
+from hoistcheck.ir import mlir, mlir_io
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.outlining import outline_weights
-from hoistcheck.methods.matching import Matches
+from hoistcheck.methods.base import EmitError
+from hoistcheck.methods.matching import Barred, Matches
 from hoistcheck.pipeline.archives import imported_names
 from hoistcheck.pipeline.configuration import Configuration, configure
+from hoistcheck.pipeline.retrying import RewriteError
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Decision, Entry, Plan
 from hoistcheck.policy.planning import choose_again, choose_for_stored, decide
 from hoistcheck.policy.stored_uses import is_kept_as_it_is, without_bypassed
-from hoistcheck.support.errors import InputError
+from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.support.files import atomic_output
 from hoistcheck.toolchain import targets
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, PHASES, Flags, Stage
@@ -66,6 +69,7 @@ def make_plan(
     stock: Path | None = None,
     as_is: bool = False,
     rewritten: Path | None = None,
+    barred: Barred | None = None,
 ) -> Plan:
     """Analyses the model and decides.
 
@@ -79,13 +83,13 @@ def make_plan(
     if stock:
         with mlir_io.opened(stock) as module:
             observed = take_inventory(module, {})
-    with mlir_io.opened(path, label if as_is else None) as module:
+    with workspace.weights_on_disk(), mlir_io.opened(path, label if as_is else None) as module:
         hoisting = flags.hoisting
         expressions = Expressions(
             module, names, hoisting.threshold, as_is=as_is, foldable=hoisting.foldable
         )
         target = targets.target_of(mlir_io.printed_devices(module), flags)
-        matches = Matches(expressions, target)
+        matches = Matches(expressions, target, barred or {})
         records = matches.add(describe_candidates(expressions, hoisting))
         weights = {} if as_is else describe_weights(expressions, tiles_late=hoisting.tiles_late)
         analysis = Analysis(
@@ -104,19 +108,31 @@ def make_plan(
         entries = tuple(without_bypassed(list(decided.values())))
         decided = dict(zip(decided, entries, strict=True))
         analysis = replace(analysis, candidates=tuple(entry.candidate for entry in entries))
+        plan = Plan(
+            model=label,
+            policy=policy.name,
+            flags=flags.words,
+            analysis=analysis,
+            entries=entries,
+            direct=tuple(direct.values()),
+        )
         if rewritten:
-            carry_out(matches, decided, direct)
+            module.attributes[MARK] = mlir.BoolAttr.get(bool(functions_to_order(plan)))
+            try:
+                carry_out(matches, decided, direct)
+            except EmitError as error:
+                raise RewriteError(plan, _own_fault(error), "its rewrite failed") from None
             if any(name in flags for name in ARCHIVE_EXPORTS):
                 # IREE exports only globals, and it is hoisting that would have made them.
                 outline_weights(module, everything=True)
             mlir_io.save(module, rewritten)
-    return Plan(
-        model=label,
-        policy=policy.name,
-        flags=flags.words,
-        analysis=analysis,
-        entries=entries,
-        direct=tuple(direct.values()),
+    return plan
+
+
+def _own_fault(error: EmitError) -> ToolError:
+    return ToolError(
+        "one of hoistcheck's own rewrites failed. Please report it; until then, put "
+        f'`widen = "compiler"` in the policy. The cause: {error}'
     )
 
 

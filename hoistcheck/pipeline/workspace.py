@@ -7,7 +7,7 @@ import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
@@ -17,14 +17,19 @@ from typing import TYPE_CHECKING
 from hoistcheck.frontend.base import Source
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.frontend.source import open_source
+from hoistcheck.ir import set_aside
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import atomic_output, temporary_folder
 from hoistcheck.toolchain import targets
+from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import Compiler, CompilerError
 from hoistcheck.toolchain.flags import CONST_EVAL, HOISTING, Flags, Stage
 
 if TYPE_CHECKING:
     from hoistcheck.ir.names import Names
+
+LARGE_MODEL_BYTES = 1 << 26
+"""From this size on, the weights of a model whose parameters are exported stay on disk."""
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +47,7 @@ class Workspace:
     adds_target: bool = True
     """Whether to compile for this host's CPU when nothing names a target."""
     guards: bool = True
-    """Whether to keep MLIR from folding casts of weights. Stock IREE is judged without that."""
+    """Whether casts are guarded and large weights set aside. Stock IREE is judged without."""
 
     def converted(self, flags: Flags) -> Path:
         """Returns the model at the end of preprocessing."""
@@ -50,12 +55,13 @@ class Workspace:
         output = self.path_for("converted", start, self.guards, *flags.for_stage(Stage.CONVERT))
         if output.exists():
             return output
-        plain, label = self._convert(self.source.path, flags), self.source.label
+        # Guards are seldom needed, so looking for them waits until the bindings have loaded.
+        plain = self.source.path if self._sets_aside else self._convert(self.source.path, flags)
         if self.guards and self._guarded:
             plain = self._convert(self._guarded, flags)
         from hoistcheck.ir import mlir_io, outlining
 
-        label = label if plain == self.source.path else ""
+        label = self.source.label if plain == self.source.path else ""
         with atomic_output(output) as draft, mlir_io.opened(plain, label) as module:
             outlining.outline_weights(module)
             mlir_io.save(module, draft)
@@ -77,21 +83,36 @@ class Workspace:
         """The names that the weights have in the model."""
         return self._as_read[0]
 
+    def weights_on_disk(self) -> AbstractContextManager[None]:
+        """Within this context, the weights that were set aside can be read and added to."""
+        made = self.folder / "weights"
+        return set_aside.using(self.source.path, made) if self._sets_aside else nullcontext()
+
+    @property
+    def _sets_aside(self) -> bool:
+        large = self.source.path.stat().st_size >= LARGE_MODEL_BYTES
+        return self.guards and self.flags.owns_export and large
+
     @property
     def _guarded(self) -> Path | None:
-        """The model with its casts guarded, if it has any. No front end writes such a cast."""
-        return None if self.source.imported else self._as_read[1]
+        """The model as we hand it to IREE, if that differs. No front end writes a bare cast."""
+        return None if self.source.imported and not self._sets_aside else self._as_read[1]
 
     @cached_property
     def _as_read(self) -> tuple["Names", Path | None]:
-        from hoistcheck.ir import casts, mlir_io, names
+        from hoistcheck.ir import casts, mlir_io, names, stand_ins
 
-        with mlir_io.opened(self.source.path, self.source.label) as module:
+        path, guarded = self.source.path, self.path_for("guarded")
+        with mlir_io.opened(path, self.source.label) as module:
+            if self._sets_aside:
+                stand_ins.set_resources_aside(module, path)
             found = names.find_names(module)
-            if self.source.imported or not casts.guard_casts(module):
+            if not ((not self.source.imported and casts.guard_casts(module)) or self._sets_aside):
                 return found, None
-            mlir_io.save(module, self.path_for("guarded"))
-        return found, self.path_for("guarded")
+            mlir_io.save(module, guarded)
+        del module
+        mlir_io.release_memory()
+        return found, guarded
 
     def lowered(self, flags: Flags) -> Path:
         """Returns the IR that IREE's first hoisting run would see."""
@@ -149,17 +170,22 @@ class Workspace:
                 command = ["-" if piped else name, *words, "-o", str(output)]
                 self.compiler.run(command, self.source.label, show=show, stdin=stdin)
         except CompilerError as error:
-            message = str(error)
-            if error.rejected:
-                cause = self.source.frontend.explain(
-                    self.source, error.ended.stderr.decode(errors="replace")
-                )
-                message = f"{self.source.label}: {cause}" if cause else message
+            stderr = error.ended.stderr.decode(errors="replace")
+            cause = not error.ended.killed and self.source.frontend.explain(self.source, stderr)
+            message = f"{self.source.label}: {cause}" if cause else str(error)
             again = [str(self.compiler.path), name, *words]
             if self.rerun and ir.is_relative_to(self.folder):
                 again = ["hoistcheck", "compile", *self.rerun, "--save-temps=temps", *self.flags]
             again_text = shlex.join([*again, "-o", os.devnull])
-            raise CompilerError(f"{message}\nTo reproduce: {again_text}", error.ended) from None
+            explained = CompilerError(f"{message}\nTo reproduce: {again_text}", error.ended)
+            explained.status = InputError.status if cause else explained.status
+            raise explained from None
+
+    def reprint(self, ir: Path, flags: Flags, output: Path) -> None:
+        """Writes some IR unchanged, in the form that the flags ask for."""
+        words = [word for word in flags if name_of(word).startswith(("mlir-", "emit-mlir-"))]
+        # iree-compile must run some phase to print IR. With no flags for it, this one is empty.
+        self.run(ir, [*words, "--compile-from=abi", "--compile-to=preprocessing"], output)
 
     def with_target(self, flags: Flags) -> Flags:
         """Returns `flags`, with this host's CPU as the target if there is none."""

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason
+from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason, Use
 from hoistcheck.policy.widening import Widening
 from hoistcheck.version import tool_versions
 
@@ -81,6 +81,15 @@ class Plan:
         if not any(entry.decision.enforced for entry in self.entries):
             return self.stock_bytes
         return self.weight_bytes + sum(entry.decision.net_bytes for entry in self.entries)
+
+    @property
+    def choices(self) -> list[tuple[Candidate, Use, Widening]]:
+        """Each use that has a method."""
+        return [
+            (entry.candidate, use, widening)
+            for entry in (*self.entries, *self.direct)
+            for use, widening in zip(entry.candidate.uses, entry.decision.widening, strict=False)
+        ]
 
     def to_json(self) -> dict[str, Any]:
         """Returns what `analyze --json` prints."""

@@ -33,7 +33,7 @@ class CompilerError(ToolError):
         self.status = InputError.status if self.rejected else ToolError.status
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.ended)
+        return type(self), (str(self), self.ended), {"status": self.status}
 
     @property
     def rejected(self) -> bool:

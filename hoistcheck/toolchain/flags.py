@@ -36,6 +36,8 @@ ARCHIVE_IMPORT = "iree-parameter-import"
 ARCHIVE_EXPORTS = ("iree-parameter-export", "iree-opt-export-parameters")
 ARCHIVE_OUTPUTS = (*ARCHIVE_EXPORTS, "iree-parameter-splat", "iree-opt-splat-parameters")
 SUB_BYTE_STORAGE = "iree-global-opt-enable-sub-byte-quantized-storage"
+DUMP_PHASES = "dump-compilation-phases-to"
+EXPORT_MINIMUM = "iree-parameter-export-minimum-size"
 HOST_BACKENDS = "iree-hal-local-host-device-backends"
 
 _VMVX_FOLDABLE = frozenset({"i1", "i8", "i16", "i32", "i64", "index", "f32", "f64"})
@@ -67,7 +69,7 @@ _ONLY_IN = {
     "emit-mlir-bytecode": Stage.FINISH,
     "emit-mlir-bytecode-version": Stage.FINISH,
     "output-format": Stage.FINISH,
-    "dump-compilation-phases-to": _REAL,
+    DUMP_PHASES: _REAL,
     "mlir-timing": _REAL,
     "mlir-pass-statistics": _REAL,
     "remarks-filter": Stage.FINISH,
@@ -185,6 +187,18 @@ class Flags:
         """The passes that a flag asks for, but that IREE runs only with hoisting and const-eval."""
         packs = self.is_on(SUB_BYTE_STORAGE) and self.hoisting.hoisting and self.hoisting.const_eval
         return ["iree-global-opt-pack-sub-byte-quantized-constants"] if packs else []
+
+    @property
+    def export(self) -> str:
+        """The `[scope=]path` of the archive that weights are exported to, if there is one."""
+        return next(filter(None, map(self.value, ARCHIVE_EXPORTS)), "")
+
+    @property
+    def owns_export(self) -> bool:
+        """Are weights exported, with no other output that holds IREE's own keys for them?"""
+        others = (*set(ARCHIVE_OUTPUTS) - set(ARCHIVE_EXPORTS), DUMP_PHASES, "compile-to")
+        whole = self.value("compile-mode", "std") == "std" and "compile-from" not in self
+        return bool(self.export) and whole and not any(name in self for name in others)
 
     @property
     def data_tiling(self) -> bool:

@@ -4,6 +4,8 @@ import pytest
 import hoistcheck
 from tests.programs import Program, against_stock, layers, measured
 
+pytestmark = pytest.mark.compiles
+
 ZERO = "--iree-opt-const-expr-max-size-increase-threshold=0"
 
 

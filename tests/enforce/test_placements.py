@@ -6,8 +6,17 @@ import pytest
 import hoistcheck
 from hoistcheck import CheckError, InputError, ParameterFile
 from hoistcheck.pipeline import planning
-from tests.programs import Program, against_stock, command, layers, measured, policy_file
+from tests.programs import (
+    Program,
+    against_stock,
+    command,
+    layers,
+    measured,
+    policy_file,
+)
 from tests.runtime.support import WEIGHT, write_gguf, write_safetensors
+
+pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
 
 THREE = """
 [[override]]
@@ -135,7 +144,7 @@ def test_data_tiling_keeps_its_kernel_and_one_copy(tmp_path, capsys, dtype):
     model = p.save(tmp_path, p.matmul(p.argument((16, 128)), wide))
     plan, ours, stock = against_stock(model, flags=TILING)
     assert ours.constants_bytes == plan.weight_bytes < stock.constants_bytes
-    assert ours.scratch_bytes <= stock.scratch_bytes + 65536 * (dtype is np.int8)
+    assert ours.scratch_bytes <= stock.scratch_bytes + (65536 if dtype is np.int8 else 0)
     _, text, warnings = command(capsys, "compile", model, *TILING, "--compile-to=flow")
     assert "linalg.mmt4d" in text
     assert "tensor<128x128x" not in text

@@ -80,6 +80,7 @@ def test_a_policy_names_only_registered_methods(tmp_path):
         (["--iree-hal-target-device=vulkan"], "compiler"),
     ],
 )
+@pytest.mark.usefixtures("general_methods")
 def test_the_method_follows_consumer_and_target(model, flags, method):
     plan = hoistcheck.analyze(model, flags=flags, as_is=True)
     found = {w.consumer: w for entry in plan.entries for w in entry.decision.widening}

@@ -7,11 +7,9 @@ import pytest
 
 import hoistcheck
 from hoistcheck import InputError
-from hoistcheck.pipeline import building
-from hoistcheck.support.errors import ToolError
-from hoistcheck.support.processes import Finished
-from hoistcheck.toolchain.compiler import CompilerError
-from tests.programs import Program, against_stock, layers, policy_file
+from tests.programs import Program, against_stock, layers, measured, policy_file
+
+pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
 
 
 def methods(plan):
@@ -170,22 +168,20 @@ def test_an_impossible_widening_is_an_error(tmp_path):
         hoistcheck.analyze(layers(tmp_path), policy)
 
 
-def test_a_rewrite_that_does_not_compile_is_given_up_aloud(tmp_path, monkeypatch, caplog):
-    finish, failures = building._finish, []
-
-    def fail_once(*arguments):
-        if not failures:
-            failures.append(CompilerError("rejected", Finished(1, b"", b"")))
-            raise failures[0]
-        finish(*arguments)
-
-    monkeypatch.setattr(building, "_finish", fail_once)
-    plan, ours, _ = against_stock(layers(tmp_path))
-    assert methods(plan) == [("compiler", 1)]
-    assert ours.constants_bytes == plan.weight_bytes
-    assert 'widen = "compiler"' in caplog.text
-    failures.clear()
-    with pytest.raises(ToolError):
-        hoistcheck.compile(
-            layers(tmp_path), tmp_path / "m", policy_file(tmp_path, 'widen = "fused"')
-        )
+def test_only_a_function_that_needs_it_loses_its_concurrency(tmp_path):
+    texts = []
+    for name, count, size in (("many", 3, 160), ("two", 2, 100)):
+        p = Program(name, count)
+        x = p.argument((4, size))
+        for _ in range(count):
+            x = p.matmul(x, p.dequantized(p.weight(size, size)))
+        texts.append(p.text(x))
+    model = tmp_path / "model.mlir"
+    model.write_text("".join(texts))
+    policy = policy_file(tmp_path, 'widen = "just-in-time"')
+    hoistcheck.compile(model, tmp_path / "model.vmfb", policy)
+    many, two = (measured(tmp_path / "model.vmfb", function=name)[0] for name in ("many", "two"))
+    wide = 160 * 160 * 4
+    assert many.measurement.scratch_bytes < 2 * wide
+    # Two small weights are not worth ordering, so they are widened side by side.
+    assert two.measurement.scratch_bytes >= 2 * 100 * 100 * 4

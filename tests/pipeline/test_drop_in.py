@@ -13,7 +13,9 @@ from hoistcheck.artifacts.module import read_module
 from hoistcheck.cli import compile_main
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import PHASES
-from tests.programs import HOST, Program, command, layers, measured, policy_file
+from tests.programs import HOST, command, layers, measured, policy_file
+
+pytestmark = pytest.mark.compiles
 
 STOCK = Compiler.find().path
 WRAPPER = Path(sys.executable).with_name("hoistcheck-compile")
@@ -62,12 +64,20 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def run(program, line, **environment):
-    """Returns the status, the output wherever it went, stderr, and the other files written."""
+def run(program, line, capture=None, **environment):
+    """Returns the status, the output wherever it went, stderr, and the other files written.
+
+    Given `capture`, the wrapper runs in this process, unless it must read stdin.
+    """
     before = set(Path().iterdir())
-    with Path("model.mlir").open("rb") as stdin:
-        options = {"stdin": stdin, "capture_output": True, "env": os.environ | environment}
-        done = subprocess.run([program, *line.split()], **options)
+    if capture and not line.removeprefix("--policy=stock ").startswith("- "):
+        done = subprocess.CompletedProcess(
+            line, *command(capture, *line.split(), entry=compile_main)
+        )
+    else:
+        with Path("model.mlir").open("rb") as stdin:
+            options = {"stdin": stdin, "capture_output": True, "env": os.environ | environment}
+            done = subprocess.run([program, *line.split()], **options)
     made = {path.name for path in set(Path().iterdir()) - before}
     output = Path("out").read_bytes() if "out" in made else done.stdout
     subprocess.run(["rm", "-rf", "--", *made], check=True)
@@ -75,16 +85,16 @@ def run(program, line, **environment):
 
 
 @pytest.mark.parametrize(("line", "kind"), TABLE, ids=lambda v: v.replace(CPU, "CPU")[:60])
-def test_a_command_line_through_both_programs(folder, line, kind):
+def test_a_command_line_through_both_programs(folder, capfdbinary, line, kind):
     status, expected, _, files = run(STOCK, line)
-    same_status, same, _, same_files = run(WRAPPER, f"--policy=stock {line}")
+    same_status, same, _, same_files = run(WRAPPER, f"--policy=stock {line}", capfdbinary)
     if kind == "c":
         # iree-compile itself numbers the C variables differently in each run.
         same, expected = (re.sub(rb"\bv\d+\b", b"v", text) for text in (same, expected))
     assert (same_status, same, same_files) == (status, expected, files)
     assert (status != 0) == (kind in ("rejected", "refused"))
 
-    our_status, output, error, our_files = run(WRAPPER, line)
+    our_status, output, error, our_files = run(WRAPPER, line, capfdbinary)
     assert "Traceback" not in error
     assert our_files == files
     assert our_status == (2 if kind == "refused" else status)
@@ -105,23 +115,48 @@ def test_a_command_line_through_both_programs(folder, line, kind):
         assert len(output) < len(expected) - (WIDE - NARROW)
 
 
-@pytest.mark.parametrize("phase", PHASES[1:-1])
-def test_stopping_and_resuming_at_each_phase(folder, capsys, phase):
-    p = Program()
-    x = p.argument((4, 160))
-    for _ in range(3):
-        x = p.matmul(x, p.dequantized(p.weight(160, 160)))
-    p.save(folder, x)
-    policy = f"--policy={policy_file(folder, 'widen = ' + repr('just-in-time'))}"
-    for words in (
-        ("model.mlir", f"--compile-to={phase}", "-o", "stage.mlir"),
-        ("stage.mlir", f"--compile-from={phase}", "-o", "out"),
-    ):
-        status, _, error = command(capsys, *words, *HOST, policy, entry=compile_main)
+@pytest.fixture
+def three_layers(folder):
+    """Returns the arguments that widen them just in time."""
+    layers(folder, "a", "b", "c", size=160)
+    return *HOST, f"--policy={policy_file(folder, 'widen = ' + repr('just-in-time'))}"
+
+
+def assert_compact_and_in_order(*modules):
+    for outcome in measured(*map(Path, modules)):
+        assert outcome.measurement.constants_bytes == 3 * (160 * 160 + 160 * 4)
+        assert outcome.measurement.scratch_bytes < 2 * 160 * 160 * 4
+
+
+def test_stopping_and_resuming_at_each_phase(three_layers, capsys):
+    """Each phase is both written and resumed from, on one way from the model to the module."""
+    stages = ["model.mlir", *(f"{phase}.mlir" for phase in PHASES[1:-1]), "out"]
+    for number in range(len(PHASES) - 1):
+        words = f"--compile-from={PHASES[number]}", f"--compile-to={PHASES[number + 1]}"
+        files = stages[number], "-o", stages[number + 1]
+        status, _, error = command(capsys, *files, *words, *three_layers, entry=compile_main)
         assert status == 0, error
-    found = measured(Path("out"))[0].measurement
-    assert found.constants_bytes == 3 * (160 * 160 + 160 * 4)
-    assert found.scratch_bytes < 2 * 160 * 160 * 4
+    for words in (
+        ("global-optimization.mlir", "--compile-from=global-optimization", "-o", "resumed"),
+        ("model.mlir", "--compile-to=dispatch-creation", "-o", "stage.mlir"),
+        ("stage.mlir", "--compile-from=dispatch-creation", "-o", "stopped"),
+    ):
+        assert command(capsys, *words, *three_layers, entry=compile_main)[0] == 0
+    assert_compact_and_in_order("out", "resumed", "stopped")
+
+
+def test_iree_compile_resumes_from_our_dumps(three_layers, capsys):
+    dump = "--dump-compilation-phases-to"
+    subprocess.run([STOCK, "model.mlir", *HOST, f"{dump}=stock", "-o", "out"], check=True)
+    words = "model.mlir", f"{dump}=ours", "-o", "out"
+    assert command(capsys, *words, *three_layers, entry=compile_main)[0] == 0
+    stock, ours = ({path.name for path in Path(name).iterdir()} for name in ("stock", "ours"))
+    assert ours == stock
+    assert not any("optimization_barrier" in path.read_text() for path in Path("ours").iterdir())
+    for phase in ("global-optimization", "dispatch-creation"):
+        (path,) = Path("ours").glob(f"*.{phase}.mlir")
+        subprocess.run([STOCK, path, *HOST, f"--compile-from={phase}", "-o", phase], check=True)
+    assert read_module(Path("dispatch-creation")).embedded_bytes == 3 * (160 * 160 + 160 * 4)
 
 
 def test_a_preprocessing_pipeline_runs_once(folder, capsys):
@@ -199,6 +234,7 @@ def test_a_module_can_name_its_own_target(folder, capsys):
     ],
     ids=["aarch64", "riscv64", "vmvx", "cuda", "rocm", "vulkan"],
 )
+@pytest.mark.usefixtures("general_methods")
 def test_each_target_keeps_weights_compact_and_waits_no_more(folder, flags, method):
     model = layers(folder, "a", "b")
     waits = []

@@ -13,6 +13,8 @@ from hoistcheck.artifacts.module import read_module
 from hoistcheck.toolchain.compiler import Compiler
 from tests.programs import HOST, command, layers, policy_file
 
+pytestmark = pytest.mark.compiles
+
 STOCK = Compiler.find().path
 
 
@@ -60,7 +62,7 @@ def test_a_file_that_is_no_model(folder, capsys, content, message):
 
 @pytest.mark.parametrize("bytecode", [False, True])
 def test_a_cut_off_model(folder, capsys, bytecode):
-    form = ["--emit-mlir-bytecode"] * bytecode
+    form = ["--emit-mlir-bytecode"] if bytecode else []
     data = subprocess.check_output([STOCK, "model.mlir", "--compile-to=input", *form])
     Path("cut.mlir").write_bytes(data[: len(data) // 2])
     for words, expected in (
