@@ -159,8 +159,6 @@ class Reader:
         self._depth = 0
 
     def element(self, node: Node, indices: Indices) -> Term:
-        if not node.type.is_tensor:
-            return self._scalar(node)
         if (node, indices) not in self._terms:
             self._depth += 1
             try:
@@ -170,6 +168,8 @@ class Reader:
         return self._terms[node, indices]
 
     def _element(self, node: Node, indices: Indices) -> Term:
+        if not node.type.is_tensor:
+            return self._scalar(node)
         if node in self._given:
             return self._given[node](indices)
         op, permuted = node.op, self._tensors.permuted.get(node)
@@ -202,6 +202,9 @@ class Reader:
             return scalars.constant(op.handle.attributes["value"], passed=True)
         if op and op.name == "tensor.extract" and not op.operands[0].type.shape:
             return self._load(op.operands[0], op.operands[0], ())
+        # Done in the kernel, such arithmetic saves the host a wait for the device.
+        if op and scalars.is_vector_op(op) and self._depth < _DEEPEST:
+            return scalars.applied(op.handle, lambda number: self.element(op.operands[number], ()))
         argument = Argument(node.type.element)
         self._tensors.nodes[argument] = node
         return argument

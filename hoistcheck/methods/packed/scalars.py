@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from hoistcheck.ir import mlir
+from hoistcheck.ir.graph import Op
 from hoistcheck.ir.mlir import Attribute, Operation
 from hoistcheck.ir.walking import attributes_of, number_in
 from hoistcheck.kernels.terms import (
@@ -61,6 +62,11 @@ def constant(attribute: Attribute, *, passed: bool) -> Constant:
     type_ = type_name(attribute.type)
     kind = Passed if passed and number and type_ in ("f32", "i8", "i32", "i64") else Constant
     return kind(str(attribute).partition(" : ")[0], type_, -number if type_ == "i1" else number)
+
+
+def is_vector_op(op: Op) -> bool:
+    types = (each.type.element for each in (*op.operands, *op.results))
+    return op.name in _VECTOR_OPS and IN_MEMORY.issuperset(types)
 
 
 def applied(op: Operation, operand: Callable[[int], Term]) -> Term:
