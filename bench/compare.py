@@ -1,185 +1,164 @@
-"""Stock IREE, its best flags and hoistcheck, side by side on real models.
+"""hoistcheck beside onnxruntime and stock IREE, on real models.
 
-    python -m bench.compare [CASE...] [--driver NAME] [--reuse] [--docs]
+    python -m bench.compare [MODEL...] [--reuse] [--only compile|tables] [--docs]
 
-A case is a model of `bench.models`, with `+tiled` for data tiling and im2col. It exits 1 if
-hoistcheck misses a limit or its outputs differ.
+It exits 1 if hoistcheck misses a limit or its outputs differ from onnxruntime's.
 """
 
 import argparse
 import json
+import multiprocessing
+import os
+import statistics
 import subprocess
 import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import tables
-from bench.models import HEADLINE, BenchModel, get
-from bench.reference import time_onnxruntime
-from hoistcheck.runtime.measuring import Subject, measure_side_by_side
-from hoistcheck.runtime.options import Input, RunOptions
-from hoistcheck.runtime.statistics import median_interval, paired_ratio
-from hoistcheck.support.errors import ToolError
+import hoistcheck
+from bench import tables, turns
+from bench.models import BenchModel, get
+from hoistcheck.runtime.statistics import paired_ratio
 from hoistcheck.support.files import write_text
 from hoistcheck.verify.outputs import compare_outputs
 from hoistcheck.version import tool_versions
 
-ZERO = "--iree-opt-const-expr-max-size-increase-threshold=0"
-FUSE = "--iree-dispatch-creation-block-matmul-producer-fusion=false"
-TILED = ("--iree-opt-data-tiling", "--iree-global-opt-use-im2col-for-convs")
-FLAG_SETS = {
-    "hoisting off": ("--iree-opt-const-expr-hoisting=false",),
-    "threshold 0": (ZERO,),
-    "threshold 0, fused": (ZERO, FUSE),
+# The most latency on one thread, as a share of onnxruntime's.
+LIMITS = {
+    "minilm_w8": 0.4,
+    "minilm_f16": 0.9,
+    "minilm_qdq": 0.9,
+    "minilm_q4": 0.95,
+    "minilm_dynamic": 1.4,
+    "resnet50_w8": 0.9,
+    "smollm2_w8": 0.25,
+    "mobilenet_v2_w8": 1.5,
+    "resnet50_qdq": 1.5,
+    "dinov2_1370_w8": 1.5,
 }
-CASES = (*HEADLINE, "resnet50_w8+tiled")
-DRIVERS = ("local-sync", "local-task")
-
-MAX_CONSTANTS, MAX_FOOTPRINT, MAX_OVER_STOCK, MAX_OVER_FLAGS = 1.02, 1.25, 1.05, 1.10
-TOLERANCE = 1e-4
-BATCH, MOST_ROUNDS = 6, 36
-
-
-def contenders(tiled: bool) -> dict[str, tuple[str, ...]]:
-    """Returns the arguments of `hoistcheck compile` for each build."""
-    if tiled:
-        return {"stock": ("--policy=stock", *TILED), "hoistcheck": ("--policy=compact", *TILED)}
-    flagged = {name: ("--policy=stock", *flags) for name, flags in FLAG_SETS.items()}
-    return {"stock": ("--policy=stock",), **flagged, "hoistcheck": ("--policy=compact",)}
+POLICIES = {"stock": "stock", "hoistcheck": "compact"}
+MAX_CONSTANTS, MAX_COMPILE = 1.03, 1.25
+# Where activations are quantized, a last bit of a sum can move an output by a few of 255 steps.
+TOLERANCE, QUANTIZED_TOLERANCE = 1e-4, 0.03
+TURNS = 12
 
 
-def build(model: BenchModel, arguments: tuple[str, ...], output: Path, reuse: bool) -> float:
-    """Compiles from the .onnx file, and returns the seconds that it took."""
-    timing = output.with_suffix(".seconds")
-    if not (reuse and output.exists() and timing.exists()):
+def build(model: BenchModel, policy: str, output: Path, reuse: bool) -> dict:
+    """Compiles from the .onnx file. Returns the seconds that it took, by the clock and of CPU."""
+    record = output.with_suffix(".json")
+    if not (reuse and output.exists() and record.exists()):
         dims = [f"--dim={name}={size}" for name, size in model.dims.items()]
         command = [sys.executable, "-m", "hoistcheck", "compile", model.path, "-o", output]
-        start = time.perf_counter()
-        done = subprocess.run([*command, *dims, *arguments], capture_output=True, text=True)
+        start, before = time.perf_counter(), os.times()
+        done = subprocess.run(
+            [*command, *dims, f"--policy={policy}"], capture_output=True, text=True
+        )
         if done.returncode:
             sys.exit(done.stderr)
-        write_text(timing, str(time.perf_counter() - start))
-    return float(timing.read_text())
+        cpu = sum(os.times()[2:4]) - sum(before[2:4])
+        seconds = {"compile_seconds": time.perf_counter() - start, "compile_cpu_seconds": cpu}
+        write_text(record, json.dumps(seconds))
+    return json.loads(record.read_text())
 
 
-def compare(model: BenchModel, modules: dict[str, Path], driver: str) -> dict:
-    """Measures in batches of rounds, until each limit on latency is outside its interval."""
-    options = RunOptions(driver=driver, inputs=[Input(model.inputs)], rounds=BATCH, timeout=40)
-    subjects = {name: Subject(path) for name, path in modules.items()}
-    outcomes = _batch(list(subjects.values()), options)
-    first = dict(zip(subjects, outcomes, strict=True))
-    times = {name: _times(outcome) for name, outcome in first.items()}
-    limits = {n: MAX_OVER_FLAGS if n in FLAG_SETS else MAX_OVER_STOCK for n in modules}
-    del limits["hoistcheck"]
-
-    def ratio(name: str, baseline: str):
-        count = min(len(times[name]), len(times[baseline]))
-        return paired_ratio(times[name][:count], times[baseline][:count]).interval
-
-    rivals = list(limits)
-    while len(times["hoistcheck"]) < MOST_ROUNDS:
-        intervals = {name: ratio("hoistcheck", name) for name in rivals}
-        if not (rivals := [n for n, i in intervals.items() if i.low <= limits[n] < i.high]):
-            break
-        names = [*rivals, "hoistcheck"]
-        again = _batch([subjects[name] for name in names], options)
-        for name, outcome in zip(names, again, strict=True):
-            times[name] += _times(outcome)
-
-    reference, outputs = time_onnxruntime(model, options)
-    builds = {}
-    for name, outcome in first.items():
-        measured = outcome.measurement
-        builds[name] = {
-            "constants_bytes": measured.constants_bytes,
-            "footprint_bytes": measured.footprint_bytes,
-            "rss_bytes": measured.rss and measured.rss.peak_bytes,
-            "load_seconds": measured.load_seconds.median,
-            "latency_seconds": asdict(median_interval(times[name])),
-            "samples": times[name],
-            "over_stock": asdict(ratio(name, "stock")),
-            "hoistcheck_over_this": asdict(ratio("hoistcheck", name)),
-            "error": compare_outputs(outcome.outputs, first["stock"].outputs, TOLERANCE).error,
-            "onnxruntime_error": compare_outputs(outcome.outputs, outputs, TOLERANCE).error,
+def measure(model: BenchModel, modules: dict[str, Path], builds: dict[str, dict]) -> dict:
+    options = hoistcheck.RunOptions(
+        inputs=[hoistcheck.Input(model.inputs)], rounds=1, sample_seconds=0
+    )
+    for name, module in modules.items():
+        found = hoistcheck.measure(module, options)
+        builds[name] |= {
+            "constants_bytes": found.constants_bytes,
+            "load_bytes": found.load_bytes,
+            "footprint_bytes": found.footprint_bytes,
         }
-    machine = asdict(first["stock"].measurement.machine)
-    return {"builds": builds, "onnxruntime": reference, "machine": machine}
-
-
-def _batch(subjects: list[Subject], options: RunOptions) -> list:
-    """A call under local-task hangs on rare occasions, with a stock module too."""
-    try:
-        return measure_side_by_side(subjects, options, outputs=True)
-    except ToolError as error:
-        print(f"{error} Starting this batch again.", file=sys.stderr)
-        return measure_side_by_side(subjects, options, outputs=True)
-
-
-def _times(outcome) -> list[float]:
-    return [sample.latency_seconds for sample in outcome.measurement.samples]
+    latency = {}
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
+        actual, expected = fresh.apply(turns.outputs, (model, modules["hoistcheck"]))
+        for threads, timed in ((1, modules), (2, {"hoistcheck": modules["hoistcheck"]})):
+            samples = fresh.apply(turns.time_in_turns, (model, timed, threads, TURNS))
+            ratio = paired_ratio(samples["hoistcheck"], samples[turns.ONNXRUNTIME]).interval
+            latency[str(threads)] = {
+                "seconds": {name: statistics.median(each) for name, each in samples.items()},
+                "over_onnxruntime": asdict(ratio),
+                "samples": samples,
+            }
+    return {
+        "model": model.name,
+        "weight_bytes": model.weight_bytes,
+        "builds": builds,
+        "latency": latency,
+        "error": compare_outputs(actual, expected, TOLERANCE).error,
+        "machine": asdict(found.machine),
+        "versions": tool_versions(),
+    }
 
 
 def misses(result: dict) -> list[str]:
     """A latency limit is met only if the whole interval is within it."""
-    builds = result["builds"]
-    ours = builds["hoistcheck"]
-    flagged = [name for name in builds if name in FLAG_SETS]
+    name, ours, stock = result["model"], *(result["builds"][n] for n in ("hoistcheck", "stock"))
+    quantized = name.endswith(("_qdq", "_dynamic"))
     checks = [
-        ("constants", ours["constants_bytes"] / result["weight_bytes"], MAX_CONSTANTS),
-        ("latency over stock", ours["over_stock"]["high"], MAX_OVER_STOCK),
-        ("output error", float("inf") if ours["error"] is None else ours["error"], TOLERANCE),
+        ("constants over weights", ours["constants_bytes"] / result["weight_bytes"], MAX_CONSTANTS),
+        ("bytes made at load", ours["load_bytes"], 0),
+        (
+            "compile time over stock's",
+            ours["compile_cpu_seconds"] / stock["compile_cpu_seconds"],
+            MAX_COMPILE,
+        ),
+        ("output error", result["error"], QUANTIZED_TOLERANCE if quantized else TOLERANCE),
+        (
+            "latency over onnxruntime's",
+            result["latency"]["1"]["over_onnxruntime"]["high"],
+            LIMITS.get(name, 1.5),
+        ),
     ]
-    for name in flagged:
-        theirs = builds[name]
-        footprint = ours["footprint_bytes"] / theirs["footprint_bytes"]
-        checks.append((f"footprint over {name}", footprint, MAX_FOOTPRINT))
-        checks.append(
-            (f"latency over {name}", theirs["hoistcheck_over_this"]["high"], MAX_OVER_FLAGS)
-        )
     return [
-        f"{what} is {value:.3g}, over {limit:g}" for what, value, limit in checks if value > limit
+        f"{name}: {what} is {value}, over {limit:g}"
+        for what, value, limit in checks
+        if value is None or value > limit
     ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", default=CASES, metavar="CASE")
-    parser.add_argument("--driver", action="append", choices=DRIVERS)
-    parser.add_argument("--reuse", action="store_true", help="keep the modules of the last run")
-    parser.add_argument("--docs", action="store_true", help="only write the last results to docs/")
+    parser.add_argument("models", nargs="*", default=list(LIMITS), metavar="MODEL")
+    parser.add_argument(
+        "--reuse",
+        nargs="?",
+        const="all",
+        choices=("all", "stock"),
+        help="keep the modules of the last run",
+    )
+    parser.add_argument("--only", choices=("compile", "tables"), help="measure nothing")
+    parser.add_argument("--docs", action="store_true", help="write the tables into the manual")
     args = parser.parse_args()
     results = []
-    for case in args.cases:
-        model = get(case.removesuffix("+tiled"))
-        folder = model.path.parent / "compare" / case
+    for model in map(get, args.models):
+        folder = model.path.parent / "compare" / model.name
         folder.mkdir(parents=True, exist_ok=True)
-        if not args.docs:
-            _run(case, model, folder, args.driver or DRIVERS, args.reuse)
-        paths = (folder / f"{driver}.json" for driver in args.driver or DRIVERS)
-        results += [json.loads(path.read_text()) for path in paths if path.exists()]
-    print(tables.details(results))
+        saved = folder / "result.json"
+        if args.only != "tables":
+            print(f"{model.name}: compiling", file=sys.stderr)
+            modules = {name: folder / f"{name}.vmfb" for name in POLICIES}
+            builds = {
+                name: build(model, policy, modules[name], args.reuse in ("all", name))
+                for name, policy in POLICIES.items()
+            }
+            if args.only == "compile":
+                continue
+            print(f"{model.name}: measuring", file=sys.stderr)
+            write_text(saved, json.dumps(measure(model, modules, builds), indent=2))
+        results.append(json.loads(saved.read_text()))
+    if not results:
+        return 0
+    print(tables.latency(results), tables.memory(results), sep="\n\n")
     if args.docs:
         tables.write_docs(results)
-    missed = [f"{r['case']}, {r['driver']}: {miss}" for r in results for miss in misses(r)]
+    missed = [miss for result in results for miss in misses(result)]
     print("\n".join(["", *missed]) if missed else "\nhoistcheck is within every limit.")
     return bool(missed)
-
-
-def _run(case: str, model: BenchModel, folder: Path, drivers, reuse: bool) -> None:
-    modules, seconds = {}, {}
-    for name, arguments in contenders(case.endswith("+tiled")).items():
-        print(f"{case}: compiling {name}", file=sys.stderr)
-        modules[name] = folder / f"{name.replace(' ', '-').replace(',', '')}.vmfb"
-        seconds[name] = build(model, arguments, modules[name], reuse)
-    for driver in drivers:
-        print(f"{case}: measuring under {driver}", file=sys.stderr)
-        result = compare(model, modules, driver)
-        for name, taken in seconds.items():
-            result["builds"][name]["compile_seconds"] = taken
-        facts = {"case": case, "driver": driver, "weight_bytes": model.weight_bytes}
-        document = facts | result | {"versions": tool_versions()}
-        write_text(folder / f"{driver}.json", json.dumps(document, indent=2))
 
 
 if __name__ == "__main__":

@@ -17,9 +17,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from bench.models import get
-from bench.reference import status_bytes
 from tests.programs import HOST, Program
 
 BIN = Path(sys.executable).parent
@@ -44,13 +44,10 @@ def run(*command: object) -> tuple[float, int]:
 
 
 def _tree_rss(root: int) -> int:
-    total, pending = 0, [root]
-    while pending:
-        pid = pending.pop()
-        with suppress(OSError):
-            total += status_bytes("VmRSS", pid)
-            pending += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
-    return total
+    with suppress(psutil.Error):
+        family = [psutil.Process(root), *psutil.Process(root).children(recursive=True)]
+        return sum(each.memory_info().rss for each in family)
+    return 0
 
 
 def wrapper(folder: Path) -> list[tuple[str, float, float]]:

@@ -1,84 +1,89 @@
-"""The results of `bench.compare` as Markdown and as a plot."""
+"""The results of `bench.compare` as Markdown."""
 
 import re
 from pathlib import Path
 
 from hoistcheck.support.files import write_text
 
-DOCS = Path(__file__).parents[1] / "docs"
-
-_COLOURS = {
-    "stock": "#555555",
-    "hoisting off": "#b9b9b9",
-    "threshold 0": "#9db7d5",
-    "threshold 0, fused": "#4a7fb5",
-    "hoistcheck": "#d9661f",
-}
+ROOT = Path(__file__).parents[1]
 
 
-def details(results: list[dict]) -> str:
-    """Returns a row for each build of each case, with a latency column for each driver."""
-    drivers = list(dict.fromkeys(result["driver"] for result in results))
-    head = ["model (weights)", "build", "constants", "footprint", "RSS", "load, ms", "compile, s"]
-    head += [f"{driver}, ms (over stock)" for driver in drivers]
-    rows = [head, ["---"] * 2 + ["--:"] * (len(head) - 2)]
-    for case in dict.fromkeys(result["case"] for result in results):
-        runs = {result["driver"]: result for result in results if result["case"] == case}
-        first = next(iter(runs.values()))
-        label = f"**{case}** ({_megabytes(first['weight_bytes'])})"
-        for name, build in (first["builds"] | {"onnxruntime": first["onnxruntime"]}).items():
-            sizes = [_megabytes(build.get(f"{k}_bytes")) for k in ("constants", "footprint", "rss")]
-            compiling = f"{build['compile_seconds']:.0f}" if "compile_seconds" in build else ""
-            latencies = [_latency(runs[d], name) if d in runs else "" for d in drivers]
-            cells = [name, *sizes, f"{build['load_seconds'] * 1000:.0f}", compiling, *latencies]
-            rows.append([label, *(f"**{c}**" if name == "hoistcheck" else c for c in cells)])
-            label = ""
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+def headline(results: list[dict]) -> str:
+    head = ["model", "weights, MB", "stock IREE, MB", "hoistcheck, MB"]
+    head += ["stock IREE, ms", "onnxruntime, ms", "hoistcheck, ms", "over onnxruntime"]
+    rows = [
+        [
+            result["model"],
+            _megabytes(result["weight_bytes"]),
+            *(_megabytes(build["footprint_bytes"]) for build in result["builds"].values()),
+            *_milliseconds(result, "1", "stock", "onnxruntime", "hoistcheck"),
+            f"{result['latency']['1']['over_onnxruntime']['median']:.2f}",
+        ]
+        for result in results
+    ]
+    return _table(head, rows)
 
 
-def _megabytes(size: int | None) -> str:
-    return "" if size is None else f"{size / 1e6:.1f}"
+def latency(results: list[dict]) -> str:
+    head = ["model", "stock IREE", "onnxruntime", "hoistcheck", "over onnxruntime"]
+    head += ["two threads: onnxruntime", "hoistcheck", "over onnxruntime"]
+    rows = [
+        [
+            result["model"],
+            *_milliseconds(result, "1", "stock", "onnxruntime", "hoistcheck"),
+            _ratio(result, "1"),
+            *_milliseconds(result, "2", "onnxruntime", "hoistcheck"),
+            _ratio(result, "2"),
+        ]
+        for result in results
+    ]
+    return _table(head, rows)
 
 
-def _latency(result: dict, name: str) -> str:
-    build = result["builds"].get(name, result["onnxruntime"])
-    text = f"{build['latency_seconds']['median'] * 1000:.1f}"
-    if name in ("stock", "onnxruntime"):
-        return text
-    ratio = build["over_stock"]
-    return f"{text} ({ratio['median']:.2f}; {ratio['low']:.2f} to {ratio['high']:.2f})"
+def memory(results: list[dict]) -> str:
+    head = ["model", "weights", "constants", "made at load", "footprint", "compile, CPU s", "error"]
+
+    def both(result: dict, key: str, show=_megabytes) -> str:
+        return " → ".join(show(build[key]) for build in result["builds"].values())
+
+    rows = [
+        [
+            result["model"],
+            _megabytes(result["weight_bytes"]),
+            *(both(result, f"{kind}_bytes") for kind in ("constants", "load", "footprint")),
+            both(result, "compile_cpu_seconds", "{:.0f}".format),
+            f"{result['error']:.0e}",
+        ]
+        for result in results
+    ]
+    return _table(head, rows)
 
 
 def write_docs(results: list[dict]) -> None:
-    """Replaces the table in docs/performance.md, and draws the plot."""
-    page = DOCS / "performance.md"
-    table = f"<!-- bench.compare -->\n{details(results)}\n<!-- end -->"
-    pattern = re.compile(r"<!-- bench\.compare -->.*?<!-- end -->", re.DOTALL)
-    write_text(page, pattern.sub(lambda _: table, page.read_text()))
-    _plot([result for result in results if result["driver"] == "local-sync"])
+    """Replaces the tables that stand between `<!-- NAME -->` and `<!-- end -->`."""
+    for page, name, table in (
+        ("README.md", "bench.compare", headline(results)),
+        ("docs/performance.md", "bench.compare latency", latency(results)),
+        ("docs/performance.md", "bench.compare memory", memory(results)),
+    ):
+        pattern = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+        text = (ROOT / page).read_text(encoding="utf-8")
+        write_text(ROOT / page, pattern.sub(f"\n{table}\n\n", text))
 
 
-def _plot(results: list[dict]) -> None:
-    from matplotlib.figure import Figure
+def _table(head: list[str], rows: list[list[str]]) -> str:
+    rule = ["---"] + ["--:"] * (len(head) - 1)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
 
-    figure = Figure(figsize=(9, 0.75 * len(results) + 1.2), layout="constrained")
-    memory, latency = figure.subplots(1, 2, sharey=True)
-    height = 0.8 / len(_COLOURS)
-    for row, result in enumerate(results):
-        for slot, (name, build) in enumerate(result["builds"].items()):
-            y = row + (slot - (len(result["builds"]) - 1) / 2) * height
-            style = {"height": height, "color": _COLOURS[name], "label": name if row == 0 else None}
-            memory.barh(y, build["footprint_bytes"] / result["weight_bytes"], **style)
-            ratio = build["over_stock"]
-            spread = [[ratio["median"] - ratio["low"]], [ratio["high"] - ratio["median"]]]
-            latency.barh(y, ratio["median"], xerr=spread, error_kw={"linewidth": 0.8}, **style)
-    memory.set_yticks(range(len(results)), [result["case"] for result in results])
-    memory.invert_yaxis()
-    memory.set_xlabel("footprint over the weights")
-    latency.set_xlabel("latency over stock's, with 95% intervals")
-    for axes in (memory, latency):
-        axes.axvline(1, color="black", linewidth=0.6)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(*memory.get_legend_handles_labels(), loc="outside upper center", ncols=5)
-    (DOCS / "images").mkdir(exist_ok=True)
-    figure.savefig(DOCS / "images" / "performance.png", dpi=90, metadata={"Software": None})
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.1f}"
+
+
+def _milliseconds(result: dict, threads: str, *names: str) -> list[str]:
+    return [f"{result['latency'][threads]['seconds'][name] * 1000:.1f}" for name in names]
+
+
+def _ratio(result: dict, threads: str) -> str:
+    ratio = result["latency"][threads]["over_onnxruntime"]
+    return f"{ratio['median']:.2f} ({ratio['low']:.2f} to {ratio['high']:.2f})"

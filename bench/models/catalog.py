@@ -45,6 +45,17 @@ MODELS: dict[str, Recipe] = {
     "minilm_nbits4": Recipe(
         "all-MiniLM-L6-v2, 4-bit MatMulNBits", originals.minilm, storage.matmul_nbits
     ),
+    "minilm_q4": Recipe(
+        "all-MiniLM-L6-v2, symmetric 4-bit MatMulNBits in blocks of 32",
+        originals.minilm,
+        lambda original: storage.matmul_nbits(original, block_size=32, is_symmetric=True),
+    ),
+    "mobilenet_v2_w8": Recipe(
+        "MobileNetV2, seeded i8 weights", originals.mobilenet_v2, storage.int8
+    ),
+    "dinov2_1370_w8": Recipe(
+        "DINOv2 small at 1,370 tokens, i8 weights", lambda: originals.dinov2(518), storage.int8
+    ),
     "minilm_int4": Recipe("all-MiniLM-L6-v2, blocked i4 weights", originals.minilm, storage.int4),
     "distilgpt2_w8": Recipe(
         "DistilGPT2, i8 weights, tied embedding", originals.distilgpt2, storage.int8

@@ -80,18 +80,34 @@ def resnet18() -> Original:
     return _image_classifier("microsoft/resnet-18")
 
 
-def dinov2() -> Original:
+def mobilenet_v2() -> Original:
+    """The published architecture with seeded weights, which take as long as trained ones."""
+    import torch
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    torch.manual_seed(0)
+    config = MobileNetV2Config(tf_padding=False, num_labels=1000)
+    network, images = MobileNetV2ForImageClassification(config), _images()
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():  # One pass in training mode sets the normalizations' statistics.
+        network.train()(torch.cat([torch.from_numpy(each["pixel_values"]) for each in images]))
+    return _export(network, images, "logits")
+
+
+def dinov2(side: int = _IMAGE_SIDE) -> Original:
     """With the position table resampled to the image's size once, not on every call."""
     import torch
     from transformers import AutoModel
 
     network = AutoModel.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
     embeddings = network.embeddings
-    patches = (_IMAGE_SIDE // network.config.patch_size) ** 2
+    patches = (side // network.config.patch_size) ** 2
     tokens = torch.empty(1, 1 + patches, network.config.hidden_size)
-    positions = embeddings.interpolate_pos_encoding(tokens, _IMAGE_SIDE, _IMAGE_SIDE)
+    positions = embeddings.interpolate_pos_encoding(tokens, side, side)
     embeddings.position_embeddings = torch.nn.Parameter(positions.detach())
-    return _export(network, _images(), "last_hidden_state")
+    return _export(network, _images(side), "last_hidden_state")
 
 
 def _image_classifier(repo: str) -> Original:
@@ -147,7 +163,7 @@ def _token_ids(repo: str, tokens: int) -> list[NDArray[np.int64]]:
     return [np.array(row, np.int64).reshape(1, tokens) for row in rows]
 
 
-def _images() -> tuple[Feed, ...]:
+def _images(pixels_across: int = _IMAGE_SIDE) -> tuple[Feed, ...]:
     """Square crops of matplotlib's sample photograph, normalized as for ImageNet."""
     from matplotlib.cbook import get_sample_data
     from PIL import Image
@@ -158,7 +174,7 @@ def _images() -> tuple[Feed, ...]:
     for share in (0.875, 1.0, 0.75, 0.6, 0.45):
         side = share * min(photo.size)
         left, top = (photo.width - side) / 2, (photo.height - side) / 2
-        crop = photo.resize((_IMAGE_SIDE, _IMAGE_SIDE), box=(left, top, left + side, top + side))
+        crop = photo.resize((pixels_across,) * 2, box=(left, top, left + side, top + side))
         pixels = (np.asarray(crop, np.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
         samples.append({"pixel_values": np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])})
     return tuple(samples)

@@ -70,11 +70,11 @@ def int4(original: Original) -> ModelProto:
     return _replace_weights(model, store)
 
 
-def matmul_nbits(original: Original) -> ModelProto:
-    """Applies onnxruntime's 4-bit quantizer with its defaults, which leave Gather tables f32."""
+def matmul_nbits(original: Original, **options: int) -> ModelProto:
+    """Applies onnxruntime's 4-bit quantizer with some options. It leaves Gather tables f32."""
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(deepcopy(original.model))
+    quantizer = MatMulNBitsQuantizer(deepcopy(original.model), **options)
     quantizer.process()
     quantizer.model.topological_sort()
     model: ModelProto = quantizer.model.model

@@ -45,9 +45,11 @@ def attribute(
     for item in sorted(items, key=lambda item: item.storage is Storage.LOAD):
         candidate, root = None, roots.get(item.copy_of or item.key)
         derived = not root or bool(item.copy_of)
+        type_ = str(item.type)
         if weight := packed.get(item.label):
             root, derived = weight.roots[0], True
             candidate = weight if expected.get(weight.id) is Placement.FOLD else None
+            type_ = candidate.result_type if candidate else root.type
         elif not root and item.storage is not Storage.LOAD:
             candidate, root = origins.of_folded(item)
         elif not root:
@@ -59,7 +61,7 @@ def attribute(
         found[item.key] = Stored(
             name=candidate.name if candidate else root.name if root else own_name,
             storage=item.storage,
-            type=str(item.type),
+            type=type_,
             bytes=item.type.bytes,
             key=item.key,
             source_type=root.type if root else "",

@@ -18,6 +18,7 @@ from hoistcheck.kernels.terms import (
     resize,
     subterms,
 )
+from hoistcheck.methods.base import EmitError
 
 IN_MEMORY = frozenset({"i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"})
 """The types that a kernel loads and stores."""
@@ -46,7 +47,7 @@ _VECTOR_OPS = frozenset(
 _HINTS = ("fastmath", "overflowFlags")
 
 
-class UnsupportedError(Exception):
+class UnsupportedError(EmitError):
     """Some IR has no term. The message says why, for a user."""
 
 
