@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,7 @@ class Outlook(Enum):
 
 def code_of(imported: Path) -> str:
     """Returns a case's functions, without locations and the names of their ports."""
-    with ir.Context():
+    with _context():
         module = ir.Module.parse(imported.read_bytes())
         for op in (module.operation, *module.body):
             for name in [name for name in op.attributes if name.startswith(_DESCRIPTIONS)]:
@@ -109,8 +110,7 @@ def code_of(imported: Path) -> str:
 
 def outlook_of(imported: Path) -> Outlook:
     """Runs iree-compile's input conversion without its shape refinement, which takes most time."""
-    with ir.Context() as context:
-        context.enable_multithreading(False)
+    with _context():
         module = ir.Module.parse(imported.read_bytes()).operation
         for passes, outlook in ((_FIRST_PASS, Outlook.UNKNOWN), (_LATER_PASSES, Outlook.DOUBTFUL)):
             try:
@@ -218,6 +218,13 @@ def _agrees(actual: Array, expected: Array, case: Case) -> Array:
         typical = float(np.median(finite)) if finite.size else 0.0
         rtol, atol = max(case.rtol, step), case.atol + _ROUNDING_STEPS * step * typical
     return np.asarray(np.isclose(actual.astype(np.float64), wide, rtol, atol, equal_nan=True))
+
+
+@cache
+def _context() -> Any:
+    context = ir.Context()
+    context.enable_multithreading(False)
+    return context
 
 
 def _value(value: Any) -> Any:

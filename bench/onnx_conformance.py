@@ -363,7 +363,7 @@ def main() -> int:
     """Prints a Markdown table of the counts. Fails if hoistcheck is ever silently wrong."""
     args = _parse_arguments()
     # Loaded once here, and not in each child.
-    for module in ("frontend.onnx.importing", "pipeline.enforcing"):
+    for module in ("frontend.onnx.importing", "frontend.onnx.unsupported", "pipeline.enforcing"):
         import_module(f"hoistcheck.{module}")
     import_module("onnx.reference.ops")
     Compiler.find().options()

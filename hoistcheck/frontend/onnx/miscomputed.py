@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from hoistcheck.frontend.onnx import graphs
 from hoistcheck.frontend.onnx.graphs import attribute, dims, operand, optional
-from hoistcheck.frontend.onnx.repairs import loops, pools, recurrent
+from hoistcheck.frontend.onnx.repairs import loops, pools, recurrent, resize
 
 
 def cause(node: ir.Node) -> str | None:
@@ -45,6 +45,12 @@ def _local_response(node: ir.Node) -> str | None:
     return None if attribute(node, "size", 1) % 2 else "IREE misplaces a window of even size"
 
 
+def _suppression(node: ir.Node) -> str | None:
+    if optional(node, 4) is None:
+        return None
+    return "IREE stops at run time if any score is below score_threshold"
+
+
 def _reverse_sequence(node: ir.Node) -> str | None:
     is_dynamic = dims(operand(node, 0))[attribute(node, "batch_axis", 1)] is None
     return "IREE reverses nothing if the batch is dynamic" if is_dynamic else None
@@ -72,6 +78,8 @@ _CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
     "LRN": _local_response,
     "LSTM": recurrent.cause,
     "MaxPool": pools.cause,
+    "NonMaxSuppression": _suppression,
+    "Resize": resize.cause,
     "ReverseSequence": _reverse_sequence,
     "RNN": recurrent.cause,
     "RoiAlign": _roi_align,

@@ -31,6 +31,7 @@ def edit(path, **entries):
     path.write_bytes(model.SerializeToString())
 
 
+@pytest.mark.compiles
 def test_external_data_is_compiled_and_listed(tmp_path):
     net, path = saved(tmp_path)
     assert data_files(path) == (tmp_path / "weights.bin",)

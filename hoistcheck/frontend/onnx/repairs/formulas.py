@@ -6,12 +6,14 @@ Each function returns the results that replace a node, or None if IREE computes 
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
+from onnx_ir import DataType
 
 from hoistcheck.frontend.onnx import graphs
 from hoistcheck.frontend.onnx.editing import Builder
 from hoistcheck.frontend.onnx.graphs import attribute, made_by, operand
 
 _Results = Sequence[ir.Value] | None
+_OF_ONE_ELEMENT = {"ReduceL2": "Abs", "ReduceLogSum": "Log", "ReduceLogSumExp": "Identity"}
 
 
 def rewrite(node: ir.Node, build: Builder) -> str | None:
@@ -43,8 +45,47 @@ def _softplus(node: ir.Node, build: Builder) -> _Results:
     return [build.op("Add", build.op("Relu", source), rest)]
 
 
+def _normalization(node: ir.Node, build: Builder) -> _Results:
+    """IREE divides a vector of zeros by its length."""
+    source, readers = operand(node, 0), node.outputs[0].consumers()
+    if graphs.is_private(node.outputs[0]) and graphs.is_op(readers[0], "Where"):
+        return None
+    result = build.op(node.op_type, source, **graphs.attributes(node))
+    return [build.op("Where", build.apply("Equal", source, 0), source, result)]
+
+
+def _local_response(node: ir.Node, build: Builder) -> _Results:
+    """IREE sums the squares in float16, where that of 256 is already infinite."""
+    source = operand(node, 0)
+    if source.dtype != DataType.FLOAT16:
+        return None
+    result = build.op("LRN", build.cast(source, DataType.FLOAT), **graphs.attributes(node))
+    return [build.cast(result, DataType.FLOAT16)]
+
+
+def _suppression(node: ir.Node, build: Builder) -> _Results:
+    """A box may be given by either pair of opposite corners, but IREE takes the lower one first."""
+    boxes = operand(node, 0)
+    if attribute(node, "center_point_box") or made_by(boxes, "Concat", (0, "Min")):
+        return None
+    corners = build.slice(boxes, 2, 0, 2), build.slice(boxes, 2, 2, 4)
+    boxes = build.op("Concat", build.op("Min", *corners), build.op("Max", *corners), axis=2)
+    return [build.op(node.op_type, boxes, *node.inputs[1:])]
+
+
+def _single_elements(node: ir.Node, build: Builder) -> _Results:
+    """If a reduction keeps its input's shape, IREE leaves out the step that follows the sum."""
+    source = operand(node, 0)
+    sizes = graphs.dims(source)
+    if None in sizes or sizes != graphs.dims(node.outputs[0]):
+        return None
+    return [build.op(_OF_ONE_ELEMENT[node.op_type], source)]
+
+
 def _log_sum_exp(node: ir.Node, build: Builder) -> _Results:
-    """The same overflow."""
+    """The same overflow as in Softplus."""
+    if results := _single_elements(node, build):
+        return results
     source, axes, attributes = operand(node, 0), node.inputs[1:], graphs.attributes(node)
     if made_by(source, "Sub", (1, "Where")) or not graphs.dtype(source).is_floating_point():
         return None
@@ -81,6 +122,11 @@ def _dynamic_quantize(node: ir.Node, build: Builder) -> _Results:
 _FORMULAS: dict[str, tuple[Callable[[ir.Node, Builder], _Results], str]] = {
     "DynamicQuantizeLinear": (_dynamic_quantize, "given a scale of 1 for an input of zeros"),
     "Gemm": (_gemm, "multiplied by alpha"),
+    "LpNormalization": (_normalization, "kept from dividing 0 by 0"),
+    "LRN": (_local_response, "computed in float32"),
+    "NonMaxSuppression": (_suppression, "given each box's lower corner first"),
+    "ReduceL2": (_single_elements, "of single elements -> Abs"),
+    "ReduceLogSum": (_single_elements, "of single elements -> Log"),
     "ReduceLogSumExp": (_log_sum_exp, "kept from overflowing"),
     "Softplus": (_softplus, "kept from overflowing"),
 }

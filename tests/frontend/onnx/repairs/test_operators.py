@@ -126,6 +126,7 @@ def test_what_iree_computes_correctly_is_left_alone(name, tmp_path):
     assert (result.repairs, result.ops) == (set(), [node.op_type for node in net.nodes])
 
 
+@pytest.mark.compiles
 def test_iree_does_compute_those_correctly(tmp_path):
     net = Net()
     for build in NATIVE.values():
@@ -142,6 +143,7 @@ def test_the_rest_becomes_standard_operators(name, tmp_path):
     assert {node.domain for node in result.model.graph.node} == {""}
 
 
+@pytest.mark.compiles
 def test_forms_that_onnxruntime_lacks_follow_the_specification(tmp_path):
     net, expected = Net(), []
 

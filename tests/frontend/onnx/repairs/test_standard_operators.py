@@ -67,13 +67,39 @@ def scaled_product(net, scales):
     return net.ms("MatMulIntegerToFloat", *inputs)
 
 
+def resized(net, scales, dims=None, **attributes):
+    return net.op("Resize", net.input("f32", (1, 2, 4, 7), dims), None, scales, **attributes)
+
+
 CASES = {
+    "a linear Resize to rounded sizes": lambda net: resized(
+        net, net.const([1, 1, 0.6, 1.5], "f32"), mode="linear"
+    ),
+    "a cubic one": lambda net: resized(net, net.const([1, 1, 1, 0.8], "f32"), mode="cubic"),
+    "a nearest one of dynamic width": lambda net: resized(
+        net, net.const([1, 1, 1, 0.6], "f32"), (1, 2, 4, "width")
+    ),
     "Gemm's alpha with no C": lambda net: net.op(
         "Gemm", net.input("f32", (2, 3)), net.weight("f32", (4, 3)), alpha=0.3, transB=1
     ),
     "a large Softplus": lambda net: net.op("Softplus", floats(net, -200, -1, 0, 3, 200)),
     "a large ReduceLogSumExp": lambda net: net.op(
         "ReduceLogSumExp", floats(net, (200, 201), (-3, 1)), net.const([1]), keepdims=0
+    ),
+    "reducing an axis of size 1": lambda net: [
+        net.op(name, floats(net, (3,), (0.5,)), net.const([1]))
+        for name in ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+    ],
+    "normalizing zeros": lambda net: net.op("LpNormalization", floats(net, (0, 0), (3, 4))),
+    "large squares in float16": lambda net: net.op(
+        "LRN", net.feed(net.random("f16", (1, 4, 2, 2)) * 300), size=3
+    ),
+    "boxes with swapped corners": lambda net: net.op(
+        "NonMaxSuppression",
+        floats(net, ((1, 1, 0, 0), (0, 0.1, 1, 1.1), (5, 6, 6, 5))),
+        floats(net, ((0.9, 0.8, 0.7),)),
+        net.const([3]),
+        net.const([0.5], "f32"),
     ),
     "quantizing zeros": lambda net: net.results("DynamicQuantizeLinear", 3, floats(net, 0, 0, 0)),
     "a last window in the padding": lambda net: net.op(

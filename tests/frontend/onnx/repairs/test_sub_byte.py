@@ -52,6 +52,7 @@ def test_a_constant_node_is_packed_too(tmp_path):
     assert repair_faithfully(net, tmp_path).constants[weight].nbytes == 2048
 
 
+@pytest.mark.compiles
 def test_a_weight_stays_packed_in_the_module(tmp_path):
     net = Net()
     weight = net.dq(net.weight("s4", (512, 512)), net.scale((16, 512)), axis=0, block_size=32)
@@ -62,6 +63,7 @@ def test_a_weight_stays_packed_in_the_module(tmp_path):
     assert module.stat().st_size < imported.weight_bytes + 40_000
 
 
+@pytest.mark.compiles
 def test_float4_and_power_of_two_scales_match_the_reference(tmp_path):
     net = Net(24)
     for _ in range(3):
