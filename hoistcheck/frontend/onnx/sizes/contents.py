@@ -45,7 +45,7 @@ def quotient(dividend: Size, divisor: Size) -> Size:
         raise UndecidedError
     if dividend.is_Integer and divisor.is_Integer:
         return sympy.Integer(int(dividend / divisor))
-    result = sympy.expand(dividend / divisor)
+    result = sympy.expand(sympy.cancel(dividend / divisor))
     if not result.is_integer:
         raise UndecidedError
     return result
@@ -67,7 +67,9 @@ def _test(question: str) -> Callable[[Size, Size], Size]:
 
 
 def _larger(a: Size, b: Size) -> Size:
-    return a if (a - b).is_nonnegative else b if decided((b - a).is_nonnegative) else a
+    if (a - b).is_nonnegative:
+        return a
+    return b if decided((b - a).is_nonnegative) else a
 
 
 _ELEMENTWISE: dict[str, Callable[..., Size]] = {

@@ -174,26 +174,48 @@ def group_query(net, lasts, length, past, *, heads=(4, 2, 8), kind="f32", **opti
         extras[1] = real(net, 1, queries, length, total, kind=kind)
     if options.pop("sink", False):
         extras[2] = net.weight(kind, (queries,))
+    if counts := options.pop("counts", None):
+        extras += [None] * 4 + [whole(net, counts)]
     options = {"num_heads": queries, "kv_num_heads": keys, "outputs": (0, 1, 2)} | options
     node(net, "GroupQueryAttention", *new, *cache, *lengths, *tables, *extras, **options)
 
 
-GROUP_QUERY = {
-    "prompt": ([36, 36], 37, 0, {"heads": (3, 1, 16), "pairs": 8, "packed": True}),
-    "padded prompt": ([4, 2], 5, 0, {}),
-    "padded token": ([40, 17], 1, 40, {"heads": (4, 2, 32), "pairs": 8, "rotary_interleaved": 1}),
-    "second prompt": ([24], 20, 5, {"local_window_size": 7, "softcap": 1.5, "scale": 0.4}),
-    "roomy cache": (
-        [6, 3],
-        1,
-        20,
-        {"heads": (2, 2, 16), "pairs": 8, "positions": True, "sink": True},
-    ),
-    "half": ([8], 3, 6, {"heads": (2, 1, 16), "kind": "f16", "pairs": 8, "smooth_softmax": 1}),
-    "prompt at positions": ([2, 2], 3, 0, {"heads": (2, 2, 16), "pairs": 8, "positions": True}),
-    "bias": ([6], 3, 4, {"bias": True, "softcap": 2.0}),
-    "both ways": ([6], 3, 4, {"causal": 0}),
-    "weights": ([6], 3, 4, {"qk_output": 2, "outputs": (0, 1, 2, 3)}),
-    "scores": ([6], 3, 4, {"qk_output": 1, "softcap": 2.0, "outputs": (0, 1, 2, 3)}),
-}
-FAMILIES = [activations, products, normalizations, embeddings, rotary, attention, multi_head]
+def group_query_on_cpus(net):
+    """The forms that get the hand-made dispatch. Heads of 8 have narrower vectors than the rest."""
+    group_query(net, [36, 20], 37, 0, heads=(3, 1, 16), pairs=8, packed=True)
+    group_query(net, [40, 17], 1, 40, heads=(4, 2, 32), pairs=8, rotary_interleaved=1)
+    group_query(net, [24], 20, 5, local_window_size=7, softcap=1.5, scale=0.4)
+    group_query(net, [8], 3, 6, heads=(2, 1, 16), kind="f16", pairs=8, smooth_softmax=1)
+    for sizes in ([6, 3], 1, 20), ([2, 2], 3, 0):
+        group_query(net, *sizes, heads=(2, 2, 16), pairs=8, positions=True, sink=True)
+
+
+def group_query_in_graph(net):
+    group_query(net, [6], 3, 4, heads=(4, 2, 16), pairs=8, bias=True, softcap=2.0)
+
+
+def group_query_rarities(net):
+    group_query(net, [6], 3, 4, causal=0)
+    group_query(net, [6], 3, 4, qk_output=1, softcap=2.0, outputs=(0, 1, 2, 3))
+    group_query(net, [6], 3, 4, qk_output=2, outputs=(0, 1, 2, 3))
+    group_query(net, [6, 4], 3, 4, counts=[3, 3])
+
+
+def blocked_weights(net):
+    for bits, width, zero in (
+        (4, 64, None),
+        (8, 64, "u8"),
+        (4, 96, "u8"),
+        (4, 40, "f32"),
+        (2, 64, None),
+    ):
+        blocks = -(-width // 32)
+        x = net.feed(net.random("f32", (2, 3, width)), [net.name("d") for _ in range(3)])
+        zeros = zero and net.weight(zero, (8, blocks if zero == "f32" else -(-blocks * bits // 8)))
+        weight = net.weight("u8", (8, blocks, 4 * bits)), net.scale((8, blocks)), zeros
+        sizes = {"K": width, "N": 8, "bits": bits, "block_size": 32}
+        node(net, "MatMulNBits", x, *weight, None, small(net, 8), **sizes)
+    rows = whole(net, [[0, 39, 40], [-40, -41, 2**40]], np.int64, dynamic=2)
+    for table in net.weight("u8", (40, 32)), net.weight("e4m3", (40, 64)):
+        node(net, "GatherBlockQuantized", table, rows, net.scale((40, 2)), block_size=32)
+    node(net, "GatherBlockQuantized", table, rows, net.scale((1, 1)), block_size=0)

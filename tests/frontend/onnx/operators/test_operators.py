@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+from hoistcheck.frontend.onnx.operators import REGISTRY
+from hoistcheck.support.errors import InputError
+from tests.frontend.onnx.operators import cases
+from tests.frontend.onnx.support import (
+    Net,
+    assert_close,
+    repair,
+    repair_faithfully,
+    run_iree,
+    run_onnxruntime,
+)
+
+COMPILED = [
+    cases.activations,
+    cases.attention,
+    cases.blocked_weights,
+    cases.embeddings,
+    cases.group_query_in_graph,
+    cases.group_query_on_cpus,
+    cases.multi_head,
+    cases.normalizations,
+    cases.products,
+    cases.rotary,
+]
+
+
+def net_of(*families, opset=23):
+    net = Net(opset)
+    for family in families:
+        family(net)
+    return net
+
+
+@pytest.mark.parametrize("family", [*COMPILED, cases.group_query_rarities])
+def test_standard_operators_compute_the_same(family, tmp_path):
+    result = repair_faithfully(net_of(family), tmp_path)
+    assert {node.domain for node in result.model.graph.node} == {""}
+    assert result.warnings == ()
+
+
+@pytest.mark.compiles
+def test_iree_computes_the_same(tmp_path):
+    net = net_of(*COMPILED)
+    assert_close(run_iree(net.save(tmp_path), net.feeds), run_onnxruntime(net.model(), net.feeds))
+
+
+def test_every_operator_has_a_case():
+    found = {node.op_type for node in net_of(*COMPILED).nodes}
+    assert {name for _, name in REGISTRY} <= found
+
+
+def test_an_old_opset_is_raised_around_them(tmp_path):
+    repair_faithfully(net_of(cases.normalizations, opset=12), tmp_path)
+
+
+def test_packed_heads_are_like_separate_ones(tmp_path):
+    """onnxruntime has these two forms only for GPUs."""
+    packed, separate = Net(), Net()
+    heads = packed.random("f32", (2, 3, 2, 3, 4))
+    flat = [heads[:, :, :, index].reshape(2, 3, 8) for index in range(3)]
+    for inputs in [heads], [flat[0], np.ascontiguousarray(heads[:, :, :, 1:])]:
+        cases.node(packed, "MultiHeadAttention", *map(packed.feed, inputs), num_heads=2)
+        cases.node(separate, "MultiHeadAttention", *map(separate.feed, flat), num_heads=2)
+    actual = run_onnxruntime(repair(packed, tmp_path).model, packed.feeds)
+    assert_close(actual, run_onnxruntime(separate.model(), separate.feeds))
+
+
+def test_gains_normalize_each_head_of_queries_and_keys(tmp_path):
+    fused, plain = Net(), Net()
+    for net in fused, plain:
+        cases.group_query(net, [6], 3, 4, heads=(1, 1, 16), pairs=8)
+        gains = [cases.small(net, 16) for _ in "qk"]
+    fused.nodes[0].input.extend([""] * 5 + gains)
+    attention = plain.nodes.pop()
+    for index, gain in enumerate(gains):
+        given = attention.input[index]
+        attention.input[index] = plain.op("SimplifiedLayerNormalization", given, gain, epsilon=1e-6)
+    plain.nodes.append(attention)
+    actual = run_onnxruntime(repair(fused, tmp_path).model, fused.feeds)
+    assert_close(actual, run_onnxruntime(plain.model(), plain.feeds))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sliding_window_cache": 1}, "cannot be compiled: it sets sliding_window_cache"),
+        ({"kv_num_heads": 3}, "is malformed: 4 heads with 3 for keys do not fit"),
+    ],
+)
+def test_a_refusal_names_the_node_and_the_cause(options, message, tmp_path):
+    net = Net()
+    cases.group_query(net, [6], 3, 4, **options)
+    net.nodes[0].name = "layer 0"
+    with pytest.raises(InputError, match=rf"'layer 0' \(GroupQueryAttention\) {message}"):
+        repair(net, tmp_path)
