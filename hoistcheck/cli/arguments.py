@@ -71,7 +71,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, optional: bool = Fal
         type=Path,
         nargs="?" if optional else None,
         metavar="MODEL",
-        help="MLIR, as text or bytecode, or ONNX; - for stdin",
+        help="MLIR, as text or bytecode, ONNX or TFLite; - for stdin",
     )
     parser.add_argument(
         "--iree-compile",
@@ -119,15 +119,15 @@ def workspace_for(
 
 def add_onnx_arguments(parser: argparse.ArgumentParser, *, can_skip: bool = True) -> None:
     """Adds the options that `onnx_options` reads."""
-    group = parser.add_argument_group("ONNX models")
-    group.add_argument(
+    parser.add_argument(
         "--dim",
         action="append",
         default=[],
         type=named_size,
         metavar="NAME=N",
-        help="fix a named dimension",
+        help="fix a dynamic dimension: by its name in ONNX, else batch or INPUT.AXIS",
     )
+    group = parser.add_argument_group("ONNX models")
     group.add_argument("--lossy", action="store_true", help="allow rewrites that change results")
     group.add_argument("--strict", action="store_true", help="refuse a model with stale shapes")
     parser.set_defaults(prepare=True, cache_length=None)

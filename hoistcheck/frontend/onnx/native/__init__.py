@@ -13,6 +13,7 @@ from hoistcheck.frontend.onnx.sizes import simplifying, symbolic
 
 def apply(session: Session) -> None:
     """Rewrites a prepared model, which is then no longer valid ONNX."""
+    simplifying.drop_copies(session)
     in_place = fixed_cache.apply(session) if session.options.cache_length else set()
     for node in list(session.model.graph.all_nodes()):
         if session.options.for_cpu and suits_dispatch(node):

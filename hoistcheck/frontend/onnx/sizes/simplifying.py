@@ -7,6 +7,7 @@ input of the model, so that IREE computes it on the host and keeps no tensor ali
 from functools import reduce
 
 import onnx_ir as ir
+import sympy  # type: ignore[import-untyped, unused-ignore]
 from onnx_ir import DataType
 
 from hoistcheck.frontend.onnx import graphs
@@ -17,10 +18,25 @@ from hoistcheck.frontend.onnx.sizes.symbolic import Sizes
 from hoistcheck.frontend.onnx.weights import Array
 
 
+def drop_copies(session: Session) -> None:
+    """Removes the casts to the same type, and the joins of one tensor, that tracing leaves."""
+    for node in list(session.model.graph):
+        if not graphs.is_op(node, "Cast", "Concat", "Identity") or len(node.inputs) != 1:
+            continue
+        given, result = graphs.operand(node, 0), node.outputs[0]
+        if (
+            given.dtype == result.dtype
+            and given.shape == result.shape
+            and not result.is_graph_output()
+        ):
+            Builder(session, node).replace(given)
+
+
 def simplify(session: Session, sizes: Sizes) -> None:
     """Gives each node that reads such arithmetic the result itself."""
     # Nothing is removed until the end, as a size may yet be read from it.
     replaced: list[tuple[Builder, ir.Value]] = []
+    made: dict[object, ir.Value] = {}
     for node in list(session.model.graph):
         if node.outputs and node.outputs[0] in sizes.contents:
             continue
@@ -34,7 +50,10 @@ def simplify(session: Session, sizes: Sizes) -> None:
             if index == 1 and graphs.is_op(node, "Reshape"):
                 elements = _keeping_sizes(node, sizes, elements)
             if elements.ndim < 2 or all(each.is_Integer for each in elements.flat):
-                node.replace_input_with(index, _computed(build, sizes, elements, value))
+                key = value.dtype, elements.shape, tuple(elements.flat)
+                if key not in made:
+                    made[key] = _computed(build, sizes, elements, value)
+                node.replace_input_with(index, made[key])
                 replaced.append((build, value))
     for build, value in replaced:
         build.finish(value)
@@ -54,7 +73,7 @@ def _agree_on_batch(node: ir.Node, build: Builder) -> None:
 
 
 def _keeping_sizes(node: ir.Node, sizes: Sizes, wanted: Array) -> Array:
-    """A Reshape has 0 for a size that stays where it is. If that is all, its shape is constant."""
+    """Makes a Reshape's shape constant: 0 keeps a size where it is, and -1 is the one other."""
     given, result = sizes.shapes.get(graphs.operand(node, 0)), sizes.shapes.get(node.outputs[0])
     if given is None or result is None or any(size == 0 for size in result):
         return wanted
@@ -63,7 +82,10 @@ def _keeping_sizes(node: ir.Node, sizes: Sizes, wanted: Array) -> Array:
         if size.is_Integer:
             simple[axis] = size
         elif axis < len(given) and sizes.canonical(size) == sizes.canonical(given[axis]):
-            simple[axis] = size - size
+            simple[axis] = sympy.Integer(0)
+    dynamic = [axis for axis, size in enumerate(result) if not size.is_Integer]
+    if len(dynamic) == 1 and simple[dynamic[0]] != 0:
+        simple[dynamic[0]] = sympy.Integer(-1)
     if graphs.attribute(node, "allowzero"):
         if not all(size.is_Integer for size in simple):
             return wanted
