@@ -33,6 +33,7 @@ def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
         else:
             inference.infer(session.model)
             _warn_of_sub_byte(session)
+        session.name_after_origins()
         unsupported.check(session.model, repaired=options.prepare)
         interface = ports.describe(session.model, names, options.cache_length)
         write_bytecode(session.model, interface, output)
