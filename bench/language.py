@@ -62,19 +62,20 @@ class Built:
     """The most resident memory that the command and its child processes had together."""
 
 
-def build(model: Path, label: str, reuse: bool, *arguments: str) -> Built:
-    """Runs `hoistcheck compile`."""
+def build(model: Path, label: str, reuse: bool, *arguments: str, watch: bool = False) -> Built:
+    """Runs `hoistcheck compile`. Its memory is measured only with `watch`."""
     module, record = model.with_name(f"{label}.vmfb"), model.with_name(f"{label}.json")
     if not (reuse and module.exists() and record.exists()):
         command = [sys.executable, "-m", "hoistcheck", "compile", model, "-o", module, *arguments]
         start, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-        while process.poll() is None:
+        # Looking for child processes takes enough time to slow the compiler down.
+        while watch and process.poll() is None:
             with suppress(psutil.Error):
                 family = process, *process.children(recursive=True)
                 peak = max(peak, sum(each.memory_info().rss for each in family))
             time.sleep(0.1)
-        if process.returncode:
+        if process.wait():
             raise SystemExit(f"{model} did not compile.")
         record.write_text(json.dumps([time.perf_counter() - start, peak]))
     return Built(module, *json.loads(record.read_text()))
@@ -278,7 +279,12 @@ def large(args: argparse.Namespace) -> Iterator[Row]:
     model = models.large(args.gigabytes)
     archive, weights = model.with_name("weights.irpa"), weight_bytes(model)
     built = build(
-        model, "large", args.reuse, ONE_SEQUENCE, f"--iree-parameter-export=model={archive}"
+        model,
+        "large",
+        args.reuse,
+        ONE_SEQUENCE,
+        f"--iree-parameter-export=model={archive}",
+        watch=True,
     )
     detail = f"{built.peak_bytes / 1e9:.2f} GB / {weights / 1e9:.2f} GB, in {built.seconds:.0f} s"
     name, size = model.parent.name, built.module.stat().st_size
