@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from hoistcheck.kernels.code import Number, Value
-from hoistcheck.kernels.indices import ONE, Axes, Axis, Index, Size, atoms, extent
+from hoistcheck.kernels.indices import ONE, ZERO, Axes, Axis, Index, Size, atoms, extent
 from hoistcheck.kernels.terms import (
     Apply,
     Argument,
@@ -31,18 +31,41 @@ class Access(Enum):
 
     SAME = auto()
     DENSE = auto()
+    NEAR = auto()
+    """Within one vector, in a fixed pattern, as the bytes that hold some nibbles do."""
     SCATTERED = auto()
 
 
 def access(offset: Index, axes: Sequence[Axis], lanes: int) -> Access:
     """Returns how `lanes` neighbours along some axes lie, starting at a multiple of `lanes`."""
+    inner = _spanned(axes, lanes)
+    if offset.strides.keys().isdisjoint(inner):
+        return Access.SAME
+    if offset.is_dense_over(inner):
+        return Access.DENSE
+    return Access.NEAR if _pattern(offset, inner, lanes) else Access.SCATTERED
+
+
+def _spanned(axes: Sequence[Axis], lanes: int) -> Axes:
+    """Returns the innermost atoms, as far as one vector can reach."""
     inner: Axes = ()
     for axis in reversed(atoms(axes)):
         if extent(inner).factor % lanes:
             inner = (axis, *inner)
-    if offset.strides.keys().isdisjoint(inner):
-        return Access.SAME
-    return Access.DENSE if offset.is_dense_over(inner) else Access.SCATTERED
+    return inner
+
+
+def _pattern(offset: Index, inner: Axes, lanes: int) -> list[int] | None:
+    """Returns each lane's distance from the first, if that is short and the same in all vectors."""
+    steps = [offset.strides.get(axis, ZERO).static for axis in inner]
+    within = extent(inner[1:]).static
+    if not within or lanes % within or extent(inner).factor % lanes or None in steps:
+        return None
+    sizes = [lanes // within, *(axis.size.factor for axis in inner[1:])]
+    found = [0]
+    for size, step in zip(sizes, steps, strict=True):
+        found = [each + n * (step or 0) for each in found for n in range(size)]
+    return found if min(found) == 0 and max(found) < lanes else None
 
 
 def scattered_loads(term: Term, axes: Sequence[Axis], lanes: int) -> list[Load]:
@@ -134,6 +157,14 @@ class Point:
             case Access.DENSE:
                 type_ = vector(lanes.count, load.type)
                 return code.read_part(source, self.offset(load.offset), type_, lanes.valid)
+            case Access.NEAR:
+                pattern = (
+                    _pattern(load.offset, _spanned(lanes.axes, lanes.count), lanes.count) or []
+                )
+                near = code.read(
+                    source, self.offset(load.offset), vector(max(pattern) + 1, load.type)
+                )
+                return code.shuffle(near, near, pattern)
         if len(runs := list(_runs(load.offset, lanes.axes))) == 1 and runs[0][:2] == (ONE, None):
             return self._gather(load, runs[0][2])
         last = code.add(code.size(extent(lanes.axes)), -1)

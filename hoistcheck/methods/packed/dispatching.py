@@ -56,6 +56,7 @@ class Dispatcher:
             result = executables.reshaped(result, node.value.type, sizes)
         node.value.replace_all_uses_with(result)
         self.replaced[node] = result
+        self._tensors.graph.nodes[result] = node  # A body that captured the tensor now has this.
 
     def _call(
         self,

@@ -87,6 +87,28 @@ def test_a_parameter_is_read_in_place_in_either_order(tmp_path):
     assert outcome.measurement.scratch_bytes < first.size
 
 
+def test_a_parameter_of_nibbles_gets_a_kernel_for_one_row(tmp_path):
+    p, archive = Program(), iree.runtime.ParameterIndex()
+    x, inputs, packed = p.argument((1, 128)), uniform(p, 1, 128), uniform(p, 40, 64, dtype=np.uint8)
+    archive.add_buffer("w", packed)
+    archive.create_archive_file(str(tmp_path / "weights.irpa"))
+    body = "%m = arith.constant 15 : i8\n%s = arith.shrui %a, %b : i8\n%r = arith.andi %s, %m : i8"
+    shifts = np.array([0, 4], np.uint8)
+    codes = p.generic("nk,f->nkf", [p.parameter("w", packed.shape), stored(p, shifts)], "i8", body)
+    wide = p.cast(p.collapse(codes, [[0], [1, 2]]), "uitofp", "f32")
+    model = p.save(tmp_path, p.matmul(x, p.transpose(wide)))
+    np.save(tmp_path / "x.npy", inputs)
+    plan = hoistcheck.compile(model, tmp_path / "model.vmfb").plan
+    assert [use.method for entry in plan.entries for use in entry.decision.widening] == ["packed"]
+    (outcome,) = measured(
+        tmp_path / "model.vmfb",
+        inputs=[hoistcheck.Input(tmp_path / "x.npy")],
+        parameters=[hoistcheck.ParameterFile(tmp_path / "weights.irpa", "model")],
+    )
+    weights = (packed[..., None] >> shifts & 15).reshape(40, 128)
+    np.testing.assert_allclose(outcome.outputs[0], inputs.astype(float) @ weights.T, rtol=2e-6)
+
+
 def test_two_modules_share_one_exported_archive(tmp_path):
     for rows in (1, 20):
         flag = f"--iree-parameter-export=model={tmp_path / f'{rows}.irpa'}"
