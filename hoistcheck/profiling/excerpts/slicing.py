@@ -9,7 +9,7 @@ from hoistcheck.analysis.expressions import Expressions
 from hoistcheck.ir import global_ops, mlir
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.ir.mlir import Operation, Value
-from hoistcheck.ir.outlining import SYMBOL_PREFIX
+from hoistcheck.ir.names import SYMBOL_PREFIX
 from hoistcheck.ir.walking import global_of, nested_ops
 from hoistcheck.toolchain.flags import HoistingFlags
 
