@@ -2,71 +2,98 @@
 
     python -m bench.calibrate
 
-Each constant is the time that one way of widening adds to a stack of layers, over the same layers
-with their weights folded. A difference below zero, where narrow data saves more in cache misses
-than its conversion costs, counts as zero.
+Each constant is the time that one method adds to a stack of layers, over the same layers with their
+weights folded to f32. A difference below zero, where narrow data saves more in cache misses than
+its conversion costs, counts as zero.
 """
 
 import statistics
 import tempfile
+import time
+from functools import cache
 from pathlib import Path
+
+import iree.runtime
+import numpy as np
 
 import hoistcheck
 from hoistcheck.policy.loading import policy_from_table
-from hoistcheck.runtime.measuring import Subject, measure_side_by_side
 from tests.programs import Program
 
-LAYERS = 4
+LAYERS, TURNS = 4, 41
+PACKED_WIDE, LOOPS_WIDE = ("unpacked", "packed"), ("unpacked", "compiler")
+# The key, the layers, the build and what it is compared with, and what the time is divided by.
+CONSTANTS = (
+    ("scratch-ns", ("right", 384, 8), ("compact", "just-in-time"), LOOPS_WIDE, "elements"),
+    ("dispatch-ns", ("right", 16, 1), ("compact", "just-in-time"), LOOPS_WIDE, "layers"),
+    ("fused-ns", ("transposed", 384, 128), ("compact", "fused"), LOOPS_WIDE, "products"),
+    ("fused-tile-ns", ("right", 384, 128), ("compact", "fused"), LOOPS_WIDE, "products"),
+    ("fused-row-ns", ("transposed", 512, 1), ("compact", "fused"), LOOPS_WIDE, "products"),
+    ("fused-scalar-ns", ("left", 384, 128), ("compact", "fused"), LOOPS_WIDE, "products"),
+    ("fused-conv-ns", ("conv", 64, 24), ("compact", "fused"), LOOPS_WIDE, "products"),
+    ("packed-ns", ("right", 128, 8), ("compact", "packed"), PACKED_WIDE, "elements"),
+    ("loops-ns", ("right", 384, 32), LOOPS_WIDE, PACKED_WIDE, "products"),
+    ("loops-conv-ns", ("conv", 64, 24), LOOPS_WIDE, PACKED_WIDE, "products"),
+)
 
 
-def stack(folder: Path, kind: str, size: int, rows: int) -> Path:
+@cache
+def stack(folder: Path, kind: str, size: int, rows: int) -> tuple[Path, tuple[int, ...]]:
+    """Returns a model and the shape of its input."""
     p = Program()
-    shapes = {"left": (size, rows), "conv": (1, size, rows, rows)}
-    x = p.argument(shapes.get(kind, (rows, size)))
+    shape = {"left": (size, rows), "conv": (1, size, rows, rows)}.get(kind, (rows, size))
+    x = p.argument(shape)
     for _ in range(LAYERS):
         if kind == "conv":
             x = p.conv_nchw(x, p.dequantized(p.weight(size, size, 3, 3), axis=0))
         elif kind == "left":
             x = p.matmul(p.dequantized(p.weight(size, size), axis=0), x)
+        elif kind == "transposed":
+            body = "%m = arith.mulf %a, %b : f32\n%r = arith.addf %out, %m : f32"
+            x = p.generic(
+                "mk,nk->mn", [x, p.dequantized(p.weight(size, size), axis=0)], "f32", body
+            )
         else:
             x = p.matmul(x, p.dequantized(p.weight(size, size)))
-    # A result that is quantized again has the weights widened tile by tile.
-    return p.save(folder, p.cast(x, "fptosi", "i8") if kind == "quantized" else x)
+    return p.save(folder, x, name=f"{kind}-{size}-{rows}.mlir"), shape
 
 
-def added_ns(model: Path, widen: str) -> tuple[float, int, int]:
-    """Returns the time that a method adds, and the model's weight elements and products."""
-    table = {"version": 1, "extends": "compact", "widen": widen, "scratch-limit": "1 GB"}
-    modules = [model.with_suffix(".inline"), model.with_suffix(".folded")]
-    plan = hoistcheck.compile(model, modules[0], policy_from_table(table, widen)).plan
-    hoistcheck.compile(model, modules[1], "unpacked")
-    options = hoistcheck.RunOptions(rounds=9, sample_seconds=0.1)
-    inline, folded = (
-        o.measurement for o in measure_side_by_side([*map(Subject, modules)], options)
-    )
-    pairs = zip(inline.samples, folded.samples, strict=True)
-    added = statistics.median(a.latency_seconds - b.latency_seconds for a, b in pairs)
-    weights = [entry.candidate for entry in plan.entries]
-    products = sum(weight.elements * weight.uses[0].reuse for weight in weights)
-    return max(added, 0) * 1e9, sum(weight.elements for weight in weights), products
+@cache
+def built(model: Path, extends: str, widen: str):
+    """Returns the compiled function, and the model's weights."""
+    table = {"version": 1, "extends": extends, "widen": widen, "scratch-limit": "1 GB"}
+    module = model.with_suffix(f".{extends}.{widen}")
+    plan = hoistcheck.compile(model, module, policy_from_table(table, widen)).plan
+    function = iree.runtime.load_vm_flatbuffer(module.read_bytes(), driver="local-sync").main
+    return function, [entry.candidate for entry in plan.entries]
+
+
+def added_ns(model: Path, shape: tuple[int, ...], build: tuple, baseline: tuple) -> float:
+    inputs, differences = np.ones(shape, np.float32), []
+    functions = [built(model, *each)[0] for each in (build, baseline)]
+    for _ in range(TURNS):
+        marks = [time.thread_time_ns()]
+        for function in functions:
+            function(inputs)
+            marks.append(time.thread_time_ns())
+        differences.append(2 * marks[1] - marks[0] - marks[2])
+    return max(statistics.median(differences), 0)
 
 
 def main() -> None:
     print("[costs]")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        added, elements, _ = added_ns(stack(folder, "right", 384, 8), "just-in-time")
-        print(f"scratch-ns = {added / elements:.3f}")
-        added, _, _ = added_ns(stack(folder, "right", 16, 1), "just-in-time")
-        print(f"dispatch-ns = {added / LAYERS:.0f}")
-        for key, kind, size, rows in (
-            ("fused-ns", "right", 384, 128),
-            ("fused-tile-ns", "quantized", 384, 128),
-            ("fused-scalar-ns", "left", 384, 128),
-            ("fused-conv-ns", "conv", 64, 24),
-        ):
-            added, _, products = added_ns(stack(folder, kind, size, rows), "fused")
-            print(f"{key} = {added / products:.4f}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for key, layers, build, baseline, unit in CONSTANTS:
+            model, shape = stack(Path(folder), *layers)
+            weights = built(model, *build)[1]
+            counts = {
+                "layers": LAYERS,
+                "elements": sum(each.elements for each in weights),
+                "products": sum(each.elements * each.uses[0].reuse for each in weights),
+            }
+            print(
+                f"{key} = {added_ns(model, shape, build, baseline) / counts[unit]:.3g}", flush=True
+            )
 
 
 if __name__ == "__main__":

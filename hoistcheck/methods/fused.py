@@ -62,8 +62,9 @@ class Fused(Method[_Rewrite | None]):
             return costs.through_scratch(candidate.elements)
         if offer.rescales and not candidate.widened:
             return 0
-        # With one row there is nothing to vectorize but the weight.
-        if use.innermost or use.reuse == 1:
+        if use.reuse == 1:
+            rate = costs.fused_row_ns
+        elif use.innermost:
             rate = costs.fused_ns if offer.rescales else costs.fused_tile_ns
         else:
             rate = costs.fused_conv_ns if use.consumer is Consumer.CONV else costs.fused_scalar_ns

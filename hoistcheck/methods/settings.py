@@ -36,6 +36,8 @@ class Costs:
     """
     fused_tile_ns: float = 0.0014
     """For each product of a matmul whose weight is also scaled, a tile at a time."""
+    fused_row_ns: float = 0.1
+    """For each product of a matmul with one row, where no other row shares the conversion."""
     fused_scalar_ns: float = 0.037
     """For each product of a matmul whose weight is converted an element at a time."""
     fused_conv_ns: float = 2.2

@@ -77,6 +77,7 @@ class CostsTable(Table):
     dispatch_ns: _Rate | None = None
     fused_ns: _Rate | None = None
     fused_tile_ns: _Rate | None = None
+    fused_row_ns: _Rate | None = None
     fused_scalar_ns: _Rate | None = None
     fused_conv_ns: _Rate | None = None
     packed_ns: _Rate | None = None
