@@ -158,6 +158,7 @@ def tune(
     onnx: OnnxOptions | None = None,
     options: RunOptions | None = None,
     search: TuneOptions | None = None,
+    policy: PathLike | None = None,
 ) -> Tuning:
     """Finds the fastest policy within some limits by measuring, and writes it to `output`.
 
@@ -169,6 +170,7 @@ def tune(
         onnx: How the model is imported, such as the sizes of its dynamic dimensions.
         options: What to call, with what, and for how long.
         search: How many trials to make, and where. A run resumes only if it names a log.
+        policy: The policy to start from, by its name or its file. By default `compact`.
 
     Returns:
         Every trial. If none fits, nothing is written, `winner` is None and `nearest` comes closest.
@@ -177,11 +179,13 @@ def tune(
     from hoistcheck.tuning.views.policy_file import write_policy
 
     search, path = search or TuneOptions(), None if output is None else Path(output)
-    check_outputs([path, search.log and Path(search.log)], [Path(model)])
+    check_outputs(
+        [path, search.log and Path(search.log)], [Path(model), Path(policy) if policy else None]
+    )
     arguments = onnx.as_arguments() if onnx else ()
     with open_workspace(model, flags, onnx) as workspace:
         tuning = tune_model(
-            workspace, limits or Limits(), search, options or RunOptions(), arguments
+            workspace, limits or Limits(), search, options or RunOptions(), arguments, start=policy
         )
     if path and tuning.winner:
         write_policy(tuning, path)

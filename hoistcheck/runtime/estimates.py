@@ -8,9 +8,10 @@ is the one where mapping them succeeds; both arms of an `scf.if` count, and a lo
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from hoistcheck.ir import mlir
+from hoistcheck.ir import mlir, mlir_io
 from hoistcheck.ir.mlir import Block, Operation, Region, Value
 from hoistcheck.ir.walking import children, global_of, number_in, ops_in, producer, symbol_name
 
@@ -68,6 +69,15 @@ class Buffer:
     size: int
     is_copy: bool = False
     """Whether it is filled from the module's data or from a parameter."""
+
+
+def estimate_calls(
+    path: Path, label: str, calls: Sequence[tuple[str, Sequence[Shape]]]
+) -> list[Estimate]:
+    """Estimates each call to the module in a file. With none, it estimates loading alone."""
+    with mlir_io.opened(path, label) as module:
+        found = [estimate_memory(module, function, shapes) for function, shapes in calls]
+        return found or [estimate_memory(module, None, [])]
 
 
 def estimate_memory(

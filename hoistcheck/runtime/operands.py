@@ -17,11 +17,6 @@ def to_operand(array: NDArray[Any], port: Port) -> Operand:
     return Tensor(elements.to_code(_element(array, port)), array.shape, array.tobytes())
 
 
-def describe(array: NDArray[Any], port: Port) -> str:
-    """Returns an input's type, with its dynamic sizes filled in."""
-    return Port(port.name, port.kind, _element(array, port), array.shape).type
-
-
 def to_array(operand: Operand | None, port: Port) -> NDArray[Any]:
     """Returns a result. Packed sub-byte elements come as bytes, and a non-tensor as no elements."""
     if not isinstance(operand, Tensor):

@@ -2,18 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from pathlib import Path
 
 from hoistcheck.frontend.base import Source
-from hoistcheck.ir import mlir_io
-from hoistcheck.ir.mlir import Operation
-from hoistcheck.ir.types import value_type
-from hoistcheck.ir.walking import children, nested_ops
 from hoistcheck.support.errors import InputError
 from hoistcheck.verify.outputs import Array, compare_outputs
 from hoistcheck.verify.records import Agreement
-
-_QUANTIZERS = ("arith.fptosi", "arith.fptoui", "iree_linalg_ext.quantize_affine")
 
 
 def require_reference(source: Source, flag: str, *, run: bool) -> None:
@@ -31,19 +24,6 @@ def require_reference(source: Source, flag: str, *, run: bool) -> None:
             raise InputError("onnxruntime cannot read a model from stdin. Name a file.")
         if not find_spec("onnxruntime"):
             raise InputError("onnxruntime is not installed. Run `pip install onnxruntime`.")
-
-
-def quantizes_activations(ir: Path) -> bool:
-    """Does a call to the module in this file round floats to integers or to 8-bit floats?"""
-    with mlir_io.opened(ir) as module:
-        calls = (op for op in children(module) if op.name != "util.initializer")
-        return any(_quantizes(op) for each in calls for op in nested_ops(each))
-
-
-def _quantizes(op: Operation) -> bool:
-    if op.name == "arith.truncf":
-        return value_type(op.result.type).bits <= 8
-    return op.name in _QUANTIZERS
 
 
 def compare_builds(

@@ -68,13 +68,14 @@ def test_a_quantized_onnx_model_against_onnxruntime(tmp_path, capsys):
         "--dim=n=2",
         f"--input=x={tmp_path}/x.npy",
         "--onnxruntime",
+        "--iree-llvmcpu-target-cpu=generic",
         "--json",
         *QUICK,
     ]
     status, out, _ = command(capsys, "report", *words)
     document = accounted(json.loads(out))
     stock, compact = document["builds"]
-    assert (status, document["tolerance"], document["arguments"]) == (0, 0.1, ["--dim=n=2"])
+    assert (status, document["tolerance"], document["arguments"]) == (0, 0.1, [words[1], words[4]])
     assert [each["reference"] for each in compact["outputs"]] == ["stock", "onnxruntime"]
     assert max(each["error"] for each in (*stock["outputs"], *compact["outputs"])) < 0.01
     widest, narrow = stock["rows"][0], compact["rows"][0]

@@ -6,10 +6,10 @@ IR does not explain is padding as far as alignment accounts for it, and else una
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from hoistcheck.analysis.records import Placement, Reason, Root, Storage, Stored
+from hoistcheck.analysis.records import Candidate, Placement, Reason, Root, Storage, Stored
 from hoistcheck.artifacts.records import Row
 from hoistcheck.policy.plan import Entry, Plan
 from hoistcheck.reporting.model.records import CODE, METADATA, PADDING, UNATTRIBUTED, WeightRow
@@ -85,7 +85,12 @@ def weight_rows(
     rest.parameter += (measurement.parameter_bytes or 0) - sum(p.used_bytes for p in parameters)
     data = sum(each.file_bytes - each.overhead_bytes for each in measurement.archives)
     rest.archive += data - sum(each.archive_bytes for each in parameters)
-    _credit_sources(accounts, plan)
+    packed = [
+        entry.candidate
+        for entry in (*plan.entries, *plan.direct)
+        if any(use.method == "packed" for use in entry.decision.widening)
+    ]
+    _credit_sources(accounts, plan, packed)
     known = {root.key for root in plan.analysis.roots}
     for variable in (each for each in variables if each.key not in known):
         accounts[variable.name].roots.append(variable)
@@ -93,7 +98,7 @@ def weight_rows(
     for entry in plan.entries:
         entries[entry.candidate.name].append(entry)
     rows = [
-        _weight_row(name, account, entries[name])
+        _weight_row(name, account, entries[name], {each.id for each in packed if each.name == name})
         for name, account in accounts.items()
         if name is not None
     ]
@@ -164,15 +169,17 @@ def _fit(tensors: Sequence[Stored], total: int) -> tuple[list[Stored], int, int]
     return fitting, padding, total - padding
 
 
-def _credit_sources(accounts: dict[str | None, _Account], plan: Plan) -> None:
-    """A root that is gone, such as a scale, counts for the weight that it was folded into."""
+def _credit_sources(
+    accounts: dict[str | None, _Account], plan: Plan, packed: Sequence[Candidate]
+) -> None:
+    """A root that is gone, such as a scale, counts for the weight that now holds it."""
     folded = {
         form.candidate
         for account in accounts.values()
         for form in account.forms
         if form.storage is not Storage.LOAD
     }
-    heirs = {
+    heirs = {root.key: each.name for each in reversed(packed) for root in each.roots} | {
         root.key: entry.candidate.name
         for entry in reversed(plan.entries)
         if entry.candidate.id in folded
@@ -184,7 +191,10 @@ def _credit_sources(accounts: dict[str | None, _Account], plan: Plan) -> None:
         accounts[name].roots.append(root)
 
 
-def _weight_row(name: str, account: _Account, entries: Sequence[Entry]) -> WeightRow:
+def _weight_row(
+    name: str, account: _Account, entries: Sequence[Entry], packed: Collection[str] = ()
+) -> WeightRow:
+    """`packed` has the ids of its candidates that a kernel reads in a layout of its own."""
     namesakes = [root for root in account.roots if root.name == name]
     own = max(namesakes, key=lambda root: root.bytes, default=None)
     lesser = {root.key for root in namesakes if root is not own}
@@ -196,6 +206,16 @@ def _weight_row(name: str, account: _Account, entries: Sequence[Entry]) -> Weigh
     is_variable = own and own.key.startswith("global:")
     if account.load and placement is not Placement.LOAD and not is_variable:
         placement, rule, reason = Placement.LOAD, "default", str(Reason.HOISTED_LATE)
+    # A kernel's layout mixes values and scales in one block, whose own type would mislead.
+    forms = [form for form in account.forms if form.key not in lesser]
+    blocks = [
+        f
+        for f in forms
+        if packed and f.derived and f.storage is not Storage.LOAD and f.candidate in (None, *packed)
+    ]
+    types = [form.type for form in forms if form not in blocks]
+    if blocks:
+        types.append(f"{blocks[0].source_type} packed")
     return WeightRow(
         name=name,
         # A line number moves with unrelated edits, so such a weight goes by its content.
@@ -207,7 +227,7 @@ def _weight_row(name: str, account: _Account, entries: Sequence[Entry]) -> Weigh
         load_bytes=account.load,
         source_type=own.type if own else "",
         source_bytes=source_bytes,
-        stored_type=" + ".join(form.type for form in account.forms if form.key not in lesser),
+        stored_type=" + ".join(types),
         growth_bytes=account.memory - source_bytes,
         placement=placement,
         rule=rule,

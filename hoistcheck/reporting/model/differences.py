@@ -7,11 +7,11 @@ from typing import Any
 
 from hoistcheck.analysis.records import Reason
 from hoistcheck.reporting.model.accounting import bare_rows
+from hoistcheck.reporting.model.cells import ESTIMATE, describe_ratio, row_grid, size_cell
 from hoistcheck.reporting.model.grouping import AS_IS, SIZES, grouped, largest
 from hoistcheck.reporting.model.profile_rows import changes_as_json
 from hoistcheck.reporting.model.records import BuildReport, Choice, Report, WeightRow
 from hoistcheck.reporting.model.settings import View
-from hoistcheck.reporting.render import summary
 from hoistcheck.runtime.statistics import Verdict, latency_ratio, separate_verdict
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.terminal import Grid
@@ -93,7 +93,7 @@ class Difference:
             old, new, change = getattr(self.before, key), getattr(self.after, key), self.change(key)
             if old or new:
                 marks = [b.estimated and key not in _FROM_FILES for b in (self.before, self.after)]
-                cells = map(summary.size_cell, (old, new), marks)
+                cells = map(size_cell, (old, new), marks)
                 size = "-" if change is None else format_size(change, signed=True)
                 lines.append(
                     (label, *cells, size, f"{change / old:+.1%}" if change and old else "")
@@ -108,7 +108,7 @@ class Difference:
     def weights(self, view: View) -> Grid:
         rows = largest(grouped(self.rows, view), view.rows, _by_change)
         estimated = self.before.estimated or self.after.estimated
-        return summary.row_grid(rows, view, estimated=estimated, signed=True)
+        return row_grid(rows, view, estimated=estimated, signed=True)
 
     def decision_grid(self, view: View) -> Grid:
         shown = self.decisions[: view.rows or None]
@@ -277,7 +277,7 @@ def _latency(old: BuildReport, new: BuildReport, paired: bool) -> tuple[Verdict 
     if not old.latency_seconds or not new.latency_seconds:
         return None, None
     if paired and (ratio := latency_ratio(new, old)):
-        return ratio.verdict, f"Latency: {summary.describe_ratio(ratio)}."
+        return ratio.verdict, f"Latency: {describe_ratio(ratio)}."
     settings: dict[str, Callable[[BuildReport], object]] = {
         "machines": lambda b: (b.machine.cpu, b.machine.cores),
         "drivers": lambda b: b.driver,
@@ -307,4 +307,4 @@ def _caveats(before: Side, after: Side) -> Iterator[str]:
     if bool(before.build.scratch_rows) != bool(after.build.scratch_rows):
         yield "Only one side has a profile, so layers are not compared."
     if before.build.estimated or after.build.estimated:
-        yield f"{summary.ESTIMATE} marks an estimate."
+        yield f"{ESTIMATE} marks an estimate."

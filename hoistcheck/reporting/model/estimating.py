@@ -4,10 +4,9 @@ import logging
 from dataclasses import replace
 
 from hoistcheck.artifacts.module import CompiledModule
-from hoistcheck.ir import mlir_io
 from hoistcheck.pipeline.building import Build
 from hoistcheck.pipeline.workspace import Workspace
-from hoistcheck.runtime.estimates import estimate_memory
+from hoistcheck.runtime.estimates import estimate_calls
 from hoistcheck.runtime.inputs import plan_call
 from hoistcheck.runtime.options import RunOptions
 from hoistcheck.runtime.records import Measurement
@@ -35,9 +34,8 @@ def with_estimates(
     path = workspace.stage(
         Stage.OBSERVE, built.ir, Flags(built.flags), "dispatch-creation", "stream"
     )
-    with mlir_io.opened(path, workspace.source.label) as ir:
-        found = [estimate_memory(ir, plan.function.name, plan.shapes) for plan in plans]
-        found = found or [estimate_memory(ir, None, [])]
+    calls = [(plan.function.name, plan.shapes) for plan in plans]
+    found = estimate_calls(path, workspace.source.label, calls)
     described = [describe_workload(options, *pair) for pair in zip(workloads, plans, strict=True)]
     reports = tuple(
         replace(report, scratch_bytes=estimate.scratch_bytes)

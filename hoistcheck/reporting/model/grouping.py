@@ -79,6 +79,8 @@ def elements(types: str) -> str:
 def conversion(row: WeightRow) -> str:
     """Returns a row's element type and any that it was converted to, as in `i8` or `i8>f32`."""
     source, stored = elements(row.source_type), elements(row.stored_type)
+    if stored == f"{source} packed":
+        return stored
     if "+" in stored:
         stored = "+".join(each for each in stored.split("+") if each != source)
     return f"{source}>{stored}" if source and stored and source != stored else source or stored

@@ -10,12 +10,12 @@ from hoistcheck.artifacts.archives import read_archive
 from hoistcheck.artifacts.indexes import Entry
 from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.artifacts.parameters import by_parameter
-from hoistcheck.ir.constants import fingerprint, parameter_key
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.reporting.model.accounting import Parameter
 from hoistcheck.runtime.options import ParameterFile
 from hoistcheck.runtime.records import ArchiveUse
+from hoistcheck.support.identities import fingerprint, parameter_key
 from hoistcheck.toolchain.flags import (
     ARCHIVE_EXPORTS,
     ARCHIVE_IMPORT,

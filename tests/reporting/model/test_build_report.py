@@ -36,6 +36,15 @@ def test_the_estimate_for_another_cpu_is_what_is_measured_on_this_one(tmp_path):
     assert rows(there)["b"] == (4096, 4096, 0, 16384, "load")
 
 
+def test_a_packed_weight_has_its_scales_and_keeps_its_type(tmp_path):
+    target = ["--iree-llvmcpu-target-triple=x86_64", "--iree-llvmcpu-target-cpu=x86-64-v3"]
+    policy = policy_file(tmp_path, 'widen = "packed"')
+    [build] = reported(layers(tmp_path, "w", size=128), policy, target, run=False)
+    [row] = [row for row in build["rows"] if not row["made_up"]]
+    assert (row["source_bytes"], row["stored_type"]) == (16384 + 512, "128x128xi8 packed")
+    assert 0 <= row["growth_bytes"] <= 512
+
+
 def test_each_build_has_its_own_exported_archive(tmp_path):
     flags = [*VMVX, f"--iree-parameter-export=model={tmp_path}/out.irpa"]
     p = Program()
