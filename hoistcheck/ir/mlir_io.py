@@ -12,7 +12,6 @@ from iree.compiler import _mlir_libs, passmanager
 from hoistcheck.ir import mlir
 from hoistcheck.ir.mlir import Operation
 from hoistcheck.ir.walking import children
-from hoistcheck.ir.walking import nested_ops as nested_ops
 from hoistcheck.support.compiler_messages import shorten
 from hoistcheck.support.errors import HoistcheckError, InputError, ToolError
 from hoistcheck.support.files import utf8_name

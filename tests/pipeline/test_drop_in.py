@@ -15,7 +15,7 @@ from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import PHASES
 from tests.programs import HOST, command, layers, measured, policy_file
 
-pytestmark = pytest.mark.compiles
+pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
 
 STOCK = Compiler.find().path
 WRAPPER = Path(sys.executable).with_name("hoistcheck-compile")
@@ -234,7 +234,6 @@ def test_a_module_can_name_its_own_target(folder, capsys):
     ],
     ids=["aarch64", "riscv64", "vmvx", "cuda", "rocm", "vulkan"],
 )
-@pytest.mark.usefixtures("general_methods")
 def test_each_target_keeps_weights_compact_and_waits_no_more(folder, flags, method):
     model = layers(folder, "a", "b")
     waits = []

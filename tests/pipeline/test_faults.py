@@ -13,7 +13,7 @@ from hoistcheck.artifacts.module import read_module
 from hoistcheck.toolchain.compiler import Compiler
 from tests.programs import HOST, command, layers, policy_file
 
-pytestmark = pytest.mark.compiles
+pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
 
 STOCK = Compiler.find().path
 

@@ -1,0 +1,1 @@
+from tests.programs import general_methods as general_methods
