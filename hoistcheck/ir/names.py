@@ -45,17 +45,17 @@ def name_of(op: Operation, value: Attribute) -> str:
 
 
 def describe_location(location: mlir.Location) -> str:
-    """Returns a location's first name, or its file name, line and column, or nothing."""
-    pending = [location]
+    """Returns a location's first name, or else its first file name, line and column, or nothing."""
+    pending, place = [location], ""
     while pending:
         location = pending.pop()
         if isinstance(location, mlir.NameLoc) and (name := first_string(location)):
             return name
-        if isinstance(location, mlir.FileLineColLoc):
+        if isinstance(location, mlir.FileLineColLoc) and not place:
             name = PurePath(first_string(location)).name
-            return f"{name}:{location.start_line}:{location.start_col}"
+            place = f"{name}:{location.start_line}:{location.start_col}"
         if isinstance(location, mlir.CallSiteLoc):
             pending += [location.caller, location.callee]
         elif isinstance(location, mlir.FusedLoc):
             pending += reversed(location.locations)
-    return ""
+    return place
