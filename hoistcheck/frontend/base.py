@@ -51,9 +51,6 @@ class Frontend(ABC):
 
     def explain(self, source: Source, stderr: str) -> str | None:
         """Says in the source's own terms why iree-compile rejected it, or crashed on it."""
-        return self.explain_failure(stderr)
-
-    def explain_failure(self, stderr: str) -> str | None:
         return None
 
     def run_reference(

@@ -1,9 +1,11 @@
 """Operators that the converter lacks in some form, computes otherwise than LiteRT, or slowly."""
 
+from math import prod
+
 import numpy as np
 
 from hoistcheck.frontend.tflite import numbers
-from hoistcheck.frontend.tflite.function import Function, Value, element_type
+from hoistcheck.frontend.tflite.function import Function, Value, element_type, tensor_type
 from hoistcheck.frontend.tflite.graph import Operator, Tensor
 
 
@@ -46,6 +48,46 @@ def add(function: Function, operator: Operator) -> list[Value] | None:
 
 def _is_8_bit(tensor: Tensor) -> bool:
     return tensor.dtype == np.int8 and bool(tensor.quantization) and not tensor.is_per_channel
+
+
+def mean(function: Function, operator: Operator) -> list[Value] | None:
+    """Averages over whole axes in one dispatch, where the converter takes three."""
+    x, (y,), axes = operator.given[0], operator.outputs, _averaged_axes(operator)
+    if not axes:
+        return None
+    count, activation = prod(x.shape[n] for n in axes), numbers.activation_of(operator.options)
+    if _is_8_bit(x) and _is_8_bit(y) and count < 2**23:
+        (x_scale, x_zero), (y_scale, _) = numbers.scale_and_zero(x), numbers.scale_and_zero(y)
+        result = function.map(
+            "requantize",
+            "i8",
+            _sum(function, function.stored(x), axes, "i32"),
+            bias=np.int32(-x_zero * count),
+            scale=np.float32(x_scale / y_scale / count),
+            **numbers.rounding(y, activation),
+        )
+    elif x.as_float().dtype == np.float32:
+        sums = _sum(function, numbers.real(function, x), axes, "f32")
+        means = function.map("scale", "f32", sums, scale=np.float32(1 / count))
+        result = numbers.narrowed(function, numbers.activated(function, means, activation), y)
+    else:
+        return None
+    return [function.reshaped(result, y.shape)]
+
+
+def _averaged_axes(operator: Operator) -> set[int]:
+    """Returns none for a pool whose window moves."""
+    x, options = operator.given[0], operator.options
+    if operator.kind == "MEAN":
+        axes = operator.given[1].data
+        return set() if axes is None else {int(axis) % len(x.shape) for axis in axes.flat}
+    covers = (options.filterHeight, options.filterWidth) == x.shape[1:3]
+    return {1, 2} if covers and operator.outputs[0].shape[1:3] == (1, 1) else set()
+
+
+def _sum(function: Function, x: Value, axes: set[int], element: str) -> Value:
+    result = tensor_type([size for n, size in enumerate(x.shape) if n not in axes], element)
+    return function.emit("sum", {"x": x}, [result], axes=sorted(axes), sum=element)[0]
 
 
 def floor_division(function: Function, operator: Operator) -> list[Value]:

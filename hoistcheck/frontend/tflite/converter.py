@@ -115,7 +115,7 @@ def _options(operator: Operator) -> Any:
     """The converter crashes on absent options, and drops some operators' fused activations."""
     default = getattr(schema, f"{operator.kind.title().replace('_', '')}OptionsT", None)
     options = copy(operator.options) or (default and default())
-    if hasattr(options, "fusedActivationFunction"):
+    if options and hasattr(options, "fusedActivationFunction"):
         options.fusedActivationFunction = schema.ActivationFunctionType.NONE
     return options
 

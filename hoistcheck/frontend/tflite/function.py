@@ -95,6 +95,12 @@ class Function:
             return first
         return Value(self.constant(name, vector).handle, axis)
 
+    def unused_variable(self, name: str) -> str:
+        """Returns `name`, or one like it if another layer has taken it."""
+        while name in mlir.SymbolTable(_module()):
+            name += "_"
+        return name
+
     def load(self, variable: str, tensor: str) -> Value:
         """Returns the value of a variable, which lasts from one call to the next."""
         type_ = mlir.Type.parse(tensor)
@@ -173,16 +179,20 @@ def _indices(value: Value, shape: tuple[int, ...]) -> str:
     return ", ".join(f"d{axis}" if size == shape[axis] else "0" for axis, size in axes)
 
 
-def _declared(variable: str, type_: mlir.Type) -> str:
-    """Returns the symbol of a variable's global, which starts as zeros."""
-    module, symbol = mlir.InsertionPoint.current.block.owner.operation.parent, f"state.{variable}"
+def _module() -> mlir.Operation:
+    module = mlir.InsertionPoint.current.block.owner.operation.parent
     assert module
-    if symbol not in mlir.SymbolTable(module):
-        element = mlir.ShapedType(type_).element_type
-        zeros = mlir.Attribute.parse(f"dense<{0.0 if 'f' in str(element) else 0}> : {type_}")
-        with mlir.InsertionPoint.at_block_begin(module.regions[0].blocks[0]):
-            global_ops.define(symbol, type_, is_mutable=mlir.UnitAttr.get(), initial_value=zeros)
-    return symbol
+    return module
+
+
+def _declared(variable: str, type_: mlir.Type) -> str:
+    """Returns `variable`, having given it a global that starts as zeros."""
+    if variable not in mlir.SymbolTable(_module()):
+        zero = 0.0 if isinstance(mlir.ShapedType(type_).element_type, mlir.FloatType) else 0
+        zeros = mlir.Attribute.parse(f"dense<{zero}> : {type_}")
+        with mlir.InsertionPoint.at_block_begin(_module().regions[0].blocks[0]):
+            global_ops.define(variable, type_, is_mutable=mlir.UnitAttr.get(), initial_value=zeros)
+    return variable
 
 
 @cache

@@ -110,7 +110,7 @@ def _layer(
     if any(value.element != "f32" for value in inputs):
         raise UnsupportedError("its integers have no scale")
     sums = contract(*inputs, "f32", np.float32(0))
-    offsets = bias and function.reshaped(numbers.real(function, bias), sums.shape[-1:])
+    offsets = function.reshaped(numbers.real(function, bias), sums.shape[-1:]) if bias else None
     return numbers.narrowed(function, numbers.activated(function, sums, activation, offsets), y)
 
 

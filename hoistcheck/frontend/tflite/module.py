@@ -135,7 +135,7 @@ def _flipped(function: Function, values: Sequence[Value], ports: Sequence[Tensor
 
 
 def _variable_name(operator: Operator) -> str:
-    parts = (operator.options.container, operator.options.sharedName)
+    parts = (b"variable", operator.options.container, operator.options.sharedName)
     return "/".join(part.decode(errors="replace") for part in parts if part)
 
 

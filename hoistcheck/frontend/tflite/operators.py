@@ -20,6 +20,7 @@ Translation = Callable[[Function, Operator], list[Value] | None]
 
 OWN: dict[str, Translation] = {
     "ADD": arithmetic.add,
+    "AVERAGE_POOL_2D": arithmetic.mean,
     "CAST": arithmetic.cast,
     "CONV_2D": layers.convolution,
     "DEPTHWISE_CONV_2D": layers.convolution,
@@ -32,6 +33,7 @@ OWN: dict[str, Translation] = {
     "FULLY_CONNECTED": layers.fully_connected,
     "GATHER": moves.gather,
     "GELU": arithmetic.gelu,
+    "MEAN": arithmetic.mean,
     "PAD": moves.pad,
     "PADV2": moves.pad,
     "QUANTIZE": moves.change_type,
@@ -50,9 +52,9 @@ _MOVES = """
     TRANSPOSE UNPACK
 """
 _COMPUTES = """
-    ABS ADD_N ARG_MAX ARG_MIN ATAN2 AVERAGE_POOL_2D BATCH_MATMUL CEIL COS DIV ELU EQUAL EXP FLOOR
+    ABS ADD_N ARG_MAX ARG_MIN ATAN2 BATCH_MATMUL CEIL COS DIV ELU EQUAL EXP FLOOR
     GREATER GREATER_EQUAL HARD_SWISH L2_NORMALIZATION LEAKY_RELU LESS LESS_EQUAL LOG LOGICAL_AND
-    LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX MAXIMUM MEAN MINIMUM MUL NEG NOT_EQUAL ONE_HOT POW
+    LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX MAXIMUM MINIMUM MUL NEG NOT_EQUAL ONE_HOT POW
     PRELU REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU RELU6 RELU_0_TO_1
     RELU_N1_TO_1 RESIZE_BILINEAR ROUND RSQRT SELECT SELECT_V2 SIGN SIN SQRT SQUARE
     SQUARED_DIFFERENCE SUM TANH TRANSPOSE_CONV ZEROS_LIKE
@@ -75,10 +77,8 @@ def translate(function: Function, operator: Operator, folder: Path) -> list[Valu
     module = converter.convert(in_float, folder)
     values = [numbers.real(function, operator.given[n]) for n in converter.arguments(in_float)]
     activation = numbers.activation_of(operator.options)
-    results = (numbers.activated(function, v, activation) for v in function.splice(module, values))
-    return [
-        numbers.narrowed(function, *pair) for pair in zip(results, operator.outputs, strict=True)
-    ]
+    wide = (numbers.activated(function, v, activation) for v in function.splice(module, values))
+    return [numbers.narrowed(function, *pair) for pair in zip(wide, operator.outputs, strict=True)]
 
 
 def _keeps_form(operator: Operator) -> bool:

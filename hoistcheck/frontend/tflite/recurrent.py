@@ -35,7 +35,9 @@ def lstm(function: Function, operator: Operator) -> list[Value]:
         operands[gate], operands[f"{gate}_weight"] = function.reshaped(sums, y.shape), recurrent
     time_axis = 0 if options.timeMajor else 1
     state_type = tensor_type((y.shape[1 - time_axis], y.shape[2]), "f32")
-    variables = {"hidden": f"{y.name}/hidden", "memory": f"{y.name}/cell"}
+    variables = {
+        name: function.unused_variable(f"{y.name}/{name}") for name in ("hidden", "memory")
+    }
     operands |= {name: function.load(variable, state_type) for name, variable in variables.items()}
     results = [tensor_type(y.shape, "f32"), state_type, state_type]
     facts = {"gates": _GATES, "time_axis": time_axis, "clip": f"{options.cellClip:e}"}

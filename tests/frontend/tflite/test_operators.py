@@ -176,6 +176,13 @@ FLOAT = {
         for kind in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
         for corners, half in ((False, False), (True, False), (False, True))
     },
+    "AVERAGE_POOL_2D of all": op(
+        "AVERAGE_POOL_2D",
+        options="Pool2D",
+        padding=VALID,
+        fusedActivationFunction=RELU,
+        **{"strideW": 1, "strideH": 1, "filterWidth": 6, "filterHeight": 6},
+    ),
     "LOG_SOFTMAX": op("LOG_SOFTMAX"),
     "L2_NORMALIZATION": op("L2_NORMALIZATION", options="L2Norm"),
     "PADV2": lambda g, x, y: g.op("PADV2", [x, g.constant(PADDING, "int64"), g.floats([-7])]),
