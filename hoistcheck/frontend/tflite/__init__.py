@@ -32,8 +32,8 @@ class TfliteFrontend(Frontend):
             )
         if not all(map(find_spec, _PACKAGES)):
             raise InputError(
-                f"{label} is a TFLite model, which takes two more packages to read. "
-                "Run `pip install 'hoistcheck[tflite]'`."
+                f"{label} is a TFLite model, which takes the extra hoistcheck[tflite] to read. "
+                "Run `pip install ai-edge-litert tosa-converter-for-tflite`."
             )
         output = folder / f"{path.stem[:64]}.mlirbc"
         imported = _call("importing:import_file", path, label, dict(options.dims), output)

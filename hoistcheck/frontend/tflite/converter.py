@@ -1,8 +1,7 @@
 """One operator at a time through tosa-converter-for-tflite.
 
-Given a whole model, the converter folds constants, which widens weights and loses their names,
-and it stops at the first operator that it lacks. So each operator goes in as a model of its own,
-with its weights as inputs.
+Each operator goes in as a model of its own, with its weights as inputs. So weights never pass
+through the converter and keep their names and bytes, and each operator that it lacks is found.
 """
 
 from copy import copy

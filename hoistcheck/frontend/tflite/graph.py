@@ -39,6 +39,12 @@ class Tensor:
     def is_per_channel(self) -> bool:
         return self.quantization is not None and self.quantization.scale.size > 1
 
+    def constant(self, what: str) -> NDArray[Any]:
+        """Returns the value of an operand that must be known, which is its operator's `what`."""
+        if self.data is None:
+            raise UnsupportedError(f"its {what} depends on the input's values")
+        return self.data
+
     def as_float(self) -> "Tensor":
         """Returns the f32 tensor that a narrow one stands for. Only one number is ever widened."""
         if not self.is_narrow:

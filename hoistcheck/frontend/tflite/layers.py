@@ -1,8 +1,7 @@
 """Convolutions and fully connected layers, as linalg.
 
-The TOSA converter would widen their float16 weights for good, and would requantize through 64-bit
-products, which are slow and round unlike LiteRT. Here a weight stays as the file stores it. An
-integer layer sums exactly, and then scales in f32 as LiteRT's default delegate does.
+The TOSA converter would requantize through 64-bit products, which round unlike LiteRT's default
+delegate. Here an integer layer sums exactly and then scales in f32, as that delegate does.
 """
 
 from collections.abc import Callable

@@ -9,12 +9,6 @@ from hoistcheck.frontend.tflite.function import Function, Value, tensor_type
 from hoistcheck.frontend.tflite.graph import Operator, Tensor, UnsupportedError
 
 
-def _constant(tensor: Tensor, what: str) -> np.ndarray:
-    if tensor.data is None:
-        raise UnsupportedError(f"its {what} depends on the input's values")
-    return tensor.data
-
-
 def _read(function: Function, x: Tensor, y: Tensor) -> Value:
     """Returns `x` as it is stored if `y` stores values in the same way, and else as f32."""
     return function.stored(x) if numbers.same_form(x, y) else numbers.real(function, x)
@@ -32,7 +26,7 @@ def change_type(function: Function, operator: Operator) -> list[Value]:
 def reshape(function: Function, operator: Operator) -> list[Value]:
     (x, *settings), (y,) = operator.given, operator.outputs
     for setting in settings:
-        _constant(setting, "shape")
+        setting.constant("shape")
     if prod(x.shape) != prod(y.shape) or not prod(x.shape):
         raise UnsupportedError("its tensor is empty, or its shape is not known")
     return _written(function, function.reshaped(_read(function, x, y), y.shape), x, y)
@@ -40,10 +34,15 @@ def reshape(function: Function, operator: Operator) -> list[Value]:
 
 def fill(function: Function, operator: Operator) -> list[Value]:
     (shape, x), (y,) = operator.given, operator.outputs
-    _constant(shape, "shape")
+    shape.constant("shape")
     value = _read(function, x, y)
     (filled,) = function.emit("fill", {"x": value}, [tensor_type(y.shape, value.element)])
     return _written(function, filled, x, y)
+
+
+def count(function: Function, operator: Operator) -> list[Value]:
+    (y,), (start, _, step) = operator.outputs, (each.constant("range") for each in operator.given)
+    return [function.constant(y.name, (start + step * np.arange(y.shape[0])).astype(y.dtype))]
 
 
 def pad(function: Function, operator: Operator) -> list[Value]:
@@ -52,10 +51,10 @@ def pad(function: Function, operator: Operator) -> list[Value]:
     filler = (y if keeps_form else y.as_float()).dtype.type(0)
     if fillers:
         given = fillers[0] if keeps_form else fillers[0].as_float()
-        filler = _constant(given, "filler").flat[0]
+        filler = given.constant("filler").flat[0]
     elif keeps_form and y.quantization:
         filler = y.dtype.type(numbers.scale_and_zero(y)[1])
-    padded = function.padded(value, _constant(padding, "padding").tolist(), filler)
+    padded = function.padded(value, padding.constant("padding").tolist(), filler)
     return _written(function, padded, x, y)
 
 
@@ -80,7 +79,7 @@ def _pick(function: Function, x: Value, indices: Value, axis: int) -> Value:
 def resize_nearest(function: Function, operator: Operator) -> list[Value]:
     """The converter rounds to the nearest pixel where LiteRT rounds down."""
     (x, size), (y,), options = operator.given, operator.outputs, operator.options
-    _constant(size, "size")
+    size.constant("size")
     corners = bool(options and options.alignCorners)
     offset = np.float32(0.5 if options and options.halfPixelCenters else 0)
     value = _read(function, x, y)

@@ -23,6 +23,8 @@ def real(function: Function, tensor: Tensor) -> Value:
     stored, given = function.stored(tensor), tensor.quantization
     if not given:
         return function.map("convert", "f32", stored) if tensor.is_narrow else stored
+    if tensor.dtype.kind == "u":
+        raise UnsupportedError(f"it reads quantized {tensor.dtype}")
     operands = {"scale": function.per_channel(f"{tensor.name}/scale", given.scale, given.axis)}
     if given.zero_point.any():
         name = f"{tensor.name}/zero_point"

@@ -37,6 +37,7 @@ OWN: dict[str, Translation] = {
     "PAD": moves.pad,
     "PADV2": moves.pad,
     "QUANTIZE": moves.change_type,
+    "RANGE": moves.count,
     "RESHAPE": moves.reshape,
     "RESIZE_NEAREST_NEIGHBOR": moves.resize_nearest,
     "SOFTMAX": arithmetic.softmax,
@@ -59,6 +60,8 @@ _COMPUTES = """
     RELU_N1_TO_1 RESIZE_BILINEAR ROUND RSQRT SELECT SELECT_V2 SIGN SIN SQRT SQUARE
     SQUARED_DIFFERENCE SUM TANH TRANSPOSE_CONV ZEROS_LIKE
 """
+_SHAPE_OPERANDS = {"BROADCAST_TO": 1, "RESIZE_BILINEAR": 1, "TILE": 1, "TRANSPOSE_CONV": 0}
+"""The converter would take these from the result's shape, even where a call could change them."""
 CONVERTED_MOVES = frozenset(_MOVES.split())
 SUPPORTED = CONVERTED_MOVES.union(_COMPUTES.split(), OWN)
 
@@ -69,6 +72,8 @@ def translate(function: Function, operator: Operator, folder: Path) -> list[Valu
         raise UnsupportedError
     if operator.kind in OWN and (results := OWN[operator.kind](function, operator)):
         return results
+    if operator.kind in _SHAPE_OPERANDS:
+        operator.given[_SHAPE_OPERANDS[operator.kind]].constant("shape")
     if operator.kind in CONVERTED_MOVES and _keeps_form(operator):
         module = converter.convert(_retyped(operator, _signed), folder)
         positions = converter.arguments(operator)
@@ -85,6 +90,8 @@ def _keeps_form(operator: Operator) -> bool:
     """Do the same bytes mean the same in every result, and in every operand but the indices?"""
     y = operator.outputs[0]
     data = [tensor for tensor in operator.tensors if tensor.dtype not in (np.int32, np.int64)]
+    if operator.kind == "MAX_POOL_2D" and y.dtype != np.int8:
+        return False
     plain = y.dtype.kind in "iu" and not numbers.activation_of(operator.options)
     return plain and all(numbers.same_form(tensor, y) for tensor in data)
 

@@ -29,6 +29,7 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     # A variable's handle. Only its identity matters.
     "RESOURCE": np.dtype(object),
 }
+_HYBRID = ("CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED")
 _MOST_NAMED = 3
 _QUANTIZED_DIMENSION_FIELD = 16
 
@@ -165,6 +166,7 @@ def read_graph(model: Any, index: int, known: Mapping[int, NDArray[Any]]) -> Gra
     subgraph = model.subgraphs[index]
     # Some exporters leave sample values in the buffers of tensors that a call computes.
     computed = {*subgraph.inputs, *(n for each in subgraph.operators for n in each.outputs)}
+    _sign_hybrid_weights(model, subgraph)
     tensors = []
     for number, each in enumerate(subgraph.tensors):
         stored = None if number in computed else _data(each, model.buffers[each.buffer].data)
@@ -181,6 +183,15 @@ def read_graph(model: Any, index: int, known: Mapping[int, NDArray[Any]]) -> Gra
     )
     inputs, outputs = ([tensors[n] for n in ports] for ports in (subgraph.inputs, subgraph.outputs))
     return Graph(tuple(inputs), tuple(outputs), tuple(operators))
+
+
+def _sign_hybrid_weights(model: Any, subgraph: Any) -> None:
+    """TensorFlow 1 labelled a dynamic-range model's int8 weights as uint8."""
+    for operator in subgraph.operators:
+        if kind_of(model, operator) in _HYBRID and operator.outputs:
+            weight, result = subgraph.tensors[operator.inputs[1]], operator.outputs[0]
+            if (dtype_of(weight), dtype_of(subgraph.tensors[result])) == (np.uint8, np.float32):
+                weight.type = schema.TensorType.INT8
 
 
 def dtype_of(tensor: Any) -> np.dtype[Any]:

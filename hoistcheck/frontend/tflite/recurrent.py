@@ -20,6 +20,8 @@ def lstm(function: Function, operator: Operator) -> list[Value]:
     options, (y,) = operator.options, operator.outputs
     if list(inputs) != _PLAIN_OPERANDS or options.diagonalRecurrentTensors:
         raise UnsupportedError("it has peepholes, a projection, normalization or coupled gates")
+    if inputs[_WEIGHTS].was_unsigned:
+        raise UnsupportedError("its weights are uint8")
     if options.fusedActivationFunction != Activation.TANH:
         raise UnsupportedError("its activation is not tanh")
     x, operands = numbers.real(function, inputs[0]), {}

@@ -199,5 +199,5 @@ def test_an_unknown_dimension(tmp_path):
 
 def test_without_the_extra_the_error_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr(tflite, "_PACKAGES", ("not_installed",))
-    with pytest.raises(InputError, match=r"pip install 'hoistcheck\[tflite\]'"):
+    with pytest.raises(InputError, match=r"hoistcheck\[tflite\].*`pip install ai-edge-litert tosa"):
         opened(one_layer(tmp_path)[1])

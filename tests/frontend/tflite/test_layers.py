@@ -47,6 +47,17 @@ def uint8_ports(g):
     return g.op("QUANTIZE", [g.dense(g.op("QUANTIZE", [x]), (9, 16))], result)
 
 
+def labelled_uint8(g):
+    """TensorFlow 1's dynamic-range form. Whole numbers up to 127 pass LiteRT's rounding."""
+    values = g.random.integers(-127, 128, (9, 16), np.int8)
+    weight = g.tensor("uint8", values.shape, scale=0.01, data=values)
+    x = g.op(
+        "PADV2", [g.op("ROUND", [g.input(1, 15)]), g.constant([[0, 0], [1, 0]]), g.floats(127)]
+    )
+    g.table.tensors[x].shape = [1, 16]
+    return g.op("FULLY_CONNECTED", [x, weight, -1], None, "FullyConnected")
+
+
 CASES = {
     **{form: (form, network) for form in (*FORMS, "int16")},
     "residual": ("int8", residual),
@@ -64,6 +75,7 @@ CASES = {
         "int8",
         lambda g: g.dense(g.input(2, 3, 16), (9, 16), bias=False, keepNumDims=True),
     ),
+    "int8 labelled uint8": ("float", labelled_uint8),
     "float ports": ("int8", float_ports),
     "uint8 ports": ("int8", uint8_ports),
 }

@@ -1,5 +1,8 @@
 """Every supported operator against LiteRT. The cases share one model, and so one compilation."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from ai_edge_litert.schema_py_generated import ActivationFunctionType, TensorType
@@ -144,6 +147,7 @@ def binary(g, x, y):
 def with_options(g, x, y):
     gelus = [g.op("GELU", [x], None, "Gelu", approximate=each) for each in (False, True)]
     filled = g.op("FILL", [g.constant([2, 6, 6, 4]), g.floats(2)])
+    filled = g.op("ADD", [filled, g.op("RANGE", [g.floats(n) for n in (1, 3, 0.5)])])
     return total(g, [*gelus, filled, g.op("LEAKY_RELU", [x], None, "LeakyRelu", alpha=0.2)])
 
 
@@ -181,7 +185,10 @@ FLOAT = {
         options="Pool2D",
         padding=VALID,
         fusedActivationFunction=RELU,
-        **{"strideW": 1, "strideH": 1, "filterWidth": 6, "filterHeight": 6},
+        strideW=1,
+        strideH=1,
+        filterWidth=6,
+        filterHeight=6,
     ),
     "LOG_SOFTMAX": op("LOG_SOFTMAX"),
     "L2_NORMALIZATION": op("L2_NORMALIZATION", options="L2Norm"),
@@ -292,6 +299,11 @@ def outputs(tmp_path_factory):
 @pytest.mark.parametrize("case", CASES)
 def test_an_operator_gives_what_litert_gives(outputs, case):
     assert_close(*outputs[case], steps=CASES[case][2])
+
+
+def test_the_docs_list_every_supported_operator():
+    page = (Path(__file__).parents[3] / "docs" / "tflite.md").read_text()
+    assert set(re.findall(r"\w+", page)) >= SUPPORTED
 
 
 def test_no_operator_is_supported_without_a_test():
