@@ -4,9 +4,7 @@ Lowering drops a constant's name and location and may reshape it, but keeps its 
 """
 
 import ctypes
-import json
 import re
-import zlib
 from collections.abc import Callable
 from functools import cache
 
@@ -15,6 +13,8 @@ from hoistcheck.ir.mlir import Attribute, Operation
 from hoistcheck.ir.mlir_io import compiler_library
 from hoistcheck.ir.strings import STRING, unquoted
 from hoistcheck.ir.types import value_type
+from hoistcheck.support.identities import fingerprint as fingerprint
+from hoistcheck.support.identities import parameter_key
 
 VALUE_ATTRIBUTES = ("initial_value", "value", "values", "torch.onnx.value")
 
@@ -114,16 +114,6 @@ def same_bytes(first: Attribute, second: Attribute) -> bool:
     if places[0] and places[1] and places[0] != places[1]:
         return set_aside.read(places[0]) == set_aside.read(places[1])
     return places[0] == places[1]
-
-
-def parameter_key(scope: str, key: str) -> str:
-    """Returns the identity of a parameter."""
-    return "parameter:" + json.dumps([scope, key], ensure_ascii=False)
-
-
-def fingerprint(data: bytes | memoryview) -> str:
-    """Returns the identity of a constant with these bytes."""
-    return f"data:{len(data)}:{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
 
 
 def _blob(op: Operation) -> memoryview | None:

@@ -12,7 +12,7 @@ from hoistcheck.analysis.chains.formula import (
     atoms,
     subterms,
 )
-from hoistcheck.ir import builder
+from hoistcheck.ir import bf16, builder
 from hoistcheck.ir.mlir import Value
 from hoistcheck.methods.sources import Sources
 
@@ -34,6 +34,8 @@ def evaluate(
         if isinstance(part, Apply):
             operands = map(value_of, part.operands)
             value = builder.create(part.name, part.type, *operands, **part.attributes)
+            if bf16.rounds(part.name, part.type):
+                value = bf16.rounded(value)
         elif isinstance(part, Literal):
             value = builder.constant(part.attribute)
         else:

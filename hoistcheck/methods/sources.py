@@ -5,7 +5,7 @@ alone, and each copy stands right before its first consumer.
 """
 
 from hoistcheck.analysis.expressions import Expressions
-from hoistcheck.ir import builder, constants, mlir
+from hoistcheck.ir import bf16, builder, constants, mlir
 from hoistcheck.ir.barriers import barrier
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.mlir import Value
@@ -53,6 +53,7 @@ class Sources:
             self._values[node.value] = barrier(constant)
         else:
             copy = builder.clone(node.op.handle, replaced or self._values)
+            bf16.keep_roundings(copy)
             self._values |= dict(zip(node.op.handle.results, copy.results, strict=True))
 
     def _generate(self, table: Node) -> None:

@@ -12,6 +12,7 @@ from hoistcheck.ir.stand_ins import brought_back
 from hoistcheck.ir.walking import DISPATCHES, nested_ops, symbol_name
 from hoistcheck.support.errors import ToolError
 from hoistcheck.support.files import atomic_output, utf8_name
+from hoistcheck.support.identities import fingerprint, parameter_key
 from hoistcheck.toolchain.flags import ARCHIVE_IMPORT, EXPORT_MINIMUM, Flags, scoped_path
 
 _HOLDERS = {"util.global": "initial_value", "flow.tensor.constant": "value"}
@@ -38,7 +39,7 @@ def imported_names(flags: Flags) -> dict[str, tuple[str, ...]]:
     keys = flags.values(f"{ARCHIVE_IMPORT}-keys")
     largest = flags.number(f"{ARCHIVE_IMPORT}-maximum-size", 0)
     return {
-        constants.fingerprint(span.read()): (key,)
+        fingerprint(span.read()): (key,)
         for value in flags.values(ARCHIVE_IMPORT)
         for key, span in _spans(scoped_path(value)[1]).items()
         if key in keys or span.size <= largest
@@ -77,8 +78,8 @@ def complete_export(module: Operation, flags: Flags) -> dict[str, str]:
         if (scope, key) != name:
             op.attributes[label] = constants.parameter(scope, key, value.type)
         spans[key] = span
-        identity = place.identity if place else constants.fingerprint(data)
-        identities[constants.parameter_key(scope, key)] = identity
+        identity = place.identity if place else fingerprint(data)
+        identities[parameter_key(scope, key)] = identity
     if flags.owns_export and spans:
         _write_archive(spans, path)
     return identities

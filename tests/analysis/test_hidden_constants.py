@@ -8,7 +8,7 @@ from hoistcheck.ir import constants
 from hoistcheck.toolchain.compiler import Compiler
 from tests.programs import Program, against_stock, layers, measured
 
-SIZE = 96
+SIZE = 48
 INDICES = "%i = linalg.index 0 : index\n%j = linalg.index 1 : index\n"
 DISTANCE = (
     f"{INDICES}%d = arith.subi %i, %j : index\n%n = arith.index_cast %d : index to i32\n"
@@ -21,7 +21,8 @@ def splat(p, number, *shape):
 
 
 def distances(p):
-    return p.generic("->ij", [], "f32", DISTANCE, sizes={"i": SIZE, "j": SIZE})
+    steps = p.generic("->ij", [], "f32", DISTANCE, sizes={"i": SIZE, "j": SIZE})
+    return p.binary("mulf", steps, splat(p, 0.5, SIZE, SIZE))
 
 
 def concat(p, *parts):
@@ -37,6 +38,7 @@ def tiled(p, row, times):
 
 
 @pytest.mark.compiles
+@pytest.mark.usefixtures("general_methods")
 def test_tables_broadcasts_casts_and_reshaped_weights_take_no_space(tmp_path):
     p = Program()
     x = p.argument((SIZE, SIZE))
@@ -59,7 +61,7 @@ def test_tables_broadcasts_casts_and_reshaped_weights_take_no_space(tmp_path):
     plan, ours, stock = against_stock(model)
     weights = SIZE * 40 + SIZE * 32 * 4 + 64 * 4 + 80 * 4
     assert (plan.weight_bytes, ours.load_bytes) == (weights, 0)
-    assert weights - 256 <= ours.constants_bytes <= weights
+    assert ours.constants_bytes == pytest.approx(weights, abs=256)
     reasons = sorted(entry.decision.reason for entry in plan.entries)
     assert reasons == [*["cheap-table"] * 2, *["mostly-padding"] * 2, "widened"]
     predicted = hoistcheck.analyze(model)

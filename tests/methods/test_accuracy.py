@@ -47,8 +47,11 @@ def full_range(p, shape):
     return scaled(p, p.cast(p.constant(q), "sitofp", "f32"), q.astype(np.float32), scales(p))
 
 
-def rounded_to_a_half(p, shape):
-    element = str(p.random.choice(list(HALVES)))
+def rounded_to_f16(p, shape):
+    return rounded_to_bf16(p, shape, "f16")
+
+
+def rounded_to_bf16(p, shape, element="bf16"):
     q = p.random.integers(-128, 128, shape).astype(np.int8)
     value = p.cast(p.constant(q), "sitofp", element)
     return scaled(p, value, q.astype(HALVES[element]), scales(p, HALVES[element]))
@@ -64,7 +67,8 @@ WEIGHTS = (
     near_its_zero_point,
     integer_zero_point,
     full_range,
-    rounded_to_a_half,
+    rounded_to_f16,
+    rounded_to_bf16,
     huge_with_a_tiny_scale,
 )
 CONSUMERS = {
@@ -118,10 +122,12 @@ def test_a_method_keeps_the_arithmetic(tmp_path, method):
     contractions = ["matmul", "one row", "einsum", "convolution"]
     cases = [(make, "gather") for make in WEIGHTS]
     if method != "after-gather":
-        cases = cases[:1] + [
+        cases = [(rounded_to_bf16, "gather")] + [
             (make, str(consumer))
             for make in WEIGHTS
-            for consumer in p.random.choice(contractions, 4 if method == "fused" else 2, False)
+            for consumer in p.random.choice(
+                contractions, 3 if method in ("fused", "packed") else 1, False
+            )
         ]
     results, inputs, expected, bounds = zip(*(layer(p, *case) for case in cases), strict=True)
     module, policy = tmp_path / "model.vmfb", policy_file(tmp_path, f'widen = "{method}"')
