@@ -136,7 +136,8 @@ class Point:
                 return code.broadcast(code.signature[term], lanes)
             case Apply():
                 operands = map(self.value, term.operands)
-                return code.apply(term.name, *operands, to=term.type, attributes=term.attributes)
+                value = code.apply(term.name, *operands, to=term.type, attributes=term.attributes)
+                return code.rounded(value) if term.type == "bf16" else value
             case Load():
                 return self._load(term)
             case LookUp():

@@ -45,6 +45,12 @@ class Vectors(Code):
     def with_number(self, name: str, value: Value, number: float) -> Value:
         return self.apply(name, value, self.splat(number, value.type))
 
+    def rounded(self, value: Value) -> Value:
+        """IREE computes bf16 in f32, and drops a rounding unless the value goes by its bits."""
+        bits = self.apply("arith.extui", self.apply("arith.bitcast", value, to="i16"), to="i32")
+        bits = self.with_number("arith.shrui", self.with_number("arith.shli", bits, 16), 16)
+        return self.apply("arith.bitcast", self.apply("arith.trunci", bits, to="i16"), to="bf16")
+
     def fma(self, left: Value, right: Value, total: Value) -> Value:
         return self.apply("vector.fma", left, right, total)
 
