@@ -190,7 +190,7 @@ def _sign_hybrid_weights(model: Any, subgraph: Any) -> None:
     for operator in subgraph.operators:
         if kind_of(model, operator) in _HYBRID and operator.outputs:
             weight, result = subgraph.tensors[operator.inputs[1]], operator.outputs[0]
-            if (dtype_of(weight), dtype_of(subgraph.tensors[result])) == (np.uint8, np.float32):
+            if dtype_of(weight) == np.uint8 and dtype_of(subgraph.tensors[result]) == np.float32:
                 weight.type = schema.TensorType.INT8
 
 
