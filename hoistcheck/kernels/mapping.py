@@ -14,7 +14,7 @@ from hoistcheck.kernels.indices import Axes, Index, atoms, extent
 from hoistcheck.kernels.machines import Machine
 from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
 from hoistcheck.kernels.terms import Buffer, Load, Reduce, Term, free_axes, subterms
-from hoistcheck.kernels.vectors import Vectors, vector
+from hoistcheck.kernels.vectors import Vectors
 
 _ELEMENTS_PER_GROUP = 8192
 _LONG_ROW = 256
@@ -156,8 +156,7 @@ class Mapping:
         if adds:
             start = Point(code, positions, known=_spread(code, totals, 1))
             total = code.apply(term.combine, start.value(term.start), total)
-        text = f"vector.extract {total}[0] : {term.type} from {vector(1, term.type)}"
-        return code.pure(term.type, text, total)
+        return code.first(total)
 
 
 def _spread(code: Vectors, totals: dict[Term, Value], lanes: int) -> dict[Term, Value]:

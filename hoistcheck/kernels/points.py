@@ -217,6 +217,8 @@ class Point:
 
     def _padded(self, term: Padded) -> Value:
         code = self.code
+        if self.lanes.count > 1 and pads_along(term, self.lanes.axes):
+            return self._lane_by_lane(term)
         tests = [code.below(self.offset(index), code.size(size)) for index, size in term.bounds]
         for test in tests[1:]:
             tests[0] = code.pure("i1", f"arith.andi {tests[0]}, {test} : i1", tests[0], test)
@@ -225,6 +227,21 @@ class Point:
             inner = Point(code, self.positions, self.lanes, dict(self.known))
             within.yielded, beyond.yielded = [inner.value(term.inside)], [outside]
         return within.results[0]
+
+    def _lane_by_lane(self, term: Term) -> Value:
+        code, lanes = self.code, self.lanes
+        end = lanes.count if lanes.valid is None else code.min(lanes.valid, lanes.count)
+        with code.loop(0, end, carried=[code.zeros(lanes.count, term.type)]) as loop:
+            lane = Lanes(lanes.axes, code.add(lanes.start, loop.position), 1)
+            scalar, whole = (
+                code.first(Point(code, self.positions, lane).value(term)),
+                loop.carried[0],
+            )
+            text = (
+                f"vector.insert {scalar}, {whole}[{loop.position}] : {term.type} into {whole.type}"
+            )
+            loop.yielded = [code.here(whole.type, text)]
+        return loop.results[0]
 
     def _reduce(self, term: Reduce) -> Value:
         """Each lane has a total of its own, as in a depthwise convolution or a pooling."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hoistcheck.kernels.code import Number, Value
 from hoistcheck.kernels.indices import Axes, extent
 from hoistcheck.kernels.panels import Panel
-from hoistcheck.kernels.points import Lanes, Point, scattered_loads
+from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
 from hoistcheck.kernels.terms import Term
 from hoistcheck.kernels.vectors import Vectors, vector
 
@@ -81,10 +81,13 @@ class Plain:
 
     def reads_across(self, lanes: int) -> bool:
         """Are the neighbours along its columns side by side in memory?"""
-        return not scattered_loads(self.value, self.columns, lanes)
+        return self._is_dense(self.columns, lanes)
 
     def reads_down(self, lanes: int) -> bool:
-        return not scattered_loads(self.value, self.depth, lanes * self.group)
+        return self._is_dense(self.depth, lanes * self.group)
+
+    def _is_dense(self, axes: Axes, lanes: int) -> bool:
+        return not scattered_loads(self.value, axes, lanes) and not pads_along(self.value, axes)
 
     def fill(
         self, stage: Stage, at: dict[Axes, Number], first: Number, width: Number, square: Value

@@ -34,6 +34,10 @@ class Vectors(Code):
         type_ = vector(lanes, scalar.type)
         return self.pure(type_, f"vector.broadcast {scalar} : {scalar.type} to {type_}", scalar)
 
+    def first(self, value: Value) -> Value:
+        element = shape_of(value)[1]
+        return self.pure(element, f"vector.extract {value}[0] : {element} from {value.type}", value)
+
     def apply(self, name: str, *operands: Value, to: str = "", attributes: str = "") -> Value:
         """Writes an elementwise op. `to` is the result's element type, if it is another."""
         type_ = vector(shape_of(operands[0])[0], to) if to else operands[0].type

@@ -7,7 +7,7 @@ already is prepared by a kernel of its own, which also does the ops that made it
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
-from hoistcheck.ir.walking import ops_in
+from hoistcheck.ir.walking import producer
 from hoistcheck.kernels.indices import Index, flatten, new_indices, product
 from hoistcheck.kernels.machines import Dot, Machine
 from hoistcheck.kernels.mapping import Mapping as MappingKernel
@@ -17,9 +17,6 @@ from hoistcheck.methods.packed.grouping import inliner
 from hoistcheck.methods.packed.products import Loop, Product, axes_along, is_wide_integer
 from hoistcheck.methods.packed.reading import Indices, Reader, Tensors
 from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
-
-_PLAINEST_BODY = 5
-"""Two casts, a product, a sum and a yield. A longer body is not told apart by its ops alone."""
 
 
 @dataclass(frozen=True)
@@ -103,10 +100,13 @@ class Inputs:
 
     def _prepare(self, contraction: Product, dot: Dot | None) -> Buffer:
         op, order = contraction.op, contraction.input_order
-        steps = tuple(step.name for step in ops_in(contraction.loops.body))
-        scalars = tuple(node for node in op.inputs if not node.type.shape)
-        key = op.handle.block, contraction.input, contraction.weight, *order, dot, steps, scalars
-        if len(steps) > _PLAINEST_BODY or key not in self._prepared:
+        # Contractions share an input if all that they do to it is the same casts.
+        steps, value = [], contraction.factors[0]
+        while (step := producer(value)) and len(step.operands) == 1:
+            steps.append((step.name, step.result.type))
+            value = step.operands[0]
+        key = op.handle.block, contraction.input, *order, dot, op if step else tuple(steps)
+        if key not in self._prepared:
             indices = self._own_indices(contraction)
             term = _converted(self._term(contraction, indices), dot)
             output = Buffer(term.type, product(self._tensors.shapes.of(contraction.input)))

@@ -98,6 +98,21 @@ class Graph:
         others = [name for name, other in self.earlier if other == shape]
         return self.node(self.pick("Add", "Mul", "Max"), self.pick(*others), x), shape
 
+    def shifted(self, x, shape):
+        """Adds an earlier value, moved along one axis."""
+        other = self.pick(*(name for name, earlier in self.earlier if earlier == shape))
+        axis = self.pick(*(dim for dim, size in enumerate(shape) if isinstance(size, int)))
+        if shape[axis] == 1:
+            return None
+        kept = self.node(
+            "Slice", other, *(self.constant([n], "i8") for n in (1, shape[axis], axis))
+        )
+        sides = self.constant(
+            [int(dim == axis) for dim in range(len(shape))] + [0] * len(shape), "i8"
+        )
+        moved = self.node("Pad", kept, sides, self.constant(0.5, "f4"))
+        return self.node("Add", x, moved), shape
+
     def activation(self, x, shape):
         return self.node(self.pick("Relu", "Sigmoid", "Erf", "Tanh", "Abs"), x), shape
 
@@ -123,13 +138,28 @@ class Graph:
         self.inputs[x], self.earlier = shape, [(x, shape)]
         layers = (self.matmul, self.conv)
         others = (self.pool, self.transpose, self.split, self.merge, self.cut, self.scale)
-        others += (self.residual, self.activation, self.softmax, self.reduce, self.attend)
+        others += (
+            self.shifted,
+            self.residual,
+            self.activation,
+            self.softmax,
+            self.reduce,
+            self.attend,
+        )
         while len(self.earlier) <= length:
             first = len(self.earlier) == 1
             if step := self.pick(*layers * 2, *(() if first else others))(x, shape):
                 x, shape = step
                 self.earlier.append(step)
         self.outputs += dict.fromkeys([self.earlier[-1], self.pick(*self.earlier[1:])])
+
+    def shortcut(self):
+        """A layer plus an input that is padded along the lanes, as in some residual networks."""
+        x, shape = f"x{len(self.inputs)}", (3, 21)
+        self.inputs[x] = shape
+        padded = self.node("Pad", x, self.constant([0, 5, 0, 9], "i8"))
+        layer = self.node("MatMul", x, self.weight((21, 35), 1))
+        self.outputs.append((self.node("Add", layer, padded), (3, 35)))
 
     def model(self):
         def ports(pairs):

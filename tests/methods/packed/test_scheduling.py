@@ -13,6 +13,7 @@ pytestmark = pytest.mark.compiles
 def check_graph(seed, folder, chains=3):
     """Holds a graph to onnxruntime's outputs, and returns the methods of its layers."""
     graph = Graph(seed)
+    graph.shortcut()
     for _ in range(chains):
         graph.chain(7)
     model, module, feed = folder / "model.onnx", folder / "model.vmfb", graph.feed()
