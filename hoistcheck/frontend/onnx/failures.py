@@ -3,7 +3,6 @@
 Each op is located by its node's name, which the compiler prints as `loc("name")`.
 """
 
-import bisect
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -86,10 +85,7 @@ def _failures(
         if not left or not (ended := attempt()).status:
             return
         failure = _located(left, ended.stderr.decode(errors="replace"))
-        if failure is None:
-            node = _first_to_fail(left, attempt)
-            verb = "lacks" if 0 < ended.status < 128 else "crashes on"
-            failure = node, f"IREE {verb} {_form(node)}"
+        failure = failure or _first_to_fail(left, attempt, ended)
 
 
 def _located(nodes: Sequence[Node], stderr: str) -> _Failure | None:
@@ -108,13 +104,20 @@ def _located(nodes: Sequence[Node], stderr: str) -> _Failure | None:
     return named[0], f"IREE fails on {_form(named[0])} ({cause[:200].rstrip('.: ')})"
 
 
-def _first_to_fail(nodes: Sequence[Node], attempt: Callable[..., Finished]) -> Node:
-    """Returns the last node of the shortest start of the model that fails."""
+def _first_to_fail(
+    nodes: Sequence[Node], attempt: Callable[..., Finished], ended: Finished
+) -> _Failure:
+    """Blames the last node of the shortest start of the model that fails. The whole has `ended`."""
     positions = sorted({node.position for node in nodes})
-    count = bisect.bisect_left(
-        range(len(positions)), True, lo=1, key=lambda n: bool(attempt(*positions[n:]).status)
-    )
-    return next(node for node in nodes if node.position == positions[count - 1])
+    works, fails = 0, len(positions)
+    while fails - works > 1:
+        middle = (works + fails) // 2
+        if (part := attempt(*positions[middle:])).status:
+            fails, ended = middle, part
+        else:
+            works = middle
+    node = next(node for node in nodes if node.position == positions[fails - 1])
+    return node, f"IREE {'lacks' if 0 < ended.status < 128 else 'crashes on'} {_form(node)}"
 
 
 def _advice(dimensions: Sequence[str]) -> str:

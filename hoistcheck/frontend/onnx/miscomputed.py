@@ -11,6 +11,8 @@ from hoistcheck.frontend.onnx import graphs
 from hoistcheck.frontend.onnx.graphs import attribute, dims, operand, optional
 from hoistcheck.frontend.onnx.repairs import loops, pools, recurrent, resize
 
+_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Sum", "SumSquare")
+
 
 def cause(node: ir.Node) -> str | None:
     """Says why a repaired model's node must be refused, if it must."""
@@ -51,6 +53,20 @@ def _suppression(node: ir.Node) -> str | None:
     return "IREE stops at run time if any score is below score_threshold"
 
 
+def _reduction(node: ir.Node) -> str | None:
+    """If the input's sizes all differ, IREE can tell the axes from the result's."""
+    axes, sizes = optional(node, 1), dims(operand(node, 0))
+    if (
+        axes is None
+        or not axes.is_graph_input()
+        or axes.is_initializer()
+        or dims(axes) in ([], [0], [1])
+    ):
+        return None
+    is_plain = None not in sizes and len(set(sizes)) == len(sizes)
+    return None if is_plain else "IREE stops at run time if several axes are given as an input"
+
+
 def _reverse_sequence(node: ir.Node) -> str | None:
     is_dynamic = dims(operand(node, 0))[attribute(node, "batch_axis", 1)] is None
     return "IREE reverses nothing if the batch is dynamic" if is_dynamic else None
@@ -79,6 +95,7 @@ _CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
     "LSTM": recurrent.cause,
     "MaxPool": pools.cause,
     "NonMaxSuppression": _suppression,
+    **{f"Reduce{name}": _reduction for name in _REDUCTIONS},
     "Resize": resize.cause,
     "ReverseSequence": _reverse_sequence,
     "RNN": recurrent.cause,

@@ -44,11 +44,13 @@ def test_every_lacking_operator_is_named_at_once_with_a_node(tmp_path):
     ]
 
 
-def endless_scan(net):
+def early_end(net):
     def body(number, going):
         return net.op("Less", number, net.const(3)), net.op("Identity", number)
 
-    return net.op("Loop", None, net.const(True), body=net.branch(body, ("s64", ()), ("bool", ())))
+    return net.op(
+        "Loop", net.const(9), net.const(True), body=net.branch(body, ("s64", ()), ("bool", ()))
+    )
 
 
 def backward_scan(net):
@@ -63,12 +65,15 @@ def sequence_input(net):
 
 
 REFUSED = {
-    "has no count": endless_scan,
+    "ignores a condition that would end it": early_end,
     "ignores scan_input_directions": backward_scan,
     "passes only tensors": sequence_input,
     "window of even size": lambda net: net.op("LRN", net.input("f32", (1, 4, 2, 2)), size=2),
     "training mode": lambda net: net.op(
         "Dropout", net.input("f32", (4,)), net.const(0.5, "f32"), net.const(True)
+    ),
+    "several axes": lambda net: net.op(
+        "ReduceSum", net.input("f32", (2, 2, 2)), net.feed(np.array([0, 1]))
     ),
     "dynamic axis": lambda net: net.op(
         "ArgMax", net.input("f32", (4,), ["n"]), select_last_index=1
@@ -95,13 +100,10 @@ def test_forms_that_fail_or_crash_in_the_compiler_are_all_named(tmp_path):
     source = net.op("Relu", net.input("f32", (2, 3)))
     net.output(net.op("CumSum", source, net.feed(np.array(1))))
     net.output(net.op("Unique", net.op("Neg", source)))
-    assert (
-        compile_refusal(net, tmp_path)[:-1]
-        == [
-            "  CumSum, in node 'CumSum_t4': IREE lacks its form with inputs f32[2,3], si64[]",
-            "  Unique, in node 'Unique_t6': IREE crashes on its form with inputs f32[2,3]",
-        ][::-1]
-    )
+    assert compile_refusal(net, tmp_path)[:-1] == [
+        "  CumSum, in node 'CumSum_t4': IREE lacks its form with inputs f32[2,3], si64[]",
+        "  Unique, in node 'Unique_t6': IREE crashes on its form with inputs f32[2,3]",
+    ]
 
 
 @pytest.mark.compiles

@@ -1,6 +1,6 @@
-"""Brings a Loop into the form that IREE has: a count, a condition, and no scan outputs.
+"""Brings a Loop into the one form that IREE has: a plain count, and no scan outputs.
 
-A scan output becomes one more state, which has a row for each iteration that the count allows.
+A scan output becomes one more state, which has a row for each iteration.
 """
 
 import onnx_ir as ir
@@ -9,28 +9,20 @@ from onnx_ir import DataType
 from hoistcheck.frontend.onnx import graphs
 from hoistcheck.frontend.onnx.editing import Builder
 
-_UNBOUNDED = 2**31 - 1
-"""Exporters give a while loop a count of at least this."""
-
 
 def rewrite(node: ir.Node, build: Builder) -> str | None:
     """Repairs one fault of a Loop."""
-    if not graphs.is_op(node, "Loop"):
+    if not graphs.is_op(node, "Loop") or not _only_counts(node):
         return None
-    body, count, condition = _body(node), graphs.optional(node, 0), graphs.optional(node, 1)
-    if count is None:
-        build.set_input(node, 0, build.const(DataType.INT64.max))
-        return "the missing count spelled out"
-    if condition is None:
+    count, condition = graphs.operand(node, 0), graphs.optional(node, 1)
+    if not graphs.is_true(condition):
+        # IREE ignores a condition that starts false.
+        if condition is not None:
+            build.set_input(node, 0, build.op("Where", condition, count, build.const(0)))
         build.set_input(node, 1, build.const(True, DataType.BOOL))
-        return "the missing condition spelled out"
+        return "the condition made part of the count"
     if _describe_arguments(node):
         return "the body's arguments given their shapes"
-    if _hands_condition_on(body) and not graphs.is_true(condition):
-        # IREE takes such a loop for a plain count, and ignores a condition that starts false.
-        build.set_input(node, 0, build.op("Where", condition, count, build.const(0)))
-        build.set_input(node, 1, build.const(True, DataType.BOOL))
-        return "the first condition heeded"
     if _scanned(node) and cause(node) is None:
         _carry_scan_outputs(node, build)
         return "scan outputs carried as states"
@@ -38,15 +30,11 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
 
 
 def cause(node: ir.Node) -> str | None:
-    """Says why a Loop's scan outputs cannot be repaired, if they cannot."""
-    if not (scanned := _scanned(node)):
-        return None
-    count = graphs.optional(node, 0)
-    bound = None if count is None else graphs.constant(count)
-    if count is None or (bound is not None and bound.item() >= _UNBOUNDED):
-        return "IREE lacks scan outputs, and the loop has no count to size a tensor for them by"
-    if any(value.shape is None or not value.shape.is_static() for value in scanned):
-        return "IREE lacks scan outputs, and each iteration's is of a dynamic shape"
+    """Says why a Loop cannot be repaired, if it cannot."""
+    if not _only_counts(node):
+        return "IREE runs a loop for its whole count, and ignores a condition that would end it"
+    if any(value.shape is None or not value.shape.is_static() for value in _scanned(node)):
+        return "IREE lacks scan outputs whose shape in an iteration is not fixed"
     return None
 
 
@@ -76,29 +64,25 @@ def _describe_arguments(node: ir.Node) -> bool:
     return bool(bare)
 
 
-def _hands_condition_on(body: ir.Graph) -> bool:
-    node = body.outputs[0].producer()
-    return node is not None and graphs.is_op(node, "Identity") and node.inputs[0] is body.inputs[1]
+def _only_counts(node: ir.Node) -> bool:
+    """Whether a loop has a count, and a body that hands its condition on or gives a true one."""
+    body = _body(node)
+    value = body.outputs[0]
+    while (producer := value.producer()) is not None and graphs.is_op(producer, "Cast", "Identity"):
+        value = graphs.operand(producer, 0)
+    goes_on = value is body.inputs[1] or graphs.is_true(value)
+    return goes_on and graphs.optional(node, 0) is not None
 
 
 def _carry_scan_outputs(node: ir.Node, build: Builder) -> None:
     body, scanned, count = _body(node), _scanned(node), graphs.operand(node, 0)
     inside, states = Builder(build.session, node, body), [*filter(None, node.inputs)]
-    bound, ends_early = graphs.constant(count), not _hands_condition_on(body)
-    rows = build.apply("Max", count, 0) if bound is None else max(int(bound.item()), 0)
-    first = len(body.outputs) - len(scanned)
-    for index, row in enumerate(scanned, first):
+    known = graphs.constant(count)
+    rows = build.apply("Max", count, 0) if known is None else max(int(known.item()), 0)
+    for index, row in enumerate(scanned, len(body.outputs) - len(scanned)):
         sizes = [size or 0 for size in graphs.dims(row)]
         states.append(build.zeros([rows, *sizes], graphs.dtype(row)))
         body.outputs[index] = with_row(inside, inside.argument(states[-1]), body.inputs[0], row)
-    if ends_early:
-        states.append(build.const([0]))
-        body.outputs.append(inside.apply("Add", inside.argument(states[-1]), 1))
     del node.attributes["body"]
-    results = list(build.loop(body, *states))
-    done = results.pop() if ends_early else None
-    for index in range(first - 1, len(results)):
-        # A state must keep its own shape, whatever the model declares of the scan output.
-        filled = (build.const([0]), done) if done else ()
-        results[index] = build.op("Slice" if done else "Identity", results[index], *filled)
-    build.replace(*results)
+    # A state must keep its own shape, whatever the model declares of the result.
+    build.replace(*(build.op("Identity", each) for each in build.loop(body, *states)))

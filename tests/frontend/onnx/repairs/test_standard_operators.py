@@ -26,10 +26,10 @@ def pool_with_indices(net, dims=None):
     return net.results("MaxPool", 2, image, kernel_shape=[2, 2], strides=[2, 2])
 
 
-def loop(net, count, condition, stop=None):
+def loop(net, count, condition):
     def body(number, going, total):
         total = net.op("Add", total, net.op("Cast", number, to=onnx_type("f32")))
-        going = net.op("Less", number, net.const(stop)) if stop else net.op("Identity", going)
+        going = net.op("Identity", going)
         return going, total, net.op("Neg", total)
 
     graph = net.branch(body, ("s64", ()), ("bool", ()), ("f32", (3,)))
@@ -116,7 +116,6 @@ CASES = {
     ),
     "a scan output": lambda net: loop(net, net.const(4), None),
     "a scan output with a given count": lambda net: loop(net, net.feed(np.array(3)), None),
-    "a scan output that ends early": lambda net: loop(net, net.const(9), net.const(True), stop=2),
     "a loop that never starts": skipped_loop,
     "an LSTM with lengths and peepholes": lambda net: recurrent(
         net, "LSTM", lengths=(5, 2), peepholes=True, direction="bidirectional"
