@@ -30,7 +30,7 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
 def _gemm(node: ir.Node, build: Builder) -> _Results:
     """IREE ignores alpha if there is no C."""
     alpha = attribute(node, "alpha", 1.0)
-    if graphs.optional(node, 2) is not None or (alpha == 1 and len(node.inputs) == 2):
+    if graphs.optional(node, 2) is not None or alpha == 1:
         return None
     product = build.op("Gemm", *node.inputs[:2], **graphs.attributes(node, without=("alpha",)))
     return [build.apply("Mul", product, alpha)]
