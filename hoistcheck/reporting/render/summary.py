@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from hoistcheck.reporting.model.cells import ESTIMATE, describe_ratio, row_grid, size_cell
 from hoistcheck.reporting.model.grouping import by_growth, conversion, grouped, largest
 from hoistcheck.reporting.model.records import UNATTRIBUTED, BuildReport, Report, WeightRow
 from hoistcheck.reporting.model.settings import View
 from hoistcheck.reporting.render import calls
 from hoistcheck.reporting.render.measurement import describe_call
-from hoistcheck.runtime.statistics import Ratio, Verdict, latency_ratio
+from hoistcheck.runtime.statistics import Ratio, latency_ratio
 from hoistcheck.support.terminal import Grid
 from hoistcheck.support.units import format_seconds, format_size
 
-ESTIMATE = "~"
 _WORST = 3
 _PLACES = {"fold": "in the file", "load": "at load"}
 
@@ -117,36 +117,6 @@ def weights(build: BuildReport, view: View) -> Grid:
     return row_grid(rows, view, estimated=build.estimated)
 
 
-def row_grid(
-    rows: Sequence[WeightRow], view: View, *, estimated: bool = False, signed: bool = False
-) -> Grid:
-    """Returns rows as a table, with a total."""
-    shown = {"source": "source_bytes", "file": "file_bytes"}
-    shown |= {"archive": "archive_bytes"} if any(row.archive_bytes for row in rows) else {}
-    shown |= {"at load": "load_bytes"} if any(row.load_bytes for row in rows) else {}
-    shown |= {"growth": "growth_bytes"}
-
-    def cell(key: str, size: int) -> str:
-        text = format_size(size, signed=signed or key == "growth_bytes")
-        mark = ESTIMATE if estimated and key == "load_bytes" else ""
-        return mark + text if size else ""
-
-    lines = [
-        (
-            row.name,
-            conversion(row),
-            *(cell(key, getattr(row, key)) for key in shown.values()),
-            row.placement or "",
-            row.rule or "",
-        )
-        for row in rows
-    ]
-    totals = (cell(key, sum(getattr(row, key) for row in rows)) for key in shown.values())
-    lines.append(("total", "", *totals, "", ""))
-    head = (view.by, "type", *shown, "placed", "rule")
-    return Grid(head, tuple(lines), frozenset({1, len(head) - 2, len(head) - 1}))
-
-
 def findings(report: Report) -> Iterator[str]:
     """Yields a sentence for each comparison of outputs and of latency."""
     first = report.builds[0]
@@ -160,18 +130,6 @@ def findings(report: Report) -> Iterator[str]:
             if ratio:
                 subject = f"Latency of {build.policy} against {first.policy}{where}"
                 yield f"{subject}: {describe_ratio(ratio)}."
-
-
-def describe_ratio(ratio: Ratio) -> str:
-    """Returns a ratio of times with its interval, and whether it stands out from the noise."""
-    span = ratio.interval
-    if ratio.verdict is Verdict.UNKNOWN:
-        return f"{span.median:.2f}x, but too few rounds to tell that from noise"
-    measured = (
-        f"{span.median:.2f}x, {span.confidence:.0%} interval {span.low:.2f} to {span.high:.2f}"
-    )
-    noise = ", inside the noise" if ratio.verdict is Verdict.SAME else ""
-    return f"{ratio.verdict}{noise} ({measured})"
 
 
 def notes(builds: Sequence[BuildReport]) -> list[str]:
@@ -196,11 +154,6 @@ def setting(report: Report) -> str:
     count = len(build.samples)
     rounds = f"{count} processes each, {build.latency_seconds.confidence:.0%} intervals"
     return f"{text} {describe_call(build)}; {rounds if count > 1 else 'one process each'}."
-
-
-def size_cell(size: int | None, estimated: bool = False) -> str:
-    """Returns a size, marked if it is an estimate, or a dash if it is unknown."""
-    return "-" if size is None else (ESTIMATE if estimated else "") + format_size(size)
 
 
 def _about(build: BuildReport) -> str:
