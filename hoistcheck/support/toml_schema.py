@@ -1,7 +1,9 @@
 """Versioned TOML files, read into pydantic models with every mistake reported at once."""
 
 import difflib
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -33,11 +35,11 @@ class Table(BaseModel):
 
 def read_table(path: Path, kind: str, model: type[_Model], version: int) -> _Model:
     """Reads a file of some `kind`, such as "policy", whose newest format is `version`."""
+    text = read_text(path, kind, limit=1 << 24)
     try:
-        table = tomllib.loads(read_text(path, kind, limit=1 << 24))
+        table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise InputError(f"{path} is not TOML: {cause}. Fix the {kind}.") from None
+        raise InputError(f"{path} is not TOML: {_syntax(error, text)}. Fix the {kind}.") from None
     return validate_table(table, str(path), model, version)
 
 
@@ -59,6 +61,19 @@ def suggest(word: str, choices: list[str]) -> str:
     """Returns " Did you mean ...?" if one of `choices` is close to `word`, or else nothing."""
     close = difflib.get_close_matches(word, choices, 1)
     return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def _syntax(error: Exception, text: str) -> str:
+    """Shows the line, as the cause may be a character that looks right, or cannot be seen."""
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    place = re.search(r"at line (\d+), column (\d+)", str(error))
+    if not place:
+        return str(error)
+    line = text.split("\n")[int(place[1]) - 1]
+    character = line[int(place[2]) - 1 :][:1]
+    name = "" if character.isascii() else unicodedata.name(character, "").lower()
+    return f"{error}, at a {name} in {line[:60]!r}" if name else f"{error}, in {line[:60]!r}"
 
 
 def _describe(error: Any, model: type[BaseModel], version: int) -> str:

@@ -88,7 +88,7 @@ def weight_rows(
     packed = [
         entry.candidate
         for entry in (*plan.entries, *plan.direct)
-        if any(use.method == "packed" for use in entry.decision.widening)
+        if any(use.repacks for use in entry.decision.widening)
     ]
     _credit_sources(accounts, plan, packed)
     known = {root.key for root in plan.analysis.roots}
@@ -206,7 +206,7 @@ def _weight_row(
     is_variable = own and own.key.startswith("global:")
     if account.load and placement is not Placement.LOAD and not is_variable:
         placement, rule, reason = Placement.LOAD, "default", str(Reason.HOISTED_LATE)
-    # A kernel's layout mixes values and scales in one block, whose own type would mislead.
+    # A kernel's layout may take several blocks, for the values and for their scales.
     forms = [form for form in account.forms if form.key not in lesser]
     blocks = [
         f
@@ -215,7 +215,7 @@ def _weight_row(
     ]
     types = [form.type for form in forms if form not in blocks]
     if blocks:
-        types.append(f"{blocks[0].source_type} packed")
+        types.append(f"{blocks[0].type} packed")
     return WeightRow(
         name=name,
         # A line number moves with unrelated edits, so such a weight goes by its content.
