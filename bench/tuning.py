@@ -110,7 +110,7 @@ def _measure(evaluator: LocalEvaluator, recipes: list[Recipe]) -> list[Trial]:
     """Policies that give one build share its samples."""
     distinct = {evaluator.fingerprint(recipe): recipe for recipe in recipes}
     evaluator.build(recipes)
-    readings = evaluator.measure(list(distinct.values()), final=True)
+    readings = evaluator.measure(list(distinct.values()))
     trials = {reading.trial.fingerprint: reading.trial for reading in readings}
     return [replace(trials[evaluator.fingerprint(recipe)], recipe=recipe) for recipe in recipes]
 

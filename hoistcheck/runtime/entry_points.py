@@ -19,6 +19,9 @@ Times = dict[tuple[str, str], list[float]]
 _FIRST_ROUNDS = 2
 _MOST_ROUNDS = 200
 _HOPELESS = 1.5
+_HOPELESS_AT_ONCE = 10
+_LONG_SECONDS = 0.02
+"""A first call that takes this long is not mostly page faults and cold caches."""
 
 
 def run(
@@ -51,7 +54,8 @@ def time_in_turns(
 ) -> Times:
     """Goes on for at least `rounds` and `seconds`. Entry points of one name are rivals.
 
-    One that is far behind a rival after the first rounds is not called again.
+    One that is far behind a rival after the first rounds is not called again. A first call only
+    warms up, unless it is long and hopeless.
     """
     times: Times = {key: [] for key in calls}
 
@@ -61,12 +65,17 @@ def time_in_turns(
             calls[key]()
             times[key].append(clock() - start)
 
-    for call in calls.values():
-        call()
+    def within(factor: float) -> list[tuple[str, str]]:
+        fastest = {name: min(min(times[k]) for k in times if k[1] == name) for _, name in calls}
+        return [key for key in calls if min(times[key]) <= factor * fastest[key[1]]]
+
+    one_round(list(calls))
+    hopeful = within(_HOPELESS_AT_ONCE)
+    warm = [key for key in calls if key in hopeful or times[key][0] < _LONG_SECONDS]
+    times |= {key: [] for key in warm}
     for _ in range(_FIRST_ROUNDS):
-        one_round(list(calls))
-    fastest = {name: min(min(times[k]) for k in times if k[1] == name) for _, name in calls}
-    close = [key for key in calls if min(times[key]) <= _HOPELESS * fastest[key[1]]]
+        one_round(warm)
+    close = within(_HOPELESS)
     end = clock() + seconds
     for number in range(_FIRST_ROUNDS, _MOST_ROUNDS):
         if number >= rounds and clock() >= end:

@@ -166,10 +166,10 @@ class Formula:
     def build(self, recipes):
         pass
 
-    def measure(self, recipes, *, final):
-        (self.finals if final else self.measured).append([recipe.name for recipe in recipes])
+    def measure(self, recipes, rounds=None):
+        (self.measured if rounds else self.finals).append([recipe.name for recipe in recipes])
         self.speed *= math.exp(self.random.gauss(0, self.drift))
-        return [self._read(recipe, 6 if final else 3) for recipe in recipes]
+        return [self._read(recipe, rounds or 6) for recipe in recipes]
 
     def _read(self, recipe, rounds):
         methods, seconds = list(self.methods(recipe).values()), self.seconds(recipe) * self.speed

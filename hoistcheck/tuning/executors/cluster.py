@@ -39,7 +39,7 @@ def connect(address: str, jobs: int | None, end: float = math.inf) -> Iterator["
         import distributed
     except ImportError:
         raise InputError(
-            "--scheduler needs dask.distributed. Run `pip install 'hoistcheck[dask]'`."
+            "--scheduler needs dask.distributed. Run `pip install distributed`."
         ) from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

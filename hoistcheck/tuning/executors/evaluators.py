@@ -35,7 +35,6 @@ from hoistcheck.tuning.search.evaluator import Reading
 from hoistcheck.tuning.search.variants import Times, add_up, with_times
 
 _log = logging.getLogger(__name__)
-_SEARCH_ROUNDS = 3
 
 
 class FileEvaluator(Builder):
@@ -64,7 +63,7 @@ class FileEvaluator(Builder):
     def known_flags(self) -> Collection[str]:
         return self.workspace.compiler.options()
 
-    def measure(self, recipes: Sequence[Recipe], *, final: bool) -> list[Reading]:
+    def measure(self, recipes: Sequence[Recipe], rounds: int | None = None) -> list[Reading]:
         builds = [self.built(recipe) for recipe in recipes]
         subjects = [
             Subject(built.module, built.archives, recipe.name)
@@ -72,9 +71,9 @@ class FileEvaluator(Builder):
             if isinstance(built, Built)
         ]
         # A trial that did not compile leaves nothing for its pacemaker to be compared with.
-        if not final and not isinstance(builds[0], Built):
+        if rounds and not isinstance(builds[0], Built):
             recipes, builds, subjects = recipes[:1], builds[:1], []
-        outcomes = iter(self._measure(subjects, final) if subjects else ())
+        outcomes = iter(self._measure(subjects, rounds) if subjects else ())
         readings = []
         for recipe, built in zip(recipes, builds, strict=True):
             trial = Trial(recipe=recipe, fingerprint=self.fingerprint(recipe))
@@ -101,7 +100,7 @@ class FileEvaluator(Builder):
             raise built
         return read_module(built.module)
 
-    def _measure(self, subjects: Sequence[Subject], final: bool) -> list[Outcome]:
+    def _measure(self, subjects: Sequence[Subject], rounds: int | None) -> list[Outcome]:
         return measure_side_by_side(subjects, self.options, run=False)
 
 
@@ -170,18 +169,20 @@ class LocalEvaluator(FileEvaluator):
             for probe in probes
         )
 
-    def _measure(self, subjects: Sequence[Subject], final: bool) -> list[Outcome]:
+    def _measure(self, subjects: Sequence[Subject], rounds: int | None) -> list[Outcome]:
         options, label = self.options, self.workspace.source.label
         if obstacle := host.why_not_runnable(read_module(subjects[0].path), options.driver):
             raise InputError(
                 f"{label} cannot be timed here, because {obstacle}. "
                 "`hoistcheck tune --export=DIR` prepares trials for another device."
             )
-        if not final:
-            options = replace(options, rounds=min(options.rounds, _SEARCH_ROUNDS))
+        if rounds:
+            options = replace(options, rounds=min(options.rounds, rounds))
         try:
             with machine.turn(alone=True), _without_progress():
-                return measure_side_by_side(subjects, options, outputs=not final, keep_going=True)
+                return measure_side_by_side(
+                    subjects, options, outputs=bool(rounds), keep_going=True
+                )
         except InputError as error:
             raise InputError(str(error).replace(str(subjects[0].path), label)) from None
 

@@ -79,13 +79,12 @@ def _second_trials(evaluator: FileEvaluator, study: Study, earlier: Tuning) -> l
             f"those results are not of {evaluator.workspace.source.label} as it is built now. "
             "Give the model, the flags and the tools of the first export."
         )
-    study.trials = list(earlier.trials)
-    study.try_plans(base, earlier.layers)
+    plans = study.go_on(earlier.trials, base, earlier.layers)
     rivals = ranking.finalists(earlier.trials, earlier.limits)
     kept = [t.recipe for t in earlier.trials if t in rivals or t.name == earlier.reference]
     evaluator.build(kept)
-    again = [reading.trial for reading in evaluator.measure(kept, final=True)]
-    return again + study.trials[len(earlier.trials) :]
+    again = [reading.trial for reading in evaluator.measure(kept)]
+    return again + plans
 
 
 def _known_here(limits: Limits) -> Limits:

@@ -50,8 +50,11 @@ class Evaluator(Protocol):
     def build(self, recipes: Sequence[Recipe]) -> None:
         """Compiles, and returns when nothing of it runs any longer."""
 
-    def measure(self, recipes: Sequence[Recipe], *, final: bool) -> list[Reading]:
-        """Measures builds in turns. One that did not compile or run gives a failed trial."""
+    def measure(self, recipes: Sequence[Recipe], rounds: int | None = None) -> list[Reading]:
+        """Measures builds in turns. One that did not compile or run gives a failed trial.
+
+        A search gives the most `rounds`, and gets the outputs too. The final rounds give none.
+        """
 
     def time_layers(self, recipe: Recipe) -> list[Layer]:
         """Times each shape of layer in a recipe's build alone, under each of its variants."""

@@ -10,13 +10,14 @@ from hoistcheck.policy.planning import decide
 from hoistcheck.support.units import format_size
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning.options import Limits
-from hoistcheck.tuning.records import Recipe, Skipped, Trial
+from hoistcheck.tuning.records import Layer, Recipe, Skipped, Trial
 from hoistcheck.tuning.search import ranking
 from hoistcheck.tuning.search.contenders import FLAGS, contenders, recipe_for
 from hoistcheck.tuning.search.evaluator import Evaluator
 from hoistcheck.tuning.search.plan_sizes import estimate
 
 _ESTIMATE_ERROR = 1.05
+_NEARLY_ALL = 0.8
 
 
 class Proposals:
@@ -24,7 +25,8 @@ class Proposals:
 
     def __init__(self, evaluator: Evaluator, limits: Limits) -> None:
         self._evaluator, self._limits = evaluator, limits
-        self.layers_were_timed = False
+        self.layers: Sequence[Layer] = ()
+        """Those that were timed alone."""
 
     def next(self, trials: Sequence[Trial], most: int) -> list[Recipe]:
         """Returns builds that could win. The first of a family goes without its relatives."""
@@ -64,9 +66,13 @@ class Proposals:
             return too_large
         family = _family(recipe)
         if family == "placements":
-            return "its placements were timed layer by layer" if self.layers_were_timed else None
+            return "its placements were timed layer by layer" if self.layers else None
+        if family == "layouts" and _kernels_lead(self.layers):
+            return (
+                "its flags would turn off the kernels, which serve nearly all of the layers' time"
+            )
         # Plain stock says little of its flags, unless IREE's fusion was timed on each layer.
-        judges = [t for t in trials if t.ok and (t.recipe.flags or self.layers_were_timed)]
+        judges = [t for t in trials if t.ok and (t.recipe.flags or self.layers)]
         best = min(
             (t for t in judges if _family(t.recipe) == family), key=ranking.latency, default=None
         )
@@ -91,6 +97,17 @@ class Proposals:
             if size > limit * _ESTIMATE_ERROR:
                 return f"an estimated {format_size(size)} of {where or 'constants'}"
         return None
+
+
+def _kernels_lead(layers: Sequence[Layer]) -> bool:
+    """Do layers that a kernel serves take nearly all the time? Only a kernel has tiles."""
+    total = served = 0.0
+    for layer in layers:
+        time = len(layer.own) * layer.seconds(layer.fastest)
+        total += time
+        if any(variant.setting.tile for variant in layer.variants):
+            served += time
+    return served > _NEARLY_ALL * total
 
 
 def _family(recipe: Recipe) -> str:

@@ -22,6 +22,8 @@ from hoistcheck.tuning.search.trial_log import TrialLog
 from hoistcheck.verify.outputs import compare_outputs
 
 _log = logging.getLogger(__name__)
+_SEARCH_ROUNDS = 3
+_LONG_SECONDS = 1
 _MOST_ATTEMPTS = 3
 _PLAN_TRIALS = 2
 """The trials that are kept for the plans under a new leader's flags."""
@@ -80,7 +82,7 @@ class Study:
             _, *own = self._try(opening)
             if bases := [trial for trial in own if trial and _can_be_refined(trial)]:
                 self._refine(bases[-1])
-            proposals.layers_were_timed = bool(self.layers)
+            proposals.layers = self.layers
             while (left := self._left - (_PLAN_TRIALS if self._new_leader() else 0)) > 0:
                 self._check_time()
                 if not (recipes := proposals.next(self.trials, min(left, self._evaluator.width))):
@@ -90,19 +92,12 @@ class Study:
                 self._refine(leader)
         return tuple(proposals.skipped(self.trials))
 
-    def try_plans(self, base: Trial, layers: Sequence[Layer]) -> None:
-        """Tries the best plans for a trial's layers. One that breaks a limit corrects the next."""
-        solver = Solver(layers, self._limits)
-        anchor, anchored = base, solver.origin
-        for _ in range(_MOST_ATTEMPTS):
-            plans, taken = solver.solve(anchor, anchored), {trial.name for trial in self.trials}
-            names = (name for n in count(1) if (name := f"{base.name}/{n}") not in taken)
-            first, *_ = self._try([solver.recipe(base.recipe, p, next(names)) for p in plans])
-            if not (first and first.ok and first.samples):
-                return
-            if first is anchor or not ranking.excess(first, self._limits.given):
-                return
-            anchor, anchored = first, plans[0]
+    def go_on(self, trials: Sequence[Trial], base: Trial, layers: Sequence[Layer]) -> list[Trial]:
+        """Returns the trials of the plans that follow from timings which were made elsewhere."""
+        self.trials = list(trials)
+        with self._until_time_is_up():
+            self._try_plans(base, layers)
+        return self.trials[len(trials) :]
 
     def run_all(self, recipes: Sequence[Recipe]) -> list[Trial | None]:
         """Returns a trial for each recipe, or None if time ran out. Like builds share one."""
@@ -129,7 +124,7 @@ class Study:
             return []
         self._evaluator.build(recipes)
         _log.info("measuring again, in turns: %s", "; ".join(recipe.name for recipe in recipes))
-        return [reading.trial for reading in self._evaluator.measure(recipes, final=True)]
+        return [reading.trial for reading in self._evaluator.measure(recipes)]
 
     @property
     def _left(self) -> int:
@@ -153,7 +148,21 @@ class Study:
             return
         self.layers, self.layers_of = layers, base.name
         if layers:
-            self.try_plans(base, layers)
+            self._try_plans(base, layers)
+
+    def _try_plans(self, base: Trial, layers: Sequence[Layer]) -> None:
+        """Tries the best plans for a trial's layers. One that breaks a limit corrects the next."""
+        solver = Solver(layers, self._limits)
+        anchor, anchored = base, solver.origin
+        for _ in range(_MOST_ATTEMPTS):
+            plans, taken = solver.solve(anchor, anchored), {trial.name for trial in self.trials}
+            names = (name for n in count(1) if (name := f"{base.name}/{n}") not in taken)
+            first, *_ = self._try([solver.recipe(base.recipe, p, next(names)) for p in plans])
+            if not (first and first.ok and first.samples):
+                return
+            if first is anchor or not ranking.excess(first, self._limits.given):
+                return
+            anchor, anchored = first, plans[0]
 
     def _try(self, recipes: Sequence[Recipe]) -> list[Trial | None]:
         """Returns each recipe's trial, which it makes unless there is one or none is left."""
@@ -202,7 +211,10 @@ class Study:
         others = [pace, None if self._reference else self.reference]
         recipes = list({t.fingerprint: t.recipe for t in others if t and t.samples}.values())
         self._evaluator.build(recipes)
-        reading, *rest = self._evaluator.measure([recipe, *recipes], final=False)
+        # With no pacemaker a timing only sets the scale, and a long call evens out its own noise.
+        once = not pace or ranking.latency(pace) > _LONG_SECONDS
+        rounds = 1 if once else _SEARCH_ROUNDS
+        reading, *rest = self._evaluator.measure([recipe, *recipes], rounds)
         if not self._reference and (first := rest[-1] if rest else reading).trial.ok:
             self._reference = first
         if not reading.trial.ok or not reading.trial.samples:

@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 import tomlkit
 
+from hoistcheck import Placement
 from hoistcheck.policy.model import BUILT_IN
+from hoistcheck.runtime.records import Interval
 from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.toolchain.targets import TargetKind
 from hoistcheck.tuning.options import Limits
-from hoistcheck.tuning.records import Recipe
+from hoistcheck.tuning.records import Layer, Recipe, Setting, Variant
 from hoistcheck.tuning.search import proposals, study
 from hoistcheck.tuning.search.contenders import FLAGS, Survey, contenders, recipe_for
 from hoistcheck.tuning.search.evaluator import Reading
@@ -110,6 +112,16 @@ def test_flags_get_one_trial_if_that_is_far_slower():
     assert reasons["stock+zero+tiling"] == "compact+tiling, which is like it, was far slower"
 
 
+def test_data_tiling_is_left_out_where_kernels_serve_the_layers():
+    kernel = Setting(Placement.INLINE, "packed", "6x2")
+    variants = (Variant(setting=kernel, seconds=Interval(1, 1, 1, 1)),)
+    evaluator = Formula()
+    evaluator.time_layers = lambda _: [Layer("a0", "", (("a0",),), (kernel,), variants)]
+    tuning = search(evaluator, ONE_GROUP)
+    assert not [name for name in names(tuning) if "tiling" in name]
+    assert "turn off the kernels" in tuning.skipped[0].reason
+
+
 def test_layers_that_cannot_be_timed_cost_a_warning(caplog):
     def crash(recipe):
         raise ToolError("it crashed")
@@ -137,7 +149,7 @@ def test_noise_does_not_let_a_larger_build_win(monkeypatch):
     for seed in range(1000):
         evaluator = Formula(dict.fromkeys("abcd", equal), 1, noise=0.05, drift=0.1, seed=seed)
         limits = Limits(constants_bytes=10 * ALL_WEIGHTS) if seed % 2 else Limits()
-        tuning = search(evaluator, limits, trials=6)
+        tuning = search(evaluator, limits, trials=5)
         larger += tuning.winner.memory_bytes > min(t.memory_bytes for t in tuning.trials)
     assert larger < 50
 
