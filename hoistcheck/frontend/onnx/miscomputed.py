@@ -48,7 +48,9 @@ def _local_response(node: ir.Node) -> str | None:
 
 
 def _suppression(node: ir.Node) -> str | None:
-    if optional(node, 4) is None:
+    threshold = optional(node, 4)
+    known = None if threshold is None else graphs.constant(threshold)
+    if threshold is None or (known is not None and (known <= 0).all()):
         return None
     return "IREE stops at run time if any score is below score_threshold"
 

@@ -38,9 +38,9 @@ def pool(net, last):
     return net.ms("QLinearGlobalAveragePool", *inputs, channels_last=last)
 
 
-def nbits(net, zero=None, groups=None):
-    inputs = net.input("f32", (2, 32)), net.weight("u8", (8, 2, 8)), net.scale((8, 2))
-    return net.ms("MatMulNBits", *inputs, zero, groups, K=32, N=8, bits=4, block_size=16)
+def nbits(net):
+    inputs = net.input("f32", (1, 2, 32)), net.weight("u8", (8, 2, 8)), net.scale((8, 2))
+    return net.ms("MatMulNBits", *inputs, K=32, N=8, bits=4, block_size=16)
 
 
 def cast(net, start, target):
