@@ -3,7 +3,7 @@
     python -m bench.onnx_conformance [PATTERN] [--alone] [--weights] [--list] [--cache FOLDER]
 
 Most of a small compilation is fixed cost. So each test is imported by itself, and the imported
-functions are compiled as one module, many at a time. A test that makes its batch fail is compiled
+functions are compiled as one module, many at a time. A test that fails or is wrong is compiled
 alone, from its ONNX file, and that decides its outcome. `--alone` does this for every test.
 """
 
@@ -146,7 +146,7 @@ class Stock:
 Tool = Hoistcheck | Stock
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     """A case on its way through a tool."""
 
@@ -228,7 +228,10 @@ def run_cases(
             for kind in sorted({job.kind for job in good}):
                 _run_batch(tool, [job for job in good if job.kind == kind])
             for job in jobs:
-                if not job.stored.exists():
+                # A test that writes outside its buffer can spoil another's result.
+                if not job.stored.exists() or (
+                    job in good and _judge(job).outcome is Outcome.WRONG
+                ):
                     _run_alone(tool, job)
                 yield job.case, _judge(job)
 
@@ -295,7 +298,7 @@ def _regroup(jobs: list[Job], errors: bytes) -> list[list[Job]]:
     if not blamed:
         return [jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]]
     suspects = {job.operators for job in blamed}
-    rest = [job for job in jobs if all(job is not each for each in blamed)]
+    rest = [job for job in jobs if job not in blamed]
     return [
         [job for job in rest if job.operators not in suspects],
         [job for job in rest if job.operators in suspects],

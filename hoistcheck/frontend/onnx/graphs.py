@@ -111,6 +111,11 @@ def is_zero(value: ir.Value | None) -> bool:
     return elements is not None and not elements.astype(bool).any()
 
 
+def is_given(value: ir.Value | None) -> bool:
+    """Whether a value is an input, which may hold anything at run time."""
+    return value is not None and value.is_graph_input() and not value.is_initializer()
+
+
 def is_true(value: ir.Value | None) -> bool:
     """Whether a condition is known to hold."""
     elements = None if value is None else constant(value)

@@ -55,15 +55,16 @@ def _suppression(node: ir.Node) -> str | None:
     return "IREE stops at run time if any score is below score_threshold"
 
 
+def _pad(node: ir.Node) -> str | None:
+    if not graphs.is_given(optional(node, 1)):
+        return None
+    return "IREE writes outside its buffer if a pad is negative, and these pads are an input"
+
+
 def _reduction(node: ir.Node) -> str | None:
     """If the input's sizes all differ, IREE can tell the axes from the result's."""
     axes, sizes = optional(node, 1), dims(operand(node, 0))
-    if (
-        axes is None
-        or not axes.is_graph_input()
-        or axes.is_initializer()
-        or dims(axes) in ([], [0], [1])
-    ):
+    if axes is None or not graphs.is_given(axes) or dims(axes) in ([], [0], [1]):
         return None
     is_plain = None not in sizes and len(set(sizes)) == len(sizes)
     return None if is_plain else "IREE stops at run time if several axes are given as an input"
@@ -76,6 +77,12 @@ def _reverse_sequence(node: ir.Node) -> str | None:
 
 def _roi_align(node: ir.Node) -> str | None:
     return "IREE pools without aligning in mode max" if attribute(node, "mode") == "max" else None
+
+
+def _scatter(node: ir.Node) -> str | None:
+    is_mean = attribute(node, "reduction") == "mean"
+    is_integer = graphs.dtype(operand(node, 0)).is_integer()
+    return "IREE rounds a negative mean of integers up" if is_mean and is_integer else None
 
 
 def _scan(node: ir.Node) -> str | None:
@@ -97,10 +104,12 @@ _CHECKS: dict[str, Callable[[ir.Node], str | None]] = {
     "LSTM": recurrent.cause,
     "MaxPool": pools.cause,
     "NonMaxSuppression": _suppression,
+    "Pad": _pad,
     **{f"Reduce{name}": _reduction for name in _REDUCTIONS},
     "Resize": resize.cause,
     "ReverseSequence": _reverse_sequence,
     "RNN": recurrent.cause,
     "RoiAlign": _roi_align,
     "Scan": _scan,
+    "ScatterElements": _scatter,
 }

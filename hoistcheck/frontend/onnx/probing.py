@@ -4,7 +4,6 @@ iree-compile stops at its first error, and a crash names no node. So nodes are c
 their results becoming inputs, and what is left is compiled again.
 """
 
-import tempfile
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from hoistcheck.ir import mlir, mlir_io
 from hoistcheck.ir.walking import attributes_of, children, nested_ops
 from hoistcheck.support import processes
+from hoistcheck.support.files import temporary_folder
 from hoistcheck.toolchain.compiler import Compiler
 
 DIMENSIONS = "hoistcheck.dimensions"
@@ -80,8 +80,8 @@ def compile_without(
     imported: Path, positions: Collection[int], *, whole: bool
 ) -> processes.Finished:
     """Compiles a model that lacks some nodes: as far as its input conversion, or `whole`."""
-    with tempfile.TemporaryDirectory(prefix="hoistcheck-") as folder:
-        part = Path(folder, "part.mlirbc")
+    with temporary_folder() as folder:
+        part = folder / "part.mlirbc"
         with mlir_io.opened(imported) as module:
             _cut(_entry(module), positions)
             mlir_io.save(module, part)

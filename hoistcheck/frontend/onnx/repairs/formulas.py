@@ -73,6 +73,25 @@ def _suppression(node: ir.Node, build: Builder) -> _Results:
     return [build.op(node.op_type, boxes, *node.inputs[1:])]
 
 
+def _pad(node: ir.Node, build: Builder) -> _Results:
+    """A negative pad crops. Given one at run time, IREE writes outside its buffer."""
+    source, pads, axes = operand(node, 0), operand(node, 1), graphs.optional(node, 3)
+    count = (graphs.dims(pads)[0] or 0) // 2
+    if (
+        not graphs.is_given(pads)
+        or graphs.is_given(axes)
+        or attribute(node, "mode", "constant") != "constant"
+    ):
+        return None
+    padded = build.op("Pad", source, build.apply("Max", pads, 0), *node.inputs[2:])
+    axes = build.const(range(count)) if axes is None else build.cast(axes, DataType.INT64)
+    crops = build.apply("Min", pads, 0)
+    sizes = build.op("Gather", build.op("Shape", padded), axes)
+    starts = build.op("Neg", build.slice(crops, 0, 0, count))
+    ends = build.op("Add", sizes, build.slice(crops, 0, count, 2 * count))
+    return [build.op("Slice", padded, starts, ends, axes)]
+
+
 def _single_elements(node: ir.Node, build: Builder) -> _Results:
     """If a reduction keeps its input's shape, IREE leaves out the step that follows the sum."""
     source = operand(node, 0)
@@ -125,6 +144,7 @@ _FORMULAS: dict[str, tuple[Callable[[ir.Node, Builder], _Results], str]] = {
     "LpNormalization": (_normalization, "kept from dividing 0 by 0"),
     "LRN": (_local_response, "computed in float32"),
     "NonMaxSuppression": (_suppression, "given each box's lower corner first"),
+    "Pad": (_pad, "given a Slice for its negative pads"),
     "ReduceL2": (_single_elements, "of single elements -> Abs"),
     "ReduceLogSum": (_single_elements, "of single elements -> Log"),
     "ReduceLogSumExp": (_log_sum_exp, "kept from overflowing"),

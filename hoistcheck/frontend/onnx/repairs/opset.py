@@ -32,6 +32,9 @@ def repair(session: Session) -> bool:
     if versions == {target}:
         return False
     for node in nodes:
+        if node.op_type == "Scan" and (node.version or old) == 8:
+            cause = ValueError("the converter would drop the batch from the model's ports")
+            raise _unraised(f"node {node.name!r} (Scan)", 8, target, cause)
         # A node that holds graphs stays in sight, or the converter would not look inside.
         if next(graphs.subgraphs(node), None) is None:
             node.domain = f"{_WAITING}{node.version or old}"
@@ -114,7 +117,7 @@ def _means_the_same(node: ir.Node, old: int, target: int) -> bool:
         not schema.deprecated
         and old >= _NEW_MEANINGS.get(node.op_type, 0)
         and required <= node.attributes.keys() <= schema.attributes.keys()
-        and all(each.type == schema.attributes[n].type.value for n, each in node.attributes.items())
+        and all(each.type == int(schema.attributes[n].type) for n, each in node.attributes.items())
         and schema.min_input <= len(node.inputs) <= schema.max_input
         and len(node.outputs) <= schema.max_output
     )

@@ -37,7 +37,7 @@ def cause(node: ir.Node) -> str | None:
     if attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
         return "IREE ignores keep_aspect_ratio_policy"
     # With aligned corners, ONNX and onnxruntime disagree on such scales. IREE follows onnxruntime.
-    is_given = _may_round_sizes(node) and operand(node, 2).is_graph_input()
+    is_given = _may_round_sizes(node) and graphs.is_given(operand(node, 2))
     return (
         "IREE misreads scales that give no whole size, and these are an input" if is_given else None
     )

@@ -101,6 +101,9 @@ CASES = {
         net.const([3]),
         net.const([0.5], "f32"),
     ),
+    "negative pads": lambda net: net.op(
+        "Pad", net.input("f32", (3, 4)), net.feed(np.array([-1, 2, 1, -3]))
+    ),
     "quantizing zeros": lambda net: net.results("DynamicQuantizeLinear", 3, floats(net, 0, 0, 0)),
     "a last window in the padding": lambda net: net.op(
         "AveragePool",
