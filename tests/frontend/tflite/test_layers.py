@@ -30,9 +30,18 @@ def residual(g):
     return g.op("ADD", [g.conv(x, (8, 1, 1, 8)), x], sum_, "Add", fusedActivationFunction=RELU6)
 
 
+def widening_residual(g):
+    x = g.input(1, 3, 3, 6)
+    shortcut = g.op("PAD", [x, g.constant([[0, 0], [0, 0], [0, 0], [0, 4]])])
+    return g.op("ADD", [shortcut, g.conv(x, (10, 1, 1, 6))], None, "Add")
+
+
 def padded(g):
     x = g.op("PAD", [g.input(1, 5, 5, 4), g.constant([[0, 0], [1, 1], [2, 0], [0, 0]])])
-    return g.conv(x, (5, 2, 2, 4), padding=VALID, dilationHFactor=2, dilationWFactor=3)
+    y = g.conv(x, (5, 2, 2, 4), padding=VALID, dilationHFactor=2, dilationWFactor=3)
+    # Without shapes in the file, LiteRT would take its fixed-point kernel, not the delegate.
+    g.table.tensors[x].shape, g.table.tensors[y].shape = [1, 7, 7, 4], [1, 5, 4, 5]
+    return y
 
 
 def float_ports(g):
@@ -61,6 +70,7 @@ def labelled_uint8(g):
 CASES = {
     **{form: (form, network) for form in (*FORMS, "int16")},
     "residual": ("int8", residual),
+    "residual with padded channels": ("float16", widening_residual),
     "padded and dilated": ("int8", padded),
     "multiplier": (
         "int8",
