@@ -24,7 +24,7 @@ from hoistcheck.runtime.requests import RunModule
 from hoistcheck.support.errors import ToolError
 from hoistcheck.toolchain.flags import Flags, Stage
 
-_MOST_CALLS = 25
+_FEWEST_CALLS, _MOST_CALLS = 2, 25
 
 
 class Recorder:
@@ -43,9 +43,9 @@ class Recorder:
             self.obstacle = f"{job.driver} does not time dispatches on the host"
         if self.obstacle:
             return
-        count = max(1, min(sample.calls, _MOST_CALLS))
+        count = max(_FEWEST_CALLS, min(sample.calls, _MOST_CALLS))
         try:
-            self.calls += record_calls(job, count, self._timeout + (job.seconds or 0))
+            self.calls += record_calls(job, count, self._timeout + count * sample.latency_seconds)
         except (ToolError, OSError) as error:
             self.obstacle, self.calls = str(error), []
 

@@ -5,6 +5,7 @@ import pytest
 
 import hoistcheck
 from hoistcheck import ParameterFile, RunOptions
+from hoistcheck.profiling import profiler
 from hoistcheck.reporting.model import profile_report
 from tests.programs import Program, command
 from tests.reporting.support import accounted
@@ -34,10 +35,12 @@ def planted(folder, rows):
 @pytest.fixture(scope="module")
 def dynamic(tmp_path_factory):
     model = planted(tmp_path_factory.mktemp("planted"), "?")
-    options = RunOptions(rounds=3, sample_seconds=0, dynamic_size=ROWS)
-    return accounted(hoistcheck.report(model, "compact", options=options, profile=True))["builds"][
-        0
-    ]
+    options = RunOptions(rounds=1, sample_seconds=0, dynamic_size=ROWS)
+    with pytest.MonkeyPatch.context() as patch:
+        # To change the order, a busy system would have to interrupt one layer in 45 of these.
+        patch.setattr(profiler, "_FEWEST_CALLS", 60)
+        report = hoistcheck.report(model, "compact", options=options, profile=True)
+    return accounted(report)["builds"][0]
 
 
 def test_the_slow_layer_is_at_the_top(dynamic):
