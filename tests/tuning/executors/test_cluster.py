@@ -5,14 +5,22 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from distributed import LocalCluster
 from distributed.core import Status
 
+from hoistcheck.artifacts.module import read_module
+from hoistcheck.pipeline.layer_records import Call
+from hoistcheck.pipeline.workspace import open_workspace
 from hoistcheck.support.errors import ToolError
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.tuning.executors import cluster, machine
+from hoistcheck.tuning.executors.builder import Builder
+from hoistcheck.tuning.executors.cache import Cache
+from hoistcheck.tuning.executors.layer_modules import LayerBuilder
+from hoistcheck.tuning.search.contenders import recipe_for
 from hoistcheck.tuning.search.evaluator import OutOfTimeError
 from tests.tuning.fixtures import in_process as in_process
 from tests.tuning.fixtures import run_json, spy_on_compiler, stock_job, wait_for
@@ -83,15 +91,21 @@ def test_a_cluster_survives_a_killed_worker(tmp_path, sandbox, monkeypatch, caps
         assert not call.startswith("model.mlir")
 
 
-def test_a_paused_worker_is_not_waited_for(tmp_path, monkeypatch):
+@pytest.mark.usefixtures("in_process")
+def test_a_worker_compiles_layers_and_is_not_waited_for_once_it_pauses(tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "_PART_BYTES", 1000)
-    work = [(stock_job("--iree-opt-level=O9"), tmp_path)]
+    work = [(stock_job(), tmp_path)]
     # With no memory limit, dask leaves a worker's status as it is set.
     with local_cluster(tmp_path, processes=False, protocol="tcp://", memory_limit=0) as local:
         [worker] = local.workers.values()
         with cluster.connect(local.scheduler_address, None, end=0) as executor:
-            [(_, answer)] = executor.run(work, 600)
-            assert "O9" in str(answer.error)
+            with open_workspace("model.mlir") as workspace:
+                builder = Builder(workspace, executor, Cache.from_environment(), 600)
+                layers = LayerBuilder(builder, recipe_for("compact"), [Call("main", ((4, 64),))])
+                [layer] = layers.layers
+                layers.layers = [replace(layer, variants=layer.variants[:1])]
+                [(path, [probe])] = layers.build([0]).items()
+                assert probe.entry_point in [each.name for each in read_module(path).functions]
             local.loop.add_callback(setattr, worker, "status", Status.paused)
             wait_for(lambda: not local.scheduler.running)
             with pytest.raises(OutOfTimeError):

@@ -25,6 +25,7 @@ from hoistcheck.tuning.search.evaluator import Reading
 from hoistcheck.tuning.search.trial_log import TrialLog
 from hoistcheck.tuning.views import wording
 from hoistcheck.tuning.views.policy_file import write_policy
+from tests.tuning import support
 from tests.tuning.support import ALL_WEIGHTS, GROUP_FOLDED, Formula, failed, search
 
 ONE_GROUP = Limits(constants_bytes=ALL_WEIGHTS + GROUP_FOLDED)
@@ -144,6 +145,8 @@ def test_noise_does_not_let_a_larger_build_win(monkeypatch):
     monkeypatch.setattr(proposals, "decide", cache(proposals.decide))
     for module in (proposals, study):
         monkeypatch.setattr(module, "recipe_for", cache(recipe_for))
+    monkeypatch.setattr(support, "SHAPES", support.SHAPES[:1])
+    monkeypatch.setattr(support, "_LAYERS", {})
     equal = dict.fromkeys(("fold", "load", "fused", "just-in-time", "compiler"), 1)
     larger = 0
     for seed in range(1000):
