@@ -75,6 +75,7 @@ def insert(
         name=session.node_names.fresh(f"{before.name}/{template}"),
     )
     before.graph.insert_before(before, node)
+    session.origins[str(node.name)] = session.origins.get(str(before.name), str(before.name))
     session.model.opset_imports[NATIVE] = 1
 
 

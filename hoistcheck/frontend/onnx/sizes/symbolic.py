@@ -75,7 +75,8 @@ class Sizes:
 
     def _visit(self, node: ir.Node) -> None:
         shapes: list[list[Size]] = []
-        if any(v.shape is None or not v.shape.is_static() for v in node.outputs if v.name):
+        named = (value for value in (*node.inputs, *node.outputs) if value and value.name)
+        if any(value.shape is None or not value.shape.is_static() for value in named):
             with suppress(*_NO_ANSWER):
                 shapes = self._result_shapes(node)
         for value, shape in zip_longest(node.outputs, shapes[: len(node.outputs)]):

@@ -81,6 +81,13 @@ def test_random_arithmetic_gives_the_same_at_every_size(seed):
         assert_close(run_onnxruntime(model, feeds), run_onnxruntime(net.model(), feeds))
 
 
+def test_a_dynamic_size_that_meets_a_static_one_is_an_assumption():
+    net = Net()
+    net.output(net.op("Add", net.input("f32", (3, 4), ["n", 4]), net.weight("f32", (3, 1))))
+    (assumption,) = symbolic.refine(simplified(net)).assumptions
+    assert assumption.description == "axis 0 of 'x1' must equal 3"
+
+
 @pytest.mark.compiles
 def test_sizes_that_must_be_equal_are_checked_in_each_call(tmp_path):
     net = Net()
