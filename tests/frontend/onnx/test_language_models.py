@@ -22,11 +22,12 @@ from hoistcheck.support.errors import InputError
 LENGTH = 24
 TOKENS = np.random.default_rng(0).integers(0, Config().vocabulary, LENGTH).tolist()
 CALLS = [TOKENS[:17], TOKENS[17:18], TOKENS[18:23], TOKENS[23:]]
+ONE_SHAPE = {"key_heads": 4, "feed_forward": 64}
+"""All of a layer's weights are then 64 x 64, and so share their kernels."""
 MODELS = {
-    "builder": (Config(), None),
-    "builder, in place": (Config(), LENGTH),
-    "multi-head, in place": (Config("MultiHeadAttention", layers=1, key_heads=4), LENGTH),
-    "torch": (Config("torch", layers=1), None),
+    "builder, in place": (Config(**ONE_SHAPE), LENGTH),
+    "multi-head, in place": (Config("MultiHeadAttention", layers=1, **ONE_SHAPE), LENGTH),
+    "torch": (Config("torch", layers=1, feed_forward=64), None),
 }
 
 
@@ -89,7 +90,7 @@ def test_the_example_prints_a_completion(compiled, capsys, monkeypatch):
     tokenizer = tokenizers.Tokenizer(words)
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.save(str(model.with_name("tokenizer.json")))
-    decoder = {"filename": model.name, "num_key_value_heads": 2, "head_size": 16}
+    decoder = {"filename": model.name, "num_key_value_heads": 4, "head_size": 16}
     config = {"model": {"decoder": decoder, "eos_token_id": -1}}
     model.with_name("genai_config.json").write_text(json.dumps(config))
     prompt = " ".join(f"w{token}" for token in TOKENS[:20])

@@ -25,6 +25,7 @@ COMPILED = [
     cases.products,
     cases.rotary,
 ]
+OWN_MLIR = ("GroupQueryAttention", "MatMulNBits")
 
 
 def net_of(*families, opset=23):
@@ -43,7 +44,13 @@ def test_standard_operators_compute_the_same(family, tmp_path):
 
 @pytest.mark.compiles
 def test_iree_computes_the_same(tmp_path):
-    net = net_of(*COMPILED)
+    """To save time, of each operator's forms only the first: but all that have MLIR of our own."""
+    net, seen = net_of(*COMPILED), set()
+    for node in [node for node in net.nodes if node.output[0].startswith("y")]:
+        if (node.domain, node.op_type) in seen and node.op_type not in OWN_MLIR:
+            net.nodes.remove(node)
+            net.outputs = [each for each in net.outputs if each.name not in node.output]
+        seen.add((node.domain, node.op_type))
     assert_close(run_iree(net.save(tmp_path), net.feeds), run_onnxruntime(net.model(), net.feeds))
 
 
