@@ -6,6 +6,7 @@ products with packed weights.
 
 from hoistcheck.frontend.onnx.editing import Session
 from hoistcheck.frontend.onnx.native import attention, blocked_product, calls, fixed_cache
+from hoistcheck.frontend.onnx.operators.base import may_be_native
 from hoistcheck.frontend.onnx.operators.group_query import suits_dispatch
 from hoistcheck.frontend.onnx.repairs.packed_matmul import suits_call
 from hoistcheck.frontend.onnx.sizes import simplifying, symbolic
@@ -15,10 +16,10 @@ def apply(session: Session) -> None:
     """Rewrites a prepared model, which is then no longer valid ONNX."""
     simplifying.drop_copies(session)
     in_place = fixed_cache.apply(session) if session.options.cache_length else set()
-    for node in list(session.model.graph.all_nodes()):
-        if session.options.for_cpu and suits_dispatch(node):
+    for node in [node for node in session.model.graph if may_be_native(session, node)]:
+        if suits_dispatch(node):
             attention.lower(session, node, in_place=node in in_place)
-        elif session.options.for_cpu and suits_call(node):
+        elif suits_call(node):
             blocked_product.lower(session, node)
     sizes = symbolic.refine(session.model)
     for assumption in sizes.assumptions:

@@ -85,15 +85,17 @@ def _write_back(session: Session, producer: ir.Node, past: ir.Value, present: ir
     end = ir.node("Identity", [present], name=session.node_names.fresh(f"{producer.name}/cache"))
     session.model.graph.append(end)
     build = Builder(session, end)
-    _return_instead(session, present, _updated(build, end, past, present, build.const(0)))
+    _return_instead(session, present, _updated(build, end, past, present, None))
     session.model.graph.remove(end, safe=True)
 
 
 def _updated(
-    build: Builder, before: ir.Node, cache: ir.Value, rows: ir.Value, start: ir.Value
+    build: Builder, before: ir.Node, cache: ir.Value, rows: ir.Value, start: ir.Value | None
 ) -> ir.Value:
     result = calls.new_value(build.session, cache)
-    inputs = {"cache": cache, "rows": rows, "ruler": calls.ruler(build, start)}
+    inputs = {"cache": cache, "rows": rows}
+    if start is not None:
+        inputs["ruler"] = calls.ruler(build, start)
     calls.insert(build.session, before, "cache_update", inputs, {"cache": result})
     return result
 

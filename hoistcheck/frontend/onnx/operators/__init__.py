@@ -15,6 +15,7 @@ from hoistcheck.frontend.onnx.operators import (
     products,
     rotary,
 )
+from hoistcheck.frontend.onnx.operators.base import may_be_native
 
 _FAMILIES = (activations, attention, group_query, normalizations, products, rotary)
 REGISTRY = {
@@ -30,7 +31,7 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     if operator is None:
         return None
     try:
-        if build.session.options.for_cpu and group_query.suits_dispatch(node):
+        if may_be_native(build.session, node) and group_query.suits_dispatch(node):
             return None
         build.replace(*operator.spell_out(node, build))
     except UnsupportedError as error:

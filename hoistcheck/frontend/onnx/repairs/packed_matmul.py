@@ -10,6 +10,7 @@ from onnx_ir import DataType
 from hoistcheck.frontend.onnx import affine, graphs, packing
 from hoistcheck.frontend.onnx.editing import Builder
 from hoistcheck.frontend.onnx.graphs import MICROSOFT, attribute, operand, optional
+from hoistcheck.frontend.onnx.operators.base import may_be_native
 from hoistcheck.frontend.onnx.operators.tensors import fixed_size, plus, with_last_size
 
 # What the 16 codes of bitsandbytes' FP4 and NF4 types stand for, as parts of a block's maximum.
@@ -28,7 +29,7 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     if min(rows, columns, block) < 1:
         raise graphs.MalformedError("it needs N, K and block_size")
     is_bitsandbytes = node.op_type == "MatMulBnb4"
-    if _suits_iree(node) or (build.session.options.for_cpu and suits_call(node)):
+    if _suits_iree(node) or (may_be_native(build.session, node) and suits_call(node)):
         return None
     weight = (_bitsandbytes if is_bitsandbytes else _blocked)(node, build, rows, columns, block)
     if attribute(node, "transB", 1):
@@ -49,7 +50,6 @@ def _has_whole_blocks(node: ir.Node) -> bool:
         and attribute(node, "bits", 4) in (2, 4, 8)
         and attribute(node, "K") % attribute(node, "block_size") == 0
         and operand(node, 0).dtype == operand(node, 2).dtype
-        and all(value is None or value.shape is not None for value in node.inputs)
         and optional(node, 4) is None
         and not attribute(node, "weight_prepacked")
     )

@@ -1,0 +1,41 @@
+"""Where the import writes MLIR of its own, and where it must not."""
+
+import numpy as np
+import pytest
+
+from hoistcheck.frontend.onnx import child_process
+from hoistcheck.frontend.options import OnnxOptions
+from tests.frontend.onnx.operators import cases
+from tests.frontend.onnx.support import Net, assert_close, run_iree, run_module, run_onnxruntime
+
+
+@pytest.mark.parametrize("for_cpu", [True, False])
+def test_only_a_cpu_gets_the_dispatch_and_no_branch_gets_a_call(for_cpu, tmp_path):
+    net = Net()
+    cases.group_query(net, [6], 3, 4)
+    x, weight = cases.real(net, 1, 2, 32, dynamic=2), net.weight("u8", (8, 1, 16))
+    inputs, sizes = (x, weight, net.scale((8, 1))), {"K": 32, "N": 8, "block_size": 32}
+    first, second = (net.branch(lambda: net.ms("MatMulNBits", *inputs, **sizes)) for _ in "ab")
+    net.output(net.op("If", net.feed(np.array(True)), then_branch=first, else_branch=second))
+    child_process.import_file(net.save(tmp_path), OnnxOptions(for_cpu=for_cpu), tmp_path / "out")
+    bytecode = (tmp_path / "out").read_bytes()
+    assert (b"hoistcheck_attention" in bytecode) == for_cpu
+    assert b"blocked_product" not in bytecode
+
+
+@pytest.mark.compiles
+def test_a_cache_that_no_append_gives_is_written_back(tmp_path):
+    net = Net()
+    tokens, mask = np.zeros((1, 2), np.float32), np.ones((1, 5), np.int64)
+    cache = net.random("f32", (1, 6, 4))
+    for name, array in {"inputs_embeds": tokens, "attention_mask": mask, "past": cache}.items():
+        net.feeds[name] = net.feeds.pop(net.feed(array, [1, f"{name} length", *array.shape[2:]]))
+        net.inputs[-1].name = name
+    rows = net.op("Mul", net.op("Unsqueeze", "inputs_embeds", net.const([2])), net.scale((4,)))
+    net.op("Cos", net.op("Concat", "past", rows, axis=1))
+    net.nodes[-1].output[0] = net.output("present")
+    (expected,) = run_onnxruntime(net.model(), net.feeds | {"past": cache[:, :3]})
+    actual = run_iree(net.save(tmp_path), net.feeds, cache_length=6)
+    assert_close(actual, [np.concatenate([expected, cache[:, 5:]], axis=1)])
+    with pytest.raises(RuntimeError, match="longer than the cache's 6 positions"):
+        run_module(tmp_path / "model.vmfb", "main", [tokens, np.ones((1, 7), np.int64), cache])
