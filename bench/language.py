@@ -28,7 +28,7 @@ import psutil
 from numpy.typing import NDArray
 
 from bench import language_models as models
-from examples.generate import Decoder
+from examples.generate import Decoder, empty_cache, sliding_windows
 
 Array = NDArray[Any]
 
@@ -98,10 +98,10 @@ def session(model: Path, *, exact: bool = False) -> Any:
 class Reference:
     """As `Decoder`, under onnxruntime."""
 
-    def __init__(self, running: Any, empty: Array) -> None:
+    def __init__(self, running: Any, empty: Array, windows: dict[str, int] | None = None) -> None:
         self._session, self._length = running, 0
         self._names = [each.name for each in running.get_inputs()]
-        self._cache = {name: empty for name in self._names if name.startswith("past")}
+        self._cache = empty_cache(self._names, empty, windows)
 
     def __call__(self, tokens: list[int]) -> Array:
         end = self._length + len(tokens)
@@ -121,6 +121,10 @@ def ports(model: Path, length: int = 0) -> tuple[list[str], Array]:
         config = json.loads(model.with_name("genai_config.json").read_bytes())
         size = config["model"]["decoder"]["head_size"]
     return [each.name for each in inputs], np.zeros((1, heads, length, size), np.float32)
+
+
+def _windows(model: Path) -> dict[str, int]:
+    return sliding_windows(onnx.load(model, load_external_data=False).graph)
 
 
 def weight_bytes(model: Path) -> int:
@@ -149,7 +153,7 @@ def ratio(name: str, what: str, ours: float, theirs: float, limit: float | None)
 
 
 def logits_row(model: Path, decoder: Decoder, further: int = FURTHER) -> Row:
-    reference = Reference(session(model, exact=True), ports(model)[1])
+    reference = Reference(session(model, exact=True), ports(model)[1], _windows(model))
     calls = [TOKENS[:PROMPT], *([token] for token in TOKENS[PROMPT : PROMPT + further])]
     worst = max(error(decoder(tokens), reference(tokens)) for tokens in calls)
     return Row(model.parent.name, "error in logits, over the largest", worst, 1e-3)
@@ -236,7 +240,7 @@ def _memory_growth(module: Path, model: Path) -> int:
 def architectures(args: argparse.Namespace) -> Iterator[Row]:
     for model in map(models.architecture, models.ARCHITECTURES):
         module = build(model, "growing", args.reuse, ONE_SEQUENCE).module
-        yield logits_row(model, Decoder(module, *ports(model)))
+        yield logits_row(model, Decoder(module, *ports(model), windows=_windows(model)))
 
 
 def exports(args: argparse.Namespace) -> Iterator[Row]:

@@ -9,15 +9,36 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import iree.runtime as rt
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 import hoistcheck
+
+
+def sliding_windows(graph: onnx.GraphProto) -> dict[str, int]:
+    """Returns the cache inputs that hold only a sliding window, each with the window's length."""
+    windows = {}
+    for node in graph.node:
+        numbers = {attribute.name: attribute.i for attribute in node.attribute}
+        if numbers.get("sliding_window_cache"):
+            windows |= dict.fromkeys(node.input[3:5], numbers["local_window_size"])
+    return windows
+
+
+def empty_cache(
+    names: Sequence[str], empty: NDArray[Any], windows: Mapping[str, int] | None
+) -> dict[str, NDArray[Any]]:
+    """Returns each cache input before the first token."""
+    cache = {name: empty for name in names if name.startswith("past")}
+    for name, length in (windows or {}).items():
+        cache[name] = np.zeros((*empty.shape[:2], length, empty.shape[3]), empty.dtype)
+    return cache
 
 
 class Decoder:
@@ -25,7 +46,7 @@ class Decoder:
 
     The module takes the inputs of its ONNX file, here `names`, and returns the logits and then the
     new cache. `empty` is one tensor of the cache before the first token: zeros of the length that
-    --cache-length fixed, or else of length 0.
+    --cache-length fixed, or else of length 0. Those in `windows` have the length given there.
     """
 
     def __init__(
@@ -35,6 +56,7 @@ class Decoder:
         empty: NDArray[Any],
         driver: str = "local-sync",
         archive: Path | None = None,
+        windows: Mapping[str, int] | None = None,
     ) -> None:
         instance, self._device = rt.VmInstance(), rt.get_device(driver)
         modules = [rt.create_hal_module(instance, self._device)]
@@ -47,7 +69,7 @@ class Decoder:
         entry = next(n for n in modules[-1].function_names if "$" not in n and n != "__init")
         self._function = modules[-1].lookup_function(entry)
         self._names = names
-        self._cache = [self._upload(empty) for name in names if name.startswith("past")]
+        self._cache = [self._upload(each) for each in empty_cache(names, empty, windows).values()]
         self.length = 0
         """How many tokens the cache holds."""
 
@@ -83,7 +105,6 @@ def main() -> None:
         if not (args.folder / name).is_file():
             parser.error(f"{args.folder} has no {name}. Give the folder that the builder wrote.")
 
-    import onnx
     from tokenizers import Tokenizer
 
     config = json.loads((args.folder / "genai_config.json").read_bytes())["model"]
@@ -98,11 +119,12 @@ def main() -> None:
         options = hoistcheck.OnnxOptions({"batch_size": 1}, cache_length=args.cache_length)
         hoistcheck.compile(model, module, onnx=options)
 
-    inputs = onnx.load(model, load_external_data=False).graph.input
+    graph = onnx.load(model, load_external_data=False).graph
     heads, size = config["decoder"]["num_key_value_heads"], config["decoder"]["head_size"]
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(inputs[-1].type.tensor_type.elem_type)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(graph.input[-1].type.tensor_type.elem_type)
     empty = np.zeros((1, heads, args.cache_length, size), dtype)
-    decoder = Decoder(module, [each.name for each in inputs], empty, args.driver)
+    names = [each.name for each in graph.input]
+    decoder = Decoder(module, names, empty, args.driver, windows=sliding_windows(graph))
 
     start = time.perf_counter()
     generated = [int(decoder(prompt)[-1].argmax())]

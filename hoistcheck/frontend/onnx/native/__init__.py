@@ -4,10 +4,13 @@ That is attention as a hand-made dispatch, a cache that is updated in place, che
 products with packed weights.
 """
 
+import onnx_ir as ir
+
 from hoistcheck.frontend.onnx.editing import Session
 from hoistcheck.frontend.onnx.native import attention, blocked_product, calls, fixed_cache
 from hoistcheck.frontend.onnx.operators.base import may_be_native
 from hoistcheck.frontend.onnx.operators.group_query import suits_dispatch
+from hoistcheck.frontend.onnx.operators.windowed_cache import WINDOW
 from hoistcheck.frontend.onnx.repairs.packed_matmul import suits_call
 from hoistcheck.frontend.onnx.sizes import simplifying, symbolic
 
@@ -21,10 +24,19 @@ def apply(session: Session) -> None:
             attention.lower(session, node, in_place=node in in_place)
         elif suits_call(node):
             blocked_product.lower(session, node)
+    for value in session.model.graph.inputs:
+        if WINDOW in value.meta:
+            _check_capacity(session, value)
     sizes = symbolic.refine(session.model)
     for assumption in sizes.assumptions:
         _check(session, assumption)
     simplifying.simplify(session, sizes)
+
+
+def _check_capacity(session: Session, cache: ir.Value) -> None:
+    least, first = cache.meta[WINDOW], session.model.graph[0]
+    message = f"{cache.name!r} holds a sliding window. Give it at least {least} positions"
+    calls.insert(session, first, "least_length", {"cache": cache}, {}, least=least, message=message)
 
 
 def _check(session: Session, assumption: symbolic.Assumption) -> None:

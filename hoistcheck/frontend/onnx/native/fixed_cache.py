@@ -11,6 +11,7 @@ from hoistcheck.frontend.onnx.editing import Builder, Session
 from hoistcheck.frontend.onnx.native import calls
 from hoistcheck.frontend.onnx.operators.group_query import Input
 from hoistcheck.frontend.onnx.operators.tensors import size_of, unsqueezed
+from hoistcheck.frontend.onnx.operators.windowed_cache import WINDOW
 
 _LENGTH_AXIS = -2
 
@@ -31,8 +32,10 @@ def apply(session: Session) -> set[ir.Node]:
         readers, producer = list(past.uses()), present.producer()
         assert producer is not None
         sizes = list(past.shape or ())
-        sizes[_LENGTH_AXIS] = length
+        sizes[_LENGTH_AXIS] = past.meta.get(WINDOW, length)
         past.shape = ir.Shape(sizes)
+        if WINDOW in past.meta:
+            continue
         if _keeps_cache(producer, past):
             updaters.add(producer)
             readers = [use for use in readers if use.node is not producer]

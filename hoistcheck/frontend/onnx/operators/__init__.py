@@ -14,6 +14,7 @@ from hoistcheck.frontend.onnx.operators import (
     normalizations,
     products,
     rotary,
+    windowed_cache,
 )
 from hoistcheck.frontend.onnx.operators.base import may_be_native
 
@@ -31,6 +32,9 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     if operator is None:
         return None
     try:
+        if windowed_cache.is_windowed(node):
+            windowed_cache.make_ordinary(node, build)
+            return "sliding_window_cache -> an ordinary cache, of which the latest rows are kept"
         if may_be_native(build.session, node) and group_query.suits_dispatch(node):
             return None
         build.replace(*operator.spell_out(node, build))

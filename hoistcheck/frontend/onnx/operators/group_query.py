@@ -87,13 +87,33 @@ def suits_dispatch(node: ir.Node) -> bool:
         and not any([optional(node, Input.BIAS), *node.inputs[Input.KEY_SCALE :]])
         and len(node.outputs) == 3
         and attribute(node, "causal", 1)
-        and not attribute(node, "sliding_window_cache")
     )
 
 
 def total_length(node: ir.Node, build: Builder) -> ir.Value:
     """Returns the length of the longest entry after the call, as an int64 scalar."""
     return build.reshape(build.cast(operand(node, Input.TOTAL_LENGTH), DataType.INT64), [])
+
+
+def extents(node: ir.Node, build: Builder, length: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """Returns where each entry ends and its new tokens start, as columns, and if it is a prompt."""
+    last = build.cast(operand(node, Input.LAST_POSITIONS), DataType.INT64)
+    ends = build.apply("Add", build.reshape(last, [-1, 1]), 1)
+    is_prompt = build.op("Equal", length, total_length(node, build))
+    starts = build.op("Where", is_prompt, build.const(0), build.op("Sub", ends, length))
+    return ends, starts, is_prompt
+
+
+def positions(
+    node: ir.Node, build: Builder, starts: ir.Value, length: ir.Value, is_prompt: ir.Value
+) -> ir.Value:
+    """Returns each new token's row in the rotary tables."""
+    steps, given = counting(build, length), optional(node, Input.POSITIONS)
+    if given is None:
+        return build.op("Add", starts, steps)
+    # Of a prompt's positions, onnxruntime reads only the very first.
+    first = build.slice(build.slice(given, 0, 0, 1), 1, 0, 1)
+    return build.op("Where", is_prompt, build.op("Add", first, steps), given)
 
 
 def sinks(node: ir.Node, build: Builder) -> ir.Value | None:
@@ -116,31 +136,17 @@ def _shapes(call: Call) -> list[Shape]:
 def _spell_out(node: ir.Node, build: Builder) -> list[ir.Value]:
     if optional(node, Input.KEY_SCALE) or optional(node, Input.VALUE_SCALE):
         raise graphs.UnsupportedError("its cache is quantized. Export it without that.")
-    if attribute(node, "sliding_window_cache"):
-        raise graphs.UnsupportedError("it sets sliding_window_cache. Export it without that.")
     real, total = dtype(operand(node, Input.QUERY)), total_length(node, build)
     query, key, value = _new_tokens(node, build)
-    length = size_of(build, query, 1)
-    last = build.cast(operand(node, Input.LAST_POSITIONS), DataType.INT64)
-    ends = build.apply("Add", build.reshape(last, [-1, 1]), 1)
-    is_prompt = build.op("Equal", length, total)
+    appended = length = size_of(build, query, 1)
+    ends, starts, is_prompt = extents(node, build, length)
     if (counts := optional(node, Input.QUERY_LENGTHS)) is not None:
         appended = build.reshape(build.cast(counts, DataType.INT64), [-1, 1])
         starts = build.op("Sub", ends, appended)
-    else:
-        appended = length
-        starts = build.op("Where", is_prompt, build.const(0), build.op("Sub", ends, length))
-    steps = unsqueezed(build, counting(build, length), 0)
-    rows = build.op("Add", starts, steps)
+    rows = build.op("Add", starts, counting(build, length))
     if attribute(node, "do_rotary"):
-        positions = rows
-        if (given := optional(node, Input.POSITIONS)) is not None:
-            # Of a prompt's positions, onnxruntime reads only the very first.
-            first = build.slice(build.slice(given, 0, 0, 1), 1, 0, 1)
-            positions = build.op("Where", is_prompt, build.op("Add", first, steps), given)
-        cos, sin = (
-            _rows_of(build, operand(node, index), positions) for index in (Input.COS, Input.SIN)
-        )
+        turns = positions(node, build, starts, length, is_prompt)
+        cos, sin = (_angles(build, operand(node, index), turns) for index in (Input.COS, Input.SIN))
         interleaved = bool(attribute(node, "rotary_interleaved"))
         query, key = (
             rotated(build, each, cos, sin, heads_axis=2, interleaved=interleaved)
@@ -180,6 +186,13 @@ def _new_tokens(node: ir.Node, build: Builder) -> list[ir.Value]:
             epsilon = attribute(node, name, attribute(node, "qk_norm_epsilon", 1e-6))
             tokens[index], _ = normalized(build, tokens[index], gain, epsilon)
     return tokens
+
+
+def _angles(build: Builder, table: ir.Value, turns: ir.Value) -> ir.Value:
+    """A position past the table's end gives NaN, as a graph cannot fail."""
+    inside = unsqueezed(build, build.op("Less", turns, size_of(build, table, 0)), 2)
+    rows = _rows_of(build, table, turns)
+    return build.op("Where", inside, rows, build.const(float("nan"), dtype(table)))
 
 
 def _rows_of(build: Builder, table: ir.Value, indices: ir.Value, axis: int = 0) -> ir.Value:

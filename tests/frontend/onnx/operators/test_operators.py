@@ -90,10 +90,30 @@ def test_gains_normalize_each_head_of_queries_and_keys(tmp_path):
     assert_close(actual, run_onnxruntime(plain.model(), plain.feeds))
 
 
+@pytest.mark.parametrize("capacity", [5, 8])
+def test_a_windowed_cache_keeps_the_rows_that_onnxruntime_does(capacity, tmp_path):
+    def net_at(lasts, length):
+        net, window = Net(), {"sliding_window_cache": 1, "local_window_size": 5}
+        cases.group_query(net, lasts, length, capacity, heads=(4, 2, 16), pairs=8, **window)
+        return net
+
+    models = repair(net_at([3], 1), tmp_path).model, net_at([3], 1).model()
+    for lasts, length in ([2], 3), ([19], 20), ([30], 12), *(([n, n + 4], 1) for n in range(1, 9)):
+        net = net_at(lasts, length)
+        actual, expected = (run_onnxruntime(model, net.feeds) for model in models)
+        step = capacity - 4
+        for entry, last in enumerate(lasts):
+            held = last + 1 - step * -(-max(last + 1 - capacity, 0) // step)
+            for cache in *actual[1:], *expected[1:]:
+                cache[entry, :, held:] = 0
+        assert_close(actual, expected)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sliding_window_cache": 1}, "cannot be compiled: it sets sliding_window_cache"),
+        ({"sliding_window_cache": 1, "bias": True}, "cannot be compiled: it has sliding_window"),
+        ({"sliding_window_cache": 1, "local_window_size": 0}, "is malformed: its cache cannot"),
         ({"kv_num_heads": 3}, "is malformed: 4 heads with 3 for keys do not fit"),
     ],
 )
