@@ -8,12 +8,12 @@ unexport PYTHONDONTWRITEBYTECODE
 APT = [ "$$(id -u)" = 0 ] && apt-get update -qq && \
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
-.PHONY: browser demo emulator lint test test-aarch64 test-quick test-versions
+.PHONY: browser demo docs emulator lint test test-aarch64 test-guides test-quick test-versions
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-test: lint browser
+test: lint docs browser
 	$(BIN)/pytest -q -n 2
 
 test-quick: .venv/installed-dev
@@ -24,6 +24,12 @@ test-aarch64: .venv/installed-dev emulator
 
 test-versions: .venv/installed-dev
 	tools/test-versions -n 2
+
+test-guides: emulator
+	$(PYTHON) -m tools.pages docs/tutorial.md docs/pytorch.md docs/arm.md docs/cmake.md
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

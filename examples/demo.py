@@ -1,5 +1,6 @@
 """Writes a small quantized CNN to build/model.mlir, and shows stock IREE against `compact`."""
 
+import argparse
 import shlex
 import sys
 from pathlib import Path
@@ -60,7 +61,12 @@ def write_model() -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model-only", action="store_true", help="only write the model")
+    model_only = parser.parse_args().model_only
     write_model()
+    if model_only:
+        sys.exit()
     for words in (["explain", str(MODEL), "conv1.weight"], ["report", str(MODEL)]):
         print(f"\n$ hoistcheck {shlex.join(words)}", flush=True)
         if status := main(words):
