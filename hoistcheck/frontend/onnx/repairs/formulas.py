@@ -54,13 +54,13 @@ def _normalization(node: ir.Node, build: Builder) -> _Results:
     return [build.op("Where", build.apply("Equal", source, 0), source, result)]
 
 
-def _local_response(node: ir.Node, build: Builder) -> _Results:
-    """IREE sums the squares in float16, where that of 256 is already infinite."""
+def _in_float32(node: ir.Node, build: Builder) -> _Results:
+    """IREE sums in half precision, where the square of 256 is infinite and 1.0001 is 1."""
     source = operand(node, 0)
-    if source.dtype != DataType.FLOAT16:
+    if source.dtype not in (DataType.FLOAT16, DataType.BFLOAT16):
         return None
-    result = build.op("LRN", build.cast(source, DataType.FLOAT), **graphs.attributes(node))
-    return [build.cast(result, DataType.FLOAT16)]
+    result = build.op(node.op_type, build.cast(source, DataType.FLOAT), **graphs.attributes(node))
+    return [build.cast(result, graphs.dtype(source))]
 
 
 def _suppression(node: ir.Node, build: Builder) -> _Results:
@@ -142,7 +142,8 @@ _FORMULAS: dict[str, tuple[Callable[[ir.Node, Builder], _Results], str]] = {
     "DynamicQuantizeLinear": (_dynamic_quantize, "given a scale of 1 for an input of zeros"),
     "Gemm": (_gemm, "multiplied by alpha"),
     "LpNormalization": (_normalization, "kept from dividing 0 by 0"),
-    "LRN": (_local_response, "computed in float32"),
+    "LogSoftmax": (_in_float32, "computed in float32"),
+    "LRN": (_in_float32, "computed in float32"),
     "NonMaxSuppression": (_suppression, "given each box's lower corner first"),
     "Pad": (_pad, "given a Slice for its negative pads"),
     "ReduceL2": (_single_elements, "of single elements -> Abs"),

@@ -104,6 +104,12 @@ CASES = {
     "negative pads": lambda net: net.op(
         "Pad", net.input("f32", (3, 4)), net.feed(np.array([-1, 2, 1, -3]))
     ),
+    "a near certainty in float16": lambda net: net.op(
+        "Slice",
+        net.op("LogSoftmax", net.feed(np.array([9, 0], np.float16))),
+        net.const([0]),
+        net.const([1]),
+    ),
     "quantizing zeros": lambda net: net.results("DynamicQuantizeLinear", 3, floats(net, 0, 0, 0)),
     "a last window in the padding": lambda net: net.op(
         "AveragePool",
