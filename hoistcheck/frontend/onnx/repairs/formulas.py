@@ -13,6 +13,8 @@ from hoistcheck.frontend.onnx.editing import Builder
 from hoistcheck.frontend.onnx.graphs import attribute, made_by, operand
 
 _Results = Sequence[ir.Value] | None
+_NEAR_ZERO = -1e-3
+"""Above this, two terms of the series of log(1 - rest) are as good as float32."""
 _OF_ONE_ELEMENT = {"ReduceL2": "Abs", "ReduceLogSum": "Log", "ReduceLogSumExp": "Identity"}
 
 
@@ -61,6 +63,21 @@ def _in_float32(node: ir.Node, build: Builder) -> _Results:
         return None
     result = build.op(node.op_type, build.cast(source, DataType.FLOAT), **graphs.attributes(node))
     return [build.cast(result, graphs.dtype(source))]
+
+
+def _log_softmax(node: ir.Node, build: Builder) -> _Results:
+    """IREE takes log(1 + rest) for a near certainty, which is 0 if the others' share is tiny."""
+    source, axis = operand(node, 0), attribute(node, "axis", -1)
+    if {each.op_type for each in node.outputs[0].consumers()} == {"Exp", "Greater", "Where"}:
+        return None
+    if source.dtype != DataType.FLOAT or 0 in graphs.dims(source):
+        return _in_float32(node, build)
+    rough = build.op("LogSoftmax", source, axis=axis)
+    is_certain = build.apply("Greater", rough, _NEAR_ZERO)
+    others = build.op("Where", is_certain, build.const(0, DataType.FLOAT), build.op("Exp", rough))
+    rest = build.op("ReduceSum", others, build.const([axis]))
+    series = build.op("Mul", rest, build.apply("Sub", build.apply("Mul", rest, -0.5), 1))
+    return [build.op("Where", is_certain, series, rough)]
 
 
 def _suppression(node: ir.Node, build: Builder) -> _Results:
@@ -142,7 +159,7 @@ _FORMULAS: dict[str, tuple[Callable[[ir.Node, Builder], _Results], str]] = {
     "DynamicQuantizeLinear": (_dynamic_quantize, "given a scale of 1 for an input of zeros"),
     "Gemm": (_gemm, "multiplied by alpha"),
     "LpNormalization": (_normalization, "kept from dividing 0 by 0"),
-    "LogSoftmax": (_in_float32, "computed in float32"),
+    "LogSoftmax": (_log_softmax, "made precise near 0"),
     "LRN": (_in_float32, "computed in float32"),
     "NonMaxSuppression": (_suppression, "given each box's lower corner first"),
     "Pad": (_pad, "given a Slice for its negative pads"),

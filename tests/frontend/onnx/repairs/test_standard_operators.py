@@ -175,6 +175,13 @@ def test_iree_then_computes_what_onnxruntime_does(tmp_path):
     assert_close(actual, run_onnxruntime(net.model(), net.feeds))
 
 
+def test_a_near_certainty_keeps_its_tiny_logarithm(tmp_path):
+    net = Net()
+    net.output(net.op("LogSoftmax", floats(net, 18, 0, 0)))
+    ((actual, *_),) = run_onnxruntime(repair_faithfully(net, tmp_path).model, net.feeds)
+    assert actual == pytest.approx(-np.log1p(2 * np.exp(-18)), rel=1e-5, abs=0)
+
+
 @pytest.mark.compiles
 def test_every_tie_and_special_value_becomes_the_right_float8(tmp_path):
     net, expected = Net(), []
