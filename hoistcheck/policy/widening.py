@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from hoistcheck.analysis.records import Consumer, Refusal
-from hoistcheck.methods.settings import Widen as Widen
 
 
 @dataclass(frozen=True)

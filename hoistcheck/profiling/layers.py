@@ -16,8 +16,9 @@ from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.ir.names import describe_location
 from hoistcheck.ir.sizes import resolve_sizes
 from hoistcheck.ir.walking import symbol_name
+from hoistcheck.methods.settings import Widen
 from hoistcheck.policy.plan import Decision, Plan
-from hoistcheck.policy.widening import Widen, Widening
+from hoistcheck.policy.widening import Widening
 
 _AS_IS = "as is"
 

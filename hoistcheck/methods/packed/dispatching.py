@@ -9,7 +9,8 @@ from hoistcheck.kernels.executable import Kernel
 from hoistcheck.kernels.indices import Axes, Index, Size, atoms
 from hoistcheck.kernels.terms import Argument, Buffer, Passed
 from hoistcheck.methods.packed.packing import Store
-from hoistcheck.methods.packed.reading import Indices, Permuted, Tensors
+from hoistcheck.methods.packed.tensors import Permuted, Tensors
+from hoistcheck.methods.packed.views import Indices
 
 _SLACK = 4
 

@@ -7,7 +7,8 @@ from heapq import heappop, heappush
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.kernels.indices import Axes, atoms
 from hoistcheck.methods.packed.products import is_plain
-from hoistcheck.methods.packed.reading import RESHAPES, Indices, Tensors
+from hoistcheck.methods.packed.tensors import Tensors
+from hoistcheck.methods.packed.views import RESHAPES, Indices
 
 _MOST_OPS = 40
 

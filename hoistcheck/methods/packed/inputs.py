@@ -15,8 +15,10 @@ from hoistcheck.kernels.terms import Apply, Buffer, Constant, Load, Term, free_a
 from hoistcheck.methods.packed.dispatching import Dispatcher, logical_order
 from hoistcheck.methods.packed.grouping import inliner
 from hoistcheck.methods.packed.products import Loop, Product, axes_along, is_wide_integer
-from hoistcheck.methods.packed.reading import Indices, Reader, Tensors
+from hoistcheck.methods.packed.reading import Reader
 from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
+from hoistcheck.methods.packed.tensors import Tensors
+from hoistcheck.methods.packed.views import Indices
 
 
 @dataclass(frozen=True)

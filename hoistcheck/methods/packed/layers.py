@@ -31,8 +31,10 @@ from hoistcheck.methods.packed.grouping import Group, inliner, is_elementwise, i
 from hoistcheck.methods.packed.inputs import Inputs
 from hoistcheck.methods.packed.matching import check_integers
 from hoistcheck.methods.packed.products import Loop, Product, as_product, axes_along
-from hoistcheck.methods.packed.reading import Indices, Reader, Tensors
+from hoistcheck.methods.packed.reading import Reader
 from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
+from hoistcheck.methods.packed.tensors import Tensors
+from hoistcheck.methods.packed.views import Indices
 
 
 @dataclass(frozen=True)

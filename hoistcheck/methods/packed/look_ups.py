@@ -17,7 +17,7 @@ from hoistcheck.kernels.evaluation import Array, as_unsigned
 from hoistcheck.kernels.panels import Panels, Section
 from hoistcheck.kernels.terms import bits_of
 from hoistcheck.methods.packed.packing import Store
-from hoistcheck.methods.packed.reading import RESHAPES
+from hoistcheck.methods.packed.views import RESHAPES
 
 
 def flipped_bits(table: Array, type_: str, stored: Array, bits: int) -> int | None:

@@ -20,8 +20,8 @@ from hoistcheck.methods.packed.formats import WeightFormat, payload_of
 from hoistcheck.methods.packed.look_ups import flipped_bits
 from hoistcheck.methods.packed.packing import Packer
 from hoistcheck.methods.packed.products import Product, as_product, axes_along
-from hoistcheck.methods.packed.reading import Tensors
 from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
+from hoistcheck.methods.packed.tensors import Tensors
 from hoistcheck.methods.packed.weights import Constants, Weight, packed_format
 
 _FEW_ROWS = 8

@@ -11,8 +11,10 @@ from hoistcheck.ir.walking import ops_in, producer
 from hoistcheck.kernels.indices import ONE, Axes, Axis, Index, Size, atoms
 from hoistcheck.kernels.ranges import Range, range_of
 from hoistcheck.kernels.terms import Term
-from hoistcheck.methods.packed.reading import Reader, Tensors, indices_at
+from hoistcheck.methods.packed.reading import Reader
 from hoistcheck.methods.packed.scalars import UnsupportedError
+from hoistcheck.methods.packed.tensors import Tensors
+from hoistcheck.methods.packed.views import indices_at
 
 _HOSTS = frozenset({"util.func", "func.func", "scf.for", "scf.if", "scf.while"})
 _USERS_OWN = ("stream.affinity", "lowering_config", "compilation_info")

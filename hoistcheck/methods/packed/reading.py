@@ -5,11 +5,9 @@ always looked through. The caller says which computing ops are.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 
-from hoistcheck.analysis.chains.decomposition import Decompositions
 from hoistcheck.ir import mlir
-from hoistcheck.ir.graph import Graph, Node, Op
+from hoistcheck.ir.graph import Node, Op
 from hoistcheck.ir.loops import Loops
 from hoistcheck.ir.mlir import Value
 from hoistcheck.ir.walking import ops_in, producer
@@ -21,13 +19,10 @@ from hoistcheck.kernels.indices import (
     Index,
     Size,
     flatten,
-    product,
-    unflatten,
 )
 from hoistcheck.kernels.terms import (
     Apply,
     Argument,
-    Buffer,
     Constant,
     Load,
     LookUp,
@@ -40,18 +35,19 @@ from hoistcheck.kernels.terms import (
 from hoistcheck.methods.packed import scalars
 from hoistcheck.methods.packed.scalars import UnsupportedError
 from hoistcheck.methods.packed.shapes import (
-    SAME_DATA,
-    Shapes,
     constant_number,
     integers,
-    reassociation,
+)
+from hoistcheck.methods.packed.tensors import Tensors
+from hoistcheck.methods.packed.views import (
+    Indices,
+    behind_reshapes,
+    indices_at,
+    is_view,
+    unreshaped,
+    unsliced,
 )
 
-Indices = tuple[Index, ...]
-
-RESHAPES = frozenset(
-    {"tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape", "flow.tensor.reshape"}
-)
 _COMBINERS = frozenset(
     f"arith.{verb}"
     for verb in (
@@ -60,81 +56,6 @@ _COMBINERS = frozenset(
     )
 )
 _DEEPEST = 48
-
-
-@dataclass(frozen=True)
-class Permuted:
-    """A tensor that a kernel has left in an order of its own."""
-
-    buffer: Buffer
-    offset: Index
-    dims: tuple[Axes, ...]
-
-    def load(self, indices: Indices) -> Load | None:
-        offset, strides = Index(), self.offset.strides
-        for index, axes in zip(indices, self.dims, strict=True):
-            parts = unflatten(index, [axis.size for axis in axes])
-            if parts is None:
-                return None
-            for part, axis in zip(parts, axes, strict=True):
-                offset += part * strides[axis]
-        return Load(self.buffer, offset)
-
-
-@dataclass
-class Tensors:
-    """What the readers of one graph share."""
-
-    graph: Graph
-    shapes: Shapes = field(default_factory=Shapes)
-    decompositions: Decompositions = field(default_factory=Decompositions)
-    permuted: dict[Node, Permuted] = field(default_factory=dict)
-    nodes: dict[Buffer | Argument, Node] = field(default_factory=dict)
-    _buffers: dict[Node, Buffer] = field(default_factory=dict)
-
-    def buffer(self, node: Node) -> Buffer:
-        if node not in self._buffers:
-            self._buffers[node] = Buffer(node.type.element, product(self.shapes.of(node)))
-            self.nodes[self._buffers[node]] = node
-        return self._buffers[node]
-
-    def loops(self, op: Op) -> tuple[Loops, list[Node]] | None:
-        """Returns an op's loops and the operands that they index, if it has one tensor result."""
-        if len(op.results) != 1 or not op.results[0].type.is_tensor:
-            return None
-        if op.loops:
-            return op.loops, op.operands
-        if found := self.decompositions.of(op.handle):
-            return found.loops, [*(op.operands[n] for n in found.operands), op.operands[-1]]
-        return None
-
-    def loop_sizes(self, loops: Loops, operands: Sequence[Node]) -> dict[int, Size]:
-        """A static size goes before a dynamic one, and the result's before an input's."""
-        sizes: dict[int, Size] = {}
-        for node, dims in reversed(list(zip(operands, loops.dims, strict=True))):
-            for loop, size in zip(dims, self.shapes.of(node), strict=True):
-                if loop is not None and (loop not in sizes or not size.symbols):
-                    sizes[loop] = size
-        if len(sizes) < loops.count:
-            raise UnsupportedError("one of its loops has no size")
-        return sizes
-
-
-def is_view(op: Op) -> bool:
-    if op.name in ("tensor.pad", "tensor.extract_slice"):
-        return len(op.operands) == 1
-    if op.loops:
-        return op.loops.copies and len(op.results) == 1
-    return (op.name in RESHAPES or op.name in SAME_DATA) and op.operands[0].type.is_tensor
-
-
-def behind_reshapes(node: Node, stop: Callable[[Node], bool] = lambda _: False) -> Node:
-    """Returns the first tensor with the same elements in the same order."""
-    while not stop(node) and node.op and (node.op.name in RESHAPES or node.op.name in SAME_DATA):
-        if not node.op.operands[0].type.is_tensor:
-            break
-        node = node.op.operands[0]
-    return node
 
 
 class Reader:
@@ -216,13 +137,13 @@ class Reader:
         if op.name == "tensor.pad":
             return self._padded(op, indices)
         if op.name == "tensor.extract_slice":
-            return self.element(source, _unsliced(op, indices))
+            return self.element(source, unsliced(op, indices))
 
         def is_special(node: Node) -> bool:
             return node in self._given or node in self._tensors.permuted or self._stops(node)
 
         first = behind_reshapes(source, is_special)
-        before = _unreshaped(op, indices, shapes) if self._looks_into(first) else None
+        before = unreshaped(op, indices, shapes) if self._looks_into(first) else None
         term = None if before is None else self.element(source, before)
         if term is None and (first in self._given or first in self._tensors.permuted):
             return None
@@ -360,53 +281,3 @@ class Reader:
             flat = Apply("arith.muli", (flat, Constant.of(size, "i32")), "i32")
             flat = Apply("arith.addi", (flat, resize(part, "i32")), "i32")
         return LookUp(self._tensors.buffer(behind_reshapes(table, self._stops)), flat)
-
-
-def indices_at(affine_map: mlir.AffineMap, along: Mapping[int, Index]) -> Indices:
-    """Returns the element of an operand that some positions along the loops select."""
-
-    def index(expression: mlir.AffineExpr) -> Index:
-        if isinstance(expression, mlir.AffineDimExpr):
-            return along[expression.position]
-        if isinstance(expression, mlir.AffineConstantExpr):
-            return Index() + expression.value
-        if isinstance(expression, mlir.AffineAddExpr):
-            return index(expression.lhs) + index(expression.rhs)
-        if isinstance(expression, mlir.AffineMulExpr) and isinstance(
-            expression.rhs, mlir.AffineConstantExpr
-        ):
-            return index(expression.lhs) * expression.rhs.value
-        raise UnsupportedError("it divides one of its indices")
-
-    return tuple(map(index, affine_map.results))
-
-
-def _unsliced(op: Op, indices: Indices) -> Indices:
-    """A slice may drop dimensions of size 1, whose index is 0 wherever they were."""
-    long = (
-        index for index, size in zip(indices, op.results[0].type.sizes, strict=True) if size != 1
-    )
-    parts = zip(
-        *(integers(op, f"static_{name}") for name in ("offsets", "sizes", "strides")), strict=True
-    )
-    return tuple((Index() if size == 1 else next(long)) * step + at for at, size, step in parts)
-
-
-def _unreshaped(op: Op, indices: Indices, shapes: Shapes) -> Indices | None:
-    """Returns the indices of the same element in a reshape's source."""
-    before, after = shapes.of(op.operands[0]), shapes.of(op.results[0])
-    if op.name in SAME_DATA:
-        return indices
-    if op.name == "tensor.expand_shape":
-        return tuple(
-            flatten([indices[dim] for dim in group], [after[dim] for dim in group])
-            for group in reassociation(op)
-        )
-    if op.name != "tensor.collapse_shape" or not indices:
-        return unflatten(flatten(indices, after), before)
-    found: list[Index] = []
-    for index, group in zip(indices, reassociation(op), strict=True):
-        if (parts := unflatten(index, [before[dim] for dim in group])) is None:
-            return None
-        found += parts
-    return tuple(found)

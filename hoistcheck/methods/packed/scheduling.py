@@ -22,8 +22,10 @@ from hoistcheck.methods.packed.grouping import Group
 from hoistcheck.methods.packed.layers import Job, Layers, as_activations
 from hoistcheck.methods.packed.packing import Store
 from hoistcheck.methods.packed.products import Product, as_product
-from hoistcheck.methods.packed.reading import Reader, Tensors, is_view
+from hoistcheck.methods.packed.reading import Reader
 from hoistcheck.methods.packed.scalars import IN_MEMORY, UnsupportedError, why_no_kernel
+from hoistcheck.methods.packed.tensors import Tensors
+from hoistcheck.methods.packed.views import is_view
 
 _NO_INPUT = ("arith.constant", "tensor.empty", "util.global.load", "flow.tensor.constant")
 

@@ -14,8 +14,10 @@ from hoistcheck.kernels.ranges import Range, range_of
 from hoistcheck.kernels.terms import Apply, Buffer, Load, LookUp, Term, free_axes, subterms
 from hoistcheck.methods.packed.formats import WeightFormat, read_format
 from hoistcheck.methods.packed.products import Product, axes_along
-from hoistcheck.methods.packed.reading import Reader, Tensors, indices_at
+from hoistcheck.methods.packed.reading import Reader
 from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
+from hoistcheck.methods.packed.tensors import Tensors
+from hoistcheck.methods.packed.views import indices_at
 
 _MOST_GROWTH = 1.03
 _SPARE_BYTES = 512

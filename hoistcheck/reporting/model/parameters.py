@@ -38,9 +38,8 @@ def with_own_archives(
                 scope, path = scoped_path(value)
                 _log.info("each build gets its own copy of %s, which is not written", path)
                 (folder / name).mkdir(exist_ok=True)
-                flags = flags.plus(
-                    f"--{name}={scope}{'=' * bool(scope)}{folder / name / path.name}"
-                )
+                prefix = f"{scope}=" if scope else ""
+                flags = flags.plus(f"--{name}={prefix}{folder / name / path.name}")
         return flags
 
     return (

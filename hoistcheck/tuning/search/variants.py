@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from hoistcheck.analysis.records import Candidate, Placement
+from hoistcheck.methods.settings import Widen
 from hoistcheck.pipeline.layer_records import LayerShape
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Entry
-from hoistcheck.policy.widening import Widen
 from hoistcheck.runtime.records import Interval
 from hoistcheck.runtime.statistics import median_interval
 from hoistcheck.support.errors import InputError
