@@ -47,7 +47,6 @@ _NARROW_FLOATS = {
     "float8_e5m2fnuz": "FLOAT_8_E5M2_FNUZ",
 }
 _ROUNDED = ("float16", "bfloat16", "float32", "float64")
-_ROUNDING_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -186,8 +185,8 @@ def call(module: Path, function: str, inputs: Sequence[Array]) -> list[Buffer]:
 def difference(case: Case, results: Sequence[Buffer]) -> str | None:
     """Says how results differ from the case's outputs, if they do.
 
-    Integers and 8-bit floats must be equal. Other floats have the test's own tolerance, plus four
-    rounding steps of a typical output: most tests allow a sum that cancels only 1e-7.
+    Integers and 8-bit floats must be equal. Other floats have the test's own tolerance, or one
+    rounding step if that is more, as it is for bfloat16.
     """
     if len(results) != len(case.outputs):
         return f"{len(results)} outputs for {len(case.outputs)}"
@@ -214,9 +213,7 @@ def _agrees(actual: Array, expected: Array, case: Case) -> Array:
     rtol = atol = 0.0
     wide = expected.astype(np.float64)
     if expected.dtype.name in _ROUNDED:
-        step, finite = float(ml_dtypes.finfo(expected.dtype).eps), np.abs(wide[np.isfinite(wide)])
-        typical = float(np.median(finite)) if finite.size else 0.0
-        rtol, atol = max(case.rtol, step), case.atol + _ROUNDING_STEPS * step * typical
+        rtol, atol = max(case.rtol, float(ml_dtypes.finfo(expected.dtype).eps)), case.atol
     return np.asarray(np.isclose(actual.astype(np.float64), wide, rtol, atol, equal_nan=True))
 
 

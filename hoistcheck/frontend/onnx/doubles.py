@@ -13,7 +13,17 @@ from hoistcheck.frontend.onnx.editing import Session
 _LIBRARY_CALLS = (
     *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan"),
     *("Celu", "Elu", "Gelu", "Mish", "Selu", "Sigmoid", "Softplus", "Tanh"),
-    *("Erf", "Exp", "Log", "Pow", "LogSoftmax", "Softmax", "ReduceLogSum", "ReduceLogSumExp"),
+    *(
+        "Erf",
+        "Exp",
+        "Log",
+        "Mod",
+        "Pow",
+        "LogSoftmax",
+        "Softmax",
+        "ReduceLogSum",
+        "ReduceLogSumExp",
+    ),
     *("GRU", "LSTM", "RNN", "SoftmaxCrossEntropyLoss"),
 )
 """IREE's CPU modules link no math library for float64."""

@@ -80,6 +80,26 @@ def _log_softmax(node: ir.Node, build: Builder) -> _Results:
     return [build.op("Where", is_certain, series, rough)]
 
 
+def _spelled_out_log_softmax(node: ir.Node, build: Builder) -> _Results:
+    """x - log(sum(exp(x))), as ONNX defines LogSoftmax, loses the same precision."""
+    source, value, chain = operand(node, 0), operand(node, 1), []
+    for op_type in ("Log", "ReduceSum", "Exp"):
+        if (step := value.producer()) is None or not graphs.is_op(step, op_type):
+            return None
+        chain.append(step)
+        value = operand(step, 0)
+    given = graphs.optional(chain[1], 1)
+    axes = None if given is None else graphs.constant(given)
+    if (
+        value is not source
+        or axes is None
+        or axes.size != 1
+        or not attribute(chain[1], "keepdims", 1)
+    ):
+        return None
+    return [build.op("LogSoftmax", source, axis=int(axes.item()))]
+
+
 def _suppression(node: ir.Node, build: Builder) -> _Results:
     """A box may be given by either pair of opposite corners, but IREE takes the lower one first."""
     boxes = operand(node, 0)
@@ -167,4 +187,5 @@ _FORMULAS: dict[str, tuple[Callable[[ir.Node, Builder], _Results], str]] = {
     "ReduceLogSum": (_single_elements, "of single elements -> Log"),
     "ReduceLogSumExp": (_log_sum_exp, "kept from overflowing"),
     "Softplus": (_softplus, "kept from overflowing"),
+    "Sub": (_spelled_out_log_softmax, "of a logarithm of summed exponentials -> LogSoftmax"),
 }

@@ -110,6 +110,11 @@ CASES = {
         net.const([0]),
         net.const([1]),
     ),
+    "a LogSoftmax spelled out": lambda net: net.op(
+        "Sub",
+        (x := net.input("f32", (2, 3))),
+        net.op("Log", net.op("ReduceSum", net.op("Exp", x), net.const([0]))),
+    ),
     "quantizing zeros": lambda net: net.results("DynamicQuantizeLinear", 3, floats(net, 0, 0, 0)),
     "a last window in the padding": lambda net: net.op(
         "AveragePool",
