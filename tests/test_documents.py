@@ -59,14 +59,16 @@ def portable(output):
 
 
 @pytest.mark.compiles
-def test_the_readmes_commands_print_what_it_shows(demo, capsys):
-    writes_the_model, *steps = pages.read_steps(README)
+@pytest.mark.parametrize("page", ["README.md", "docs/policies.md"])
+def test_a_pages_commands_print_what_it_shows(demo, capsys, page):
+    text = (ROOT / page).read_text()
+    writes_the_model, *steps = pages.read_steps(text)
     assert writes_the_model.command.startswith("python examples/demo.py --model-only")
-    assert len(steps) >= 4
+    assert steps
     for step in steps:
         status, printed, error = command(capsys, *shlex.split(step.command)[1:])
         assert status == 0, error
-        shown = README[step.output]
+        shown = text[step.output]
         assert portable(pages.shown_like(shown, printed)) == portable(shown)
 
 
