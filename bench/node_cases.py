@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import iree.runtime as rt
-import ml_dtypes
 import numpy as np
 import onnx
 from iree.compiler import ir
@@ -185,8 +184,8 @@ def call(module: Path, function: str, inputs: Sequence[Array]) -> list[Buffer]:
 def difference(case: Case, results: Sequence[Buffer]) -> str | None:
     """Says how results differ from the case's outputs, if they do.
 
-    Integers and 8-bit floats must be equal. Other floats have the test's own tolerance, or one
-    rounding step if that is more, as it is for bfloat16.
+    Integers and 8-bit floats must be equal. Other floats have the test's own tolerance, which for
+    bfloat16 is at least 2^-6, as in ONNX's own runner.
     """
     if len(results) != len(case.outputs):
         return f"{len(results)} outputs for {len(case.outputs)}"
@@ -213,7 +212,7 @@ def _agrees(actual: Array, expected: Array, case: Case) -> Array:
     rtol = atol = 0.0
     wide = expected.astype(np.float64)
     if expected.dtype.name in _ROUNDED:
-        rtol, atol = max(case.rtol, float(ml_dtypes.finfo(expected.dtype).eps)), case.atol
+        rtol, atol = max(case.rtol, 2**-6 if expected.dtype.name == "bfloat16" else 0), case.atol
     return np.asarray(np.isclose(actual.astype(np.float64), wide, rtol, atol, equal_nan=True))
 
 

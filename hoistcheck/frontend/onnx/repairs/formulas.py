@@ -3,6 +3,7 @@
 Each function returns the results that replace a node, or None if IREE computes it correctly.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
@@ -36,6 +37,16 @@ def _gemm(node: ir.Node, build: Builder) -> _Results:
         return None
     product = build.op("Gemm", *node.inputs[:2], **graphs.attributes(node, without=("alpha",)))
     return [build.apply("Mul", product, alpha)]
+
+
+def _gelu(node: ir.Node, build: Builder) -> _Results:
+    """1 + tanh(u) cancels for a negative u, and leaves the error of IREE's approximate tanh."""
+    source = operand(node, 0)
+    if attribute(node, "approximate") != "tanh" or source.dtype != DataType.FLOAT:
+        return None
+    factor = build.apply("Add", build.apply("Mul", build.op("Mul", source, source), 0.044715), 1)
+    twice = build.op("Mul", build.apply("Mul", source, math.sqrt(8 / math.pi)), factor)
+    return [build.op("Mul", source, build.op("Sigmoid", twice))]
 
 
 def _softplus(node: ir.Node, build: Builder) -> _Results:
@@ -177,6 +188,7 @@ def _dynamic_quantize(node: ir.Node, build: Builder) -> _Results:
 
 _FORMULAS: dict[str, tuple[Callable[[ir.Node, Builder], _Results], str]] = {
     "DynamicQuantizeLinear": (_dynamic_quantize, "given a scale of 1 for an input of zeros"),
+    "Gelu": (_gelu, "with a Sigmoid in place of its Tanh"),
     "Gemm": (_gemm, "multiplied by alpha"),
     "LpNormalization": (_normalization, "kept from dividing 0 by 0"),
     "LogSoftmax": (_log_softmax, "made precise near 0"),

@@ -115,6 +115,7 @@ CASES = {
         (x := net.input("f32", (2, 3))),
         net.op("Log", net.op("ReduceSum", net.op("Exp", x), net.const([0]))),
     ),
+    "an approximate Gelu": lambda net: net.op("Gelu", net.input("f32", (9,)), approximate="tanh"),
     "quantizing zeros": lambda net: net.results("DynamicQuantizeLinear", 3, floats(net, 0, 0, 0)),
     "a last window in the padding": lambda net: net.op(
         "AveragePool",
