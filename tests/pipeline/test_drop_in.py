@@ -109,7 +109,7 @@ def test_a_command_line_through_both_programs(folder, capfdbinary, line, kind):
     elif kind == "ir":
         assert (b"tensor<64x64xf32>" in expected, b"tensor<64x64xi8>" in expected) == (True, False)
         assert output.count(b"func public") == expected.count(b"func public")
-        assert b"tensor<64x64xi8>" in output
+        assert b"tensor<4096xi8>" in output  # In panels.
         assert b"tensor<64x64xf32>" not in output
     else:
         assert len(output) < len(expected) - (WIDE - NARROW)

@@ -82,6 +82,8 @@ class _Importer(onnx_importer.NodeImporter):  # type: ignore[misc]
 def write_bytecode(model: ir.Model, interface: Interface, output: Path) -> None:
     """Writes the model in the torch-onnx dialect, each op located by its node's name."""
     context = mlir.Context()
+    # MLIR's threads are shared by all contexts, and a forked worker has none of them.
+    context.enable_multithreading(False)
     info = onnx_importer.ModelInfo(ir.serde.serialize_model(model))
     module = info.create_module(context=context).operation
     constants = _Constants(context, weights.by_location(model))

@@ -49,6 +49,7 @@ def unknown_operators(names: Iterable[str]) -> set[str]:
     """Returns the operators that IREE has no conversion for, in any form."""
     unknown = set()
     with mlir.Context() as context:
+        context.enable_multithreading(False)  # A forked worker has none of MLIR's threads.
         context.enable_multithreading(False)
         for name in set(names) - _EXPANDED_BY_IMPORTER:
             module = mlir.Module.parse(_ANY_NODE.format(name=mlir.StringAttr.get(f"onnx.{name}")))

@@ -30,6 +30,7 @@ def import_file(path: Path, label: str, dims: Mapping[str, int], output: Path) -
     known = litert.settle_shapes(content, label, model, entries)
     graphs = [reading.read_graph(model, index, values) for index, values in enumerate(known)]
     with mlir.Context() as context, mlir.Location.unknown(), temporary_folder() as folder:
+        context.enable_multithreading(False)  # A forked worker has none of MLIR's threads.
         context.enable_multithreading(False)
         writer = ModuleWriter(graphs, folder)
         for entry, found in zip(entries, dynamic, strict=True):

@@ -96,6 +96,7 @@ def test_a_stale_shape_in_a_branch_is_found(tmp_path):
     assert shapes(result)[chosen] == [2, 4]
 
 
+@pytest.mark.compiles
 def test_random_stale_shapes_do_not_change_what_iree_computes(tmp_path):
     net = Net()
     for _ in range(8):
@@ -109,6 +110,7 @@ def test_random_stale_shapes_do_not_change_what_iree_computes(tmp_path):
     assert_close(run_iree(net.save(tmp_path), net.feeds), expected)
 
 
+@pytest.mark.compiles
 def test_a_pool_that_rounds_up_and_a_loop_get_their_real_shapes(tmp_path):
     net = Net(17)
     window = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
