@@ -77,6 +77,7 @@ def test_no_prepare_changes_nothing_and_warns_of_sub_byte_tensors(tmp_path):
     assert "is int4, which IREE rejects or misreads" in facts.warnings[0]
 
 
+@pytest.mark.compiles
 def test_functions_unsorted_nodes_and_initializers_as_inputs_are_read(tmp_path):
     net = linear()
     expected = run_onnxruntime(net.model(), net.feeds)
