@@ -169,6 +169,7 @@ def test_file_names_need_not_be_utf8(tmp_path, capsys, monkeypatch):
     assert json.loads(Path("r.json").read_text())["model"] == f"{name}.mlir"
 
 
+@pytest.mark.slow
 def test_a_language_model_with_its_cache_in_place(tmp_path, capsys):
     model = write_decoder(tmp_path / "decoder.onnx", Config(layers=1))
     steps = ["--workload=prompt=8", "--workload=decode=31"]

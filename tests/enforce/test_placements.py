@@ -137,6 +137,7 @@ def test_a_tied_embedding_is_stored_once(tmp_path, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
+@pytest.mark.slow
 def test_data_tiling_keeps_its_kernel_and_one_copy(tmp_path, capsys, dtype):
     p = Program()
     weight = p.weight(128, 128, dtype=dtype)
@@ -191,6 +192,7 @@ def test_a_parameter_folds_only_once_it_is_imported(parameterized, tmp_path):
 
 
 @pytest.mark.parametrize("write", [write_safetensors, write_gguf])
+@pytest.mark.slow
 def test_other_archive_formats_are_mapped_or_imported(parameterized, tmp_path, write):
     model, archive = parameterized[0], tmp_path / f"w.{write.__name__.partition('_')[2]}"
     write(archive, {"w": WEIGHT})
