@@ -5,6 +5,7 @@ nodes at a time, while the others wait in a domain that it leaves alone.
 """
 
 from collections.abc import Collection
+from typing import cast
 
 import numpy as np
 import onnx
@@ -117,7 +118,10 @@ def _means_the_same(node: ir.Node, old: int, target: int) -> bool:
         not schema.deprecated
         and old >= _NEW_MEANINGS.get(node.op_type, 0)
         and required <= node.attributes.keys() <= schema.attributes.keys()
-        and all(each.type == schema.attributes[n].type.value for n, each in node.attributes.items())
+        and all(
+            each.type == int(cast(int, schema.attributes[n].type))
+            for n, each in node.attributes.items()
+        )
         and schema.min_input <= len(node.inputs) <= schema.max_input
         and len(node.outputs) <= schema.max_output
     )
