@@ -109,6 +109,8 @@ def main() -> None:
 
     config = json.loads((args.folder / "genai_config.json").read_bytes())["model"]
     tokenizer = Tokenizer.from_file(str(args.folder / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on, a Tokenizer is only for editing.
+        tokenizer = tokenizer.compile()
     prompt = tokenizer.encode(args.prompt).ids
     if not 0 < len(prompt) < args.cache_length:
         parser.error(f"the prompt has {len(prompt)} tokens. It needs 1 to --cache-length - 1.")

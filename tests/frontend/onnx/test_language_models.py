@@ -53,6 +53,11 @@ def reference_logits(model, names, empty):
     return onnxruntime.InferenceSession(model).run(["logits"], feed)[0][0]
 
 
+def first_cache(decoder):
+    view = decoder._cache[0].deref(rt.HalBufferView)
+    return rt.DeviceArray(decoder._device, view).to_host().copy()
+
+
 @pytest.mark.compiles
 def test_one_module_serves_the_prompt_and_each_next_token(compiled):
     model, module, names, empty = compiled
@@ -60,8 +65,10 @@ def test_one_module_serves_the_prompt_and_each_next_token(compiled):
     actual = np.concatenate([decoder(tokens) for tokens in CALLS])
     np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
     if empty.size:
+        full = first_cache(decoder)
         with pytest.raises(RuntimeError, match=f"longer than the cache's {LENGTH} positions"):
             decoder([1])
+        np.testing.assert_array_equal(first_cache(decoder), full)
 
 
 @pytest.mark.compiles
