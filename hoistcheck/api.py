@@ -120,8 +120,8 @@ def report(
         flags: For iree-compile. If they and the model name no target, it is this host's CPU.
         onnx: How the model is imported, such as the sizes of its dynamic dimensions.
         options: What to call, with what, and for how long.
-        tolerance: How far an output may differ, as a share of its largest value. By default 0.02,
-            or 0.1 if the model quantizes its activations.
+        tolerance: How far an output may differ, as a share of its largest value. By default it
+            follows from the coarsest type to which a call rounds.
         onnxruntime: Also compare an ONNX model's outputs with onnxruntime's.
         reference: The same for any format: onnxruntime for ONNX, and LiteRT for TFLite.
         run: Whether to run the modules. Without it, or for another target, memory is estimated

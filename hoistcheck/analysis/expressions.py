@@ -12,6 +12,7 @@ from functools import cached_property
 from hoistcheck.analysis.chains.contraction import Contraction, as_contraction
 from hoistcheck.analysis.chains.formula import Formulas
 from hoistcheck.analysis.growth import LARGE_BYTES, is_view, trace_growth
+from hoistcheck.analysis.records import Precision
 from hoistcheck.analysis.roots import describe_roots, find_fold_obstacles
 from hoistcheck.analysis.rounding import find_roundings
 from hoistcheck.analysis.stock import hoistability
@@ -121,7 +122,8 @@ class Expressions:
         return {node: rank for rank, node in enumerate(self.hoisting.constants)}
 
     def _choose(self) -> list[Node]:
-        quantized = _feeds(self.graph, self.roundings)
+        steps = (Precision.INTEGER, Precision.F8)
+        quantized = _feeds(self.graph, [op for op, to in self.roundings.items() if to in steps])
         reads = [
             Read(op, node, op in quantized)
             for node in (*self.hoisting.roots, *self.hoisting.constants)

@@ -17,6 +17,16 @@ class Placement(StrEnum):
     """In each call. Only its source is stored."""
 
 
+class Precision(StrEnum):
+    """A kind of type to which computed values are rounded."""
+
+    F32 = "f32"
+    F16 = "f16"
+    BF16 = "bf16"
+    INTEGER = "integer"
+    F8 = "f8"
+
+
 class Reason(StrEnum):
     """Why a candidate has its placement. The codes are stable."""
 
@@ -289,8 +299,8 @@ class Analysis:
     """The roots that a matmul or a convolution reads as they are."""
     stock: tuple[Stored, ...] | None = None
     """What stock IREE keeps. None if its later hoisting runs were not observed."""
-    requantizes: bool = False
-    """Whether a call rounds floats to integers or to 8-bit floats."""
+    precisions: frozenset[Precision] = frozenset()
+    """The types coarser than f32 to which a call rounds."""
 
     @property
     def weight_bytes(self) -> int:

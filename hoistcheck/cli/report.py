@@ -14,8 +14,6 @@ from hoistcheck.cli.arguments import add_model_arguments
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
 from hoistcheck.reporting.model.settings import (
     DEFAULT_POLICIES,
-    QUANTIZED_TOLERANCE,
-    TOLERANCE,
     View,
 )
 from hoistcheck.runtime.options import RunOptions
@@ -44,8 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=float,
         metavar="T",
-        help=f"for outputs, as a share of their largest value (default: {TOLERANCE}, "
-        f"or {QUANTIZED_TOLERANCE} if the model quantizes its activations)",
+        help="for outputs, as a share of their largest value (default: by the model's types)",
     )
     parser.add_argument(
         "--onnxruntime", action="store_true", help="also compare outputs with onnxruntime's"

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
 from hoistcheck.support.files import write_text
 from hoistcheck.tuning.options import TuneOptions, parse_duration
 
@@ -37,7 +36,7 @@ def add_trial_arguments(parser: argparse.ArgumentParser, log: str) -> None:
         type=float,
         metavar="X",
         help="how far outputs may differ, as a part of the largest value "
-        f"(default: {TOLERANCE}, or {QUANTIZED_TOLERANCE} where activations are quantized)",
+        "(default: by the model's types)",
     )
     add("--log", type=Path, metavar="FILE", help=f"the log to resume from (default: {log})")
     add("--jobs", type=int, metavar="N", help="compilations at a time (default: cores, up to 4)")

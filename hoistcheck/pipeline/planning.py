@@ -98,7 +98,7 @@ def make_plan(
             roots=tuple(dict.fromkeys(expressions.roots.values())),
             target=target.kind,
             threshold=hoisting.threshold,
-            requantizes=bool(expressions.roundings),
+            precisions=frozenset(expressions.roundings.values()),
         )
         if observed is not None:
             analysis = with_observed_stock(analysis, observed)

@@ -60,8 +60,8 @@ class TuneOptions:
     time_limit: float | None = None
     """The seconds after which the search stops and its best trials are measured again."""
     tolerance: float | None = None
-    """How far an output may be from stock's, as a part of its largest value. By default as for a
-    report: 0.02, or 0.1 where activations are quantized."""
+    """How far an output may be from stock's, as a part of its largest value. By default it
+    follows from the model's types, as for a report."""
     log: Path | None = None
     """The trial log, from which a run resumes."""
     jobs: int | None = None

@@ -89,14 +89,20 @@ def test_what_is_costly_to_make_is_placed_as_by_stock(tmp_path):
 
 @pytest.mark.parametrize(
     ("verb", "element", "expected"),
-    [("fptosi", "i8", True), ("truncf", "f8E4M3FN", True), ("truncf", "f16", False)],
+    [
+        ("fptosi", "i8", {"integer"}),
+        ("truncf", "f8E4M3FN", {"f8"}),
+        ("truncf", "f16", {"f16"}),
+        ("truncf", "bf16", {"bf16"}),
+        ("extf", "f64", set()),
+    ],
 )
-def test_whether_a_call_requantizes(tmp_path, verb, element, expected):
+def test_the_types_to_which_a_call_rounds(tmp_path, verb, element, expected):
     p = Program()
     folded = p.cast(p.scale(32, 32), "fptosi", "i8")
     y = p.matmul(p.argument((4, 32)), p.dequantized(folded))
     plan = hoistcheck.analyze(p.save(tmp_path, p.cast(y, verb, element)), as_is=True)
-    assert plan.analysis.requantizes is expected
+    assert plan.analysis.precisions == expected
 
 
 def test_a_checksum_alone_shares_nothing(tmp_path, monkeypatch):

@@ -38,7 +38,7 @@ def test_three_placements_are_accounted_for_and_render_again(tmp_path, capsys):
     assert ours["kept"] == ("64x64xi8", 4096, 0, 0, "inline", "bit-extension")
     assert stock["[unattributed]"][1:3] == ours["[unattributed]"][1:3] == (0, 0)
     assert document["builds"][1]["outputs"][0]["error"] < 1e-5
-    assert document["tolerance"] == 0.02
+    assert document["tolerance"] == 1e-4
 
     model.unlink()
     again = [f"--{kind}={path.with_stem('again')}" for kind, path in files.items()]
@@ -75,7 +75,7 @@ def test_a_quantized_onnx_model_against_onnxruntime(tmp_path, capsys):
     status, out, _ = command(capsys, "report", *words)
     document = accounted(json.loads(out))
     stock, compact = document["builds"]
-    assert (status, document["tolerance"], document["arguments"]) == (0, 0.1, [words[1], words[4]])
+    assert (status, document["tolerance"], document["arguments"]) == (0, 0.06, [words[1], words[4]])
     assert [each["reference"] for each in compact["outputs"]] == ["stock", "onnxruntime"]
     assert max(each["error"] for each in (*stock["outputs"], *compact["outputs"])) < 0.01
     widest, narrow = stock["rows"][0], compact["rows"][0]

@@ -9,6 +9,7 @@ import numpy as np
 from hoistcheck.analysis.records import (
     Analysis,
     Consumer,
+    Precision,
 )
 from hoistcheck.pipeline.layer_records import LayerShape
 from hoistcheck.policy.planning import decide
@@ -107,7 +108,7 @@ class Formula:
             roots=tuple(each.roots[0] for each in WEIGHTS),
             target=self.target,
             threshold=1 << 20,
-            requantizes=self.quantizes,
+            precisions=frozenset([Precision.INTEGER] if self.quantizes else []),
         )
         self.random, self.speed = random.Random(self.seed), 1.0
         self.measured, self.finals, self.refined = [], [], []

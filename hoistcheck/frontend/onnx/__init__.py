@@ -50,6 +50,7 @@ class OnnxFrontend(Frontend):
             output_names=facts.output_names,
             data_files=facts.data_files,
             flags=facts.flags,
+            reference_rounds=facts.allows_rounding,
         )
 
     def explain(self, source: Source, stderr: str) -> str | None:

@@ -26,6 +26,8 @@ def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
     with _reported(path):
         source = read_model(path)
         names = ports.named_dimensions(source.model)
+        nodes = source.model.graph.all_nodes()
+        allows_rounding = any(graphs.attribute(node, "accuracy_level", 0) > 1 for node in nodes)
         session = _start(path, source.model, options)
         if options.prepare:
             prepare(session)
@@ -47,6 +49,7 @@ def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
         data_files=source.data_files,
         function=str(graph.name),
         flags=doubles.flags(session.model),
+        allows_rounding=allows_rounding,
     )
 
 

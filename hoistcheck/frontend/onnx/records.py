@@ -48,6 +48,8 @@ class Imported(Prepared):
     """The entry function's name."""
     flags: tuple[str, ...] = ()
     """Compiler flags that the model needs."""
+    allows_rounding: bool = False
+    """Whether an `accuracy_level` lets onnxruntime round activations to a narrower type."""
 
 
 def summarize(changes: Iterable[Change]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from hoistcheck.analysis.records import Storage, Stored
+from hoistcheck.analysis.records import Precision, Storage, Stored
 from hoistcheck.artifacts.archives import read_archive
 from hoistcheck.artifacts.module import CompiledModule, read_module
 from hoistcheck.pipeline.building import Build, build
@@ -20,7 +20,6 @@ from hoistcheck.reporting.model.estimating import with_estimates
 from hoistcheck.reporting.model.parameters import list_parameters, own_archives, with_own_archives
 from hoistcheck.reporting.model.profile_report import with_profiles
 from hoistcheck.reporting.model.records import BuildReport, Chain, Choice, Report
-from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
 from hoistcheck.runtime.inputs import plan_call
 from hoistcheck.runtime.measuring import Outcome, Subject, measure_side_by_side
 from hoistcheck.runtime.options import ParameterFile, RunOptions
@@ -31,6 +30,7 @@ from hoistcheck.support.files import read_head
 from hoistcheck.support.units import format_size
 from hoistcheck.toolchain.flags import Flags
 from hoistcheck.verify.builds import require_reference
+from hoistcheck.verify.tolerances import default_tolerance
 from hoistcheck.version import tool_versions
 
 _log = logging.getLogger(__name__)
@@ -144,9 +144,11 @@ def measure_all(
         builds = with_profiles(workspace, builds, made, recorders, options)
     loosest = tolerance
     if tolerance is None:
-        steps = any(each.build.plan and each.build.plan.analysis.requantizes for each in compiled)
-        tolerance = QUANTIZED_TOLERANCE if steps else TOLERANCE
-        loosest = QUANTIZED_TOLERANCE if source.reference_rounds else tolerance
+        plans = [each.build.plan for each in compiled if each.build.plan]
+        precisions = [each for plan in plans for each in plan.analysis.precisions]
+        tolerance = loosest = default_tolerance(precisions)
+        if source.reference_rounds:
+            loosest = default_tolerance([*precisions, Precision.INTEGER])
     builds = with_agreements(source, builds, outcomes, tolerance, loosest if reference else None)
     chains: dict[str, Chain] = {}
     for each in compiled:

@@ -6,11 +6,6 @@ from enum import StrEnum
 DEFAULT_POLICIES = ("stock", "compact")
 TOP = 10
 
-TOLERANCE = 0.02
-"""Room for sums in another order, in types as coarse as bf16."""
-QUANTIZED_TOLERANCE = 0.1
-"""Where activations are rounded to integers, a last-bit difference can flip a whole step."""
-
 
 class By(StrEnum):
     """What the rows of a table stand for."""

@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import count
 from statistics import median
 
-from hoistcheck.reporting.model.settings import QUANTIZED_TOLERANCE, TOLERANCE
 from hoistcheck.support.errors import ToolError
 from hoistcheck.support.units import format_seconds, format_size
 from hoistcheck.tuning.options import Limits, TuneOptions
@@ -20,6 +19,7 @@ from hoistcheck.tuning.search.proposals import Proposals
 from hoistcheck.tuning.search.solver import Solver
 from hoistcheck.tuning.search.trial_log import TrialLog
 from hoistcheck.verify.outputs import compare_outputs
+from hoistcheck.verify.tolerances import default_tolerance
 
 _log = logging.getLogger(__name__)
 _SEARCH_ROUNDS = 3
@@ -47,7 +47,7 @@ def tolerance_for(evaluator: Evaluator, options: TuneOptions) -> float:
     """Returns the user's tolerance, or else the one that suits the model."""
     if options.tolerance is not None:
         return options.tolerance
-    return QUANTIZED_TOLERANCE if evaluator.survey(()).analysis.requantizes else TOLERANCE
+    return default_tolerance(evaluator.survey(()).analysis.precisions)
 
 
 class Study:

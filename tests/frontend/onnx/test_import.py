@@ -125,3 +125,11 @@ def test_a_malformed_model_names_its_fault(damage, message, tmp_path):
     damage(net)
     with pytest.raises(InputError, match=message):
         imported(net.save(tmp_path))
+
+
+@pytest.mark.parametrize(("level", "rounds"), [(0, False), (1, False), (4, True)])
+def test_an_accuracy_level_says_that_the_reference_rounds(tmp_path, level, rounds):
+    net = Net()
+    inputs = net.input("f32", (2, 32)), net.weight("u8", (8, 1, 16)), net.scale((8, 1))
+    net.output(net.ms("MatMulNBits", *inputs, K=32, N=8, block_size=32, accuracy_level=level))
+    assert imported(net.save(tmp_path))[0].allows_rounding is rounds

@@ -67,22 +67,13 @@ def _normalization(node: ir.Node, build: Builder) -> _Results:
     return [build.op("Where", build.apply("Equal", source, 0), source, result)]
 
 
-def _in_float32(node: ir.Node, build: Builder) -> _Results:
-    """IREE sums in half precision, where the square of 256 is infinite and 1.0001 is 1."""
-    source = operand(node, 0)
-    if source.dtype not in (DataType.FLOAT16, DataType.BFLOAT16):
-        return None
-    result = build.op(node.op_type, build.cast(source, DataType.FLOAT), **graphs.attributes(node))
-    return [build.cast(result, graphs.dtype(source))]
-
-
 def _log_softmax(node: ir.Node, build: Builder) -> _Results:
     """IREE takes log(1 + rest) for a near certainty, which is 0 if the others' share is tiny."""
     source, axis = operand(node, 0), attribute(node, "axis", -1)
     if {each.op_type for each in node.outputs[0].consumers()} == {"Exp", "Greater", "Where"}:
         return None
     if source.dtype != DataType.FLOAT or 0 in graphs.dims(source):
-        return _in_float32(node, build)
+        return None
     rough = build.op("LogSoftmax", source, axis=axis)
     is_certain = build.apply("Greater", rough, _NEAR_ZERO)
     others = build.op("Where", is_certain, build.const(0, DataType.FLOAT), build.op("Exp", rough))
@@ -192,7 +183,6 @@ _FORMULAS: dict[str, tuple[Callable[[ir.Node, Builder], _Results], str]] = {
     "Gemm": (_gemm, "multiplied by alpha"),
     "LpNormalization": (_normalization, "kept from dividing 0 by 0"),
     "LogSoftmax": (_log_softmax, "made precise near 0"),
-    "LRN": (_in_float32, "computed in float32"),
     "NonMaxSuppression": (_suppression, "given each box's lower corner first"),
     "Pad": (_pad, "given a Slice for its negative pads"),
     "ReduceL2": (_single_elements, "of single elements -> Abs"),

@@ -17,6 +17,10 @@ from tests.frontend.onnx.support import (
 )
 
 
+def near_one(net, *shape):
+    return net.feed(1 + net.random("f16", shape) / 16)
+
+
 def floats(net, *values):
     return net.feed(np.array(values, np.float32))
 
@@ -94,6 +98,22 @@ CASES = {
     "large squares in float16": lambda net: net.op(
         "LRN", net.feed(net.random("f16", (1, 4, 2, 2)) * 300), size=3
     ),
+    "long sums in float16": lambda net: [
+        net.op(name, near_one(net, 2, 5000), net.const(axis))
+        for name, axis in (
+            ("CumSum", 1),
+            ("ReduceSum", [1]),
+            ("ReduceL2", [1]),
+            ("ReduceMean", [1]),
+        )
+    ],
+    "wide pools in float16": lambda net: [
+        net.op("GlobalAveragePool", near_one(net, 1, 2, 70, 70)),
+        net.op("AveragePool", near_one(net, 1, 2, 70, 70), kernel_shape=[70, 70]),
+    ],
+    "Softmax in float16": lambda net: [
+        net.op("Softmax", near_one(net, 2, length)) for length in (7, 5000)
+    ],
     "boxes with swapped corners": lambda net: net.op(
         "NonMaxSuppression",
         floats(net, ((1, 1, 0, 0), (0, 0.1, 1, 1.1), (5, 6, 6, 5))),
