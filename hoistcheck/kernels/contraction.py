@@ -6,12 +6,13 @@ neighbouring inputs, one for each position in the window.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from hoistcheck.kernels.code import Code, Number, Signature, Value
 from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel, render
+from hoistcheck.kernels.few_rows import row_sums, suits_few_rows
 from hoistcheck.kernels.indices import Axes, Index, atoms, extent
 from hoistcheck.kernels.machines import Dot, Machine, Tile
-from hoistcheck.kernels.one_row import row_sums, suits_one_row
 from hoistcheck.kernels.panels import Panel, Panels
 from hoistcheck.kernels.points import Lanes, Point
 from hoistcheck.kernels.staging import Plain, Stage
@@ -111,13 +112,17 @@ class _Writer:
         self._tiles = min(tiles, -(-(rows or _ASSUMED_ROWS) // height))
         self.height = height if rows is None or rows >= height else 0
         self.last_height = min(height, 2) if rows is None else rows % height
-        one_row = (
+        self._few_rows = rows or 1
+        suits = (
             self._panels is not None
             and not self._sums.dot
             and isinstance(self._depth, int)
-            and suits_one_row(self._panels, self._depth)
+            and suits_few_rows(self._panels, self._depth)
         )
-        self.has_one_row, self.has_tiles = one_row and rows in (1, None), not one_row or rows != 1
+        self.has_few_rows = suits and self._few_rows <= (
+            1 if atoms(self._sums.segments) else height
+        )
+        self.has_tiles = not self.has_few_rows or rows is None
 
     def _place(self) -> None:
         """Workgroups go across the panels, then down the rows, then through the batch."""
@@ -197,18 +202,18 @@ class _Writer:
         x, w, s = (Value(name, vector(self.lanes, self.word)) for name in (inputs, weights, total))
         return _Fragment(code, code.dot(dot, x, w, s) if dot else code.fma(x, w, s))
 
-    def one_row(self) -> Code:
+    def few_rows(self) -> Code:
+        """All rows if their number is static, and otherwise the case of one."""
         code, sums = self._code(), self._sums
-        at = {sums.batch: self._batch, sums.rows: self._first_row}
 
-        def input_at(position: Number) -> Value:
-            point = Point(
-                code, {**at, sums.segments + sums.run: position}, Lanes((), 0, self.lanes)
-            )
-            return point.value(sums.inputs)
+        def input_at(row: int, position: Number) -> Value:
+            at = {sums.batch: self._batch, sums.rows: code.add(self._first_row, row)}
+            at[sums.segments + sums.run] = position
+            return Point(code, at, Lanes((), 0, self.lanes)).value(sums.inputs)
 
         assert isinstance(self._depth, int)
-        for number, total in enumerate(row_sums(self._panel(code), self._depth, input_at)):
+        inputs = [partial(input_at, row) for row in range(self._few_rows)]
+        for number, total in enumerate(row_sums(self._panel(code), self._depth, inputs)):
             code.store(total, self.sums, number * self.lanes)
         return code
 

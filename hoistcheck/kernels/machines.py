@@ -107,8 +107,11 @@ def machine_for(target: Target) -> Machine | None:
     return None
 
 
-def best_tile(machine: Machine, columns: int | None) -> Tile:
-    """Returns the tile that wastes the least on the last panel of so many columns."""
+def best_tile(machine: Machine, columns: int | None, rows: int | None = None) -> Tile:
+    """Returns the tile that wastes the least on the last panel of so many columns.
+
+    A tile that holds all the rows goes first, as the kernel then needs no stage.
+    """
 
     def cost(tile: Tile) -> float:
         panel = tile.vectors * machine.lanes
@@ -116,4 +119,5 @@ def best_tile(machine: Machine, columns: int | None) -> Tile:
         # A narrow tile loads more for each product.
         return computed / (columns or panel) * (1 + 0.2 / tile.vectors + 0.6 / tile.rows)
 
-    return min(machine.tiles, key=cost)
+    whole = [tile for tile in machine.tiles if rows and rows <= tile.rows]
+    return min(whole or machine.tiles, key=cost)

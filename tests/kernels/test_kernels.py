@@ -132,6 +132,10 @@ def _cases():
         cases[f"static_{rows}"] = functools.partial(
             float_matmul, weight=make.i8_channels, depth=13, columns=64, rows=rows
         )
+    for rows, name in enumerate(("nibbles", "u8_blocks", "f16", "table", "bf16"), 2):
+        cases[f"static_{rows}"] = functools.partial(
+            float_matmul, weight=FORMATS[name], depth=96, columns=11 * rows, rows=rows
+        )
     cases["huge_input"] = huge_input
     for name, arguments in {
         "u8_s8": (np.uint8, 131, np.int8, False, 301, 53),

@@ -45,7 +45,7 @@ class Packed(Method[Planned]):
             planned = matcher.match(site)
         except UnsupportedError as error:
             return Refusal(self.name, str(error))
-        best = best_tile(machine, extent(planned.weight.columns).static)
+        best = best_tile(machine, extent(planned.weight.columns).static, site.use.reuse)
         tiles = () if planned.weight.product.is_depthwise else dict.fromkeys((best, *machine.tiles))
         if planned.format:
             detail = f"an {machine.name} kernel reads it as panels of {planned.format.coding.name}"

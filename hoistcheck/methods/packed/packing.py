@@ -11,8 +11,8 @@ from hoistcheck.ir import constants as ir_constants
 from hoistcheck.ir import global_ops, mlir
 from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.kernels.evaluation import DTYPES, Array, evaluate
+from hoistcheck.kernels.few_rows import LARGEST_OFFSET, LARGEST_SCALE
 from hoistcheck.kernels.indices import Axes, Index, Size, atoms, extent
-from hoistcheck.kernels.one_row import LARGEST_OFFSET, LARGEST_SCALE
 from hoistcheck.kernels.panels import Linear, Panels, Section, in_panels, in_words
 from hoistcheck.kernels.terms import (
     Apply,

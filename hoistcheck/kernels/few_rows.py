@@ -1,4 +1,4 @@
-"""One row times a packed weight. Memory bounds it, so each weight is used as it is read."""
+"""Rows that fit one tile, times a packed weight. Each weight is used as it is read."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from hoistcheck.kernels.terms import bits_of
 from hoistcheck.kernels.vectors import vector
 
 Input = Callable[[Number], Value]
-"""Returns one element of the row, in every lane."""
+"""Returns one element of a row, in every lane."""
 
 _AHEAD_BYTES = 2048
 _LINE_BYTES = 64
@@ -21,46 +21,50 @@ LARGEST_OFFSET = 255
 LARGEST_SCALE = 2.0**80
 
 
-def suits_one_row(panels: Panels, depth: int) -> bool:
-    """A word that is only partly used would read past the end of the row."""
+def suits_few_rows(panels: Panels, depth: int) -> bool:
+    """A word that is only partly used would read past the end of a row."""
     return depth % (panels.block or panels.codes.block) == 0
 
 
-def row_sums(panel: Panel, depth: int, input_at: Input) -> Sequence[Value]:
-    """Returns the sums of a panel's columns, as vectors."""
+def row_sums(panel: Panel, depth: int, inputs: Sequence[Input]) -> Sequence[Value]:
+    """Returns the sums of a panel's columns as vectors, for one input row after another."""
     code, panels = panel.code, panel.panels
     columns = range(0, panels.width, code.machine.lanes)
     zeros = code.zeros(code.machine.lanes, "f32")
     fields, block = panels.codes.block, panels.block or depth
-    if panels.linear and fields == _NIBBLES:
+    if panels.linear and fields == _NIBBLES and len(inputs) == 1:
         words = max(n for n in range(1, _MOST_UNROLLED_WORDS + 1) if block // fields % n == 0)
         with code.loop(0, depth // fields, words, [zeros] * len(columns)) as loop:
             _prefetch(panel, loop.position, words)
             loop.yielded = [
-                _add_nibbles(panel, panels.linear, loop.position, words, column, input_at, total)
+                _add_nibbles(panel, panels.linear, loop.position, words, column, inputs[0], total)
                 for column, total in zip(columns, loop.carried, strict=True)
             ]
         return loop.results
-    sets = max(_SUMS_IN_FLIGHT // len(columns), 1)
+    count = len(inputs) * len(columns)
+    sets = max(_SUMS_IN_FLIGHT // count, 1)
     rows = max(n for n in (1, 2, 4) if n <= max(sets // fields, 1) and block // fields % n == 0)
     sets = min(sets, rows * fields)
-    with code.loop(0, depth // fields, rows, [zeros] * (len(columns) * sets)) as loop:
+    with code.loop(0, depth // fields, rows, [zeros] * (count * sets)) as loop:
         _prefetch(panel, loop.position, rows)
         totals = list(loop.carried)
         for step in range(rows):
-            row = code.add(loop.position, step)
-            for number, column in enumerate(columns):
-                weights = panel.values(code.div(loop.position, block // fields), row, column)
-                for place, weight in enumerate(weights):
-                    slot = (step * fields + place) % sets * len(columns) + number
+            row, block_index = (
+                code.add(loop.position, step),
+                code.div(loop.position, block // fields),
+            )
+            by_column = [panel.values(block_index, row, column) for column in columns]
+            for place, weights in enumerate(zip(*by_column, strict=True)):
+                for number, input_at in enumerate(inputs):
                     factor = input_at(code.add(code.mul(row, fields), place))
-                    totals[slot] = code.fma(factor, weight, totals[slot])
+                    first = (step * fields + place) % sets * count + number * len(columns)
+                    for slot, weight in enumerate(weights, first):
+                        totals[slot] = code.fma(factor, weight, totals[slot])
         loop.yielded = totals
     totals = list(loop.results)
-    for slot in range(len(columns), len(totals)):
-        first = slot % len(columns)
-        totals[first] = code.apply("arith.addf", totals[first], totals[slot])
-    return totals[: len(columns)]
+    for slot in range(count, len(totals)):
+        totals[slot % count] = code.apply("arith.addf", totals[slot % count], totals[slot])
+    return totals[:count]
 
 
 def _prefetch(panel: Panel, row: Number, rows: int) -> None:
