@@ -18,7 +18,7 @@ from pathlib import Path
 
 import hoistcheck
 from bench import tables, turns
-from bench.models import BenchModel, get
+from bench.models import HEADLINE, BenchModel, get
 from hoistcheck.runtime.statistics import paired_ratio
 from hoistcheck.support.files import write_text
 from hoistcheck.verify.outputs import compare_outputs
@@ -115,7 +115,7 @@ def misses(result: dict) -> list[str]:
         ),
     ]
     return [
-        f"{name}: {what} is {value}, over {limit:g}"
+        f"{name}: {what} is {'unknown' if value is None else f'{value:.3g}'}, over {limit:g}"
         for what, value, limit in checks
         if value is None or value > limit
     ]
@@ -123,7 +123,7 @@ def misses(result: dict) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", default=list(LIMITS), metavar="MODEL")
+    parser.add_argument("models", nargs="*", default=HEADLINE, metavar="MODEL")
     parser.add_argument(
         "--reuse",
         nargs="?",

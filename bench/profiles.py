@@ -1,15 +1,16 @@
-"""Checks the profile on the benchmark models, and prints a table.
+"""Checks the profile on the benchmark models, and shows how near each kernel is to the peak.
 
     python -m bench.profiles [--policy P]... [--keep DIR] [MODEL]...
 
 The time rows come from profiled calls, and the latency from plain calls in other processes. The
 scratch rows come from the compiler's IR, and the scratch from the runtime's allocator. A row
-counts as named only if the ONNX file has a node of that name.
+counts as named only if the ONNX file has a node of that name. The second table has each kind of
+layer that takes 3% of a call or more under `compact`.
 """
 
 import argparse
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 import onnx_ir
@@ -19,10 +20,13 @@ from bench.models import HEADLINE, MODELS, get
 from hoistcheck import Input, OnnxOptions, RunOptions
 from hoistcheck.profiling.records import GAPS, UNATTRIBUTED
 from hoistcheck.reporting.model.documents import to_text
+from hoistcheck.reporting.model.profile_rows import shown_times
 from hoistcheck.reporting.model.records import BuildReport
-from hoistcheck.reporting.model.settings import DEFAULT_POLICIES
+from hoistcheck.reporting.model.settings import DEFAULT_POLICIES, By, View
+from hoistcheck.reporting.render.profiles import rate_cells
 from hoistcheck.support.files import write_text
 
+_LEAST_SHARE = 0.03
 _HEAD = (
     "model",
     "policy",
@@ -51,6 +55,15 @@ def judge(build: BuildReport, layers: Container[str]) -> tuple[list[str], list[s
     return cells, [target for target, passed in met.items() if not passed]
 
 
+def kernel_rows(model: str, build: BuildReport) -> Iterator[str]:
+    """Yields the lines of a table, with the repeats of a layer added up."""
+    call = sum(row.seconds for row in build.time_rows)
+    for row in shown_times(build.time_rows, View(By.TYPE, top=0)):
+        if not row.made_up and row.seconds >= _LEAST_SHARE * call:
+            cells = model, row.name, f"{row.seconds / call:.0%}", *rate_cells(row, build.peak)
+            yield f"| {' | '.join(cells)} |"
+
+
 def main(words: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(MODELS)}")
@@ -59,7 +72,7 @@ def main(words: Sequence[str] | None = None) -> int:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save each report here")
     args = parser.parse_args(words)
     print(f"| {' | '.join(_HEAD)} |\n|---|---|--:|--:|--:|--:|")
-    missed = False
+    missed, kernels = False, []
     for name in args.models or HEADLINE:
         model = get(name)
         report = hoistcheck.report(
@@ -76,9 +89,13 @@ def main(words: Sequence[str] | None = None) -> int:
         for build in report.builds:
             cells, misses = judge(build, layers)
             print(f"| {' | '.join((name, build.policy, *cells))} |", flush=True)
+            if build.policy == "compact":
+                kernels += kernel_rows(name, build)
             for miss in misses:
                 missed = True
                 print(f"{name} under {build.policy} misses: {miss}", file=sys.stderr)
+    print("\n| model | layer | of a call | GFLOP/s | GB/s | of peak |\n|---|---|--:|--:|--:|--:|")
+    print("\n".join(kernels))
     return int(missed)
 
 

@@ -70,10 +70,6 @@ MODELS: dict[str, Recipe] = {
 }
 
 HEADLINE = (
-    "minilm_dynamic",
-    "minilm_w8",
-    "minilm_f16",
-    "minilm_qdq",
-    "resnet50_w8",
-    "smollm2_w8",
+    *("minilm_w8", "minilm_f16", "minilm_qdq", "minilm_q4", "minilm_dynamic"),
+    *("resnet50_w8", "resnet50_qdq", "mobilenet_v2_w8", "dinov2_1370_w8", "smollm2_w8"),
 )
