@@ -4,6 +4,7 @@ The call goes to the worker as a pickle on stdin. Pickles come back on stdout: w
 passes to `send`, and last what it returned or raised.
 """
 
+import gc
 import io
 import os
 import pickle
@@ -106,6 +107,7 @@ def _forked(
             child = os.fork()
         if child == 0:
             try:
+                gc.freeze()  # The caller's garbage can own its files and threads.
                 os.environ.update(env)
                 _serve(function, arguments, channel)
             finally:
@@ -142,6 +144,8 @@ def _serve(function: str, arguments: tuple[object, ...], channel: IO[bytes]) -> 
     try:
         end = _End(getattr(import_module(module), name)(*arguments))
     except HoistcheckError as error:
+        # Once dask is imported, an exception is pickled with these, and they can hold anything.
+        error.__cause__ = error.__context__ = None
         end = _End(error=error)
     except Exception as error:
         end = _End(raised=f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
