@@ -45,7 +45,8 @@ def demo(tmp_path, monkeypatch):
 
 VARYING = re.compile(
     r"^peak RSS(.|\n)*^load time.*"
-    r"|^(file|footprint|  scratch|Latency of|compact against) .*"
+    r"|^(file|footprint|  scratch|compact against) .*"
+    r"|^Latency of (.|\n)*"
     r"|takes the footprint from[^:]*"
     r"|(?<=packed) \d+x\d",
     re.MULTILINE,
