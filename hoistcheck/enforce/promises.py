@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from hoistcheck.analysis.growth import LARGE_BYTES
 from hoistcheck.analysis.records import Stored, Use
 from hoistcheck.ir import constants
+from hoistcheck.ir.barriers import BARRIER
 from hoistcheck.ir.mlir import Attribute, Operation, Value
 from hoistcheck.ir.types import value_type
 from hoistcheck.ir.walking import DISPATCHES, children, global_of, nested_ops, symbol_name
@@ -55,7 +56,7 @@ def _constant_results(module: Operation) -> Iterator[tuple[int, Attribute]]:
             if op.name == "util.global.load":
                 if global_of(op) in globals_:
                     sources[op.result] = globals_[global_of(op)]
-            elif all(operand in sources for operand in op.operands):
+            elif op.name != BARRIER and all(operand in sources for operand in op.operands):
                 found = (constants.value_of(op), *(sources[each] for each in op.operands))
                 known = [each for each in found if each is not None]
                 source = max(known, key=lambda each: value_type(each.type).bytes, default=None)

@@ -12,18 +12,18 @@ from hoistcheck.ir.walking import (
     nested_ops,
 )
 
-_OP = "util.optimization_barrier"
+BARRIER = "util.optimization_barrier"
 _MARK = "hoistcheck.barrier"
 
 
 def barrier(value: Value) -> Value:
     """Returns `value` behind a marked barrier."""
-    return builder.create(_OP, value.type, value, **{_MARK: mlir.UnitAttr.get()})
+    return builder.create(BARRIER, value.type, value, **{_MARK: mlir.UnitAttr.get()})
 
 
 def is_barrier(op: Operation) -> bool:
     """Is this one of ours?"""
-    return op.name == _OP and _MARK in op.attributes
+    return op.name == BARRIER and _MARK in op.attributes
 
 
 def remove_barriers(module: Operation) -> None:
