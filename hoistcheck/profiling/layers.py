@@ -28,6 +28,7 @@ class Layer:
     """The work of the ops that share a name."""
 
     flops: int | None = None
+    in_integers: bool = False
     weight: str | None = None
     weight_bytes: int = 0
     method: str | None = None
@@ -61,10 +62,14 @@ def read_layers(
     names = {root.key: root.name for root in plan.analysis.roots}
     for node, root in expressions.roots.items():
         for read in expressions.reads.get(node, ()):
-            layer = layers[describe_location(read.op.handle.location)]
+            layer = layers[_name(read.op)]
             layer.reads(names.get(root.key, root.name), root.bytes, _AS_IS)
-    for name, flops in _count_flops(expressions, function, shapes).items():
-        layers[name].flops = flops
+    entry_point = _entry(expressions.graph, function)
+    # An op inside a loop or a branch runs an unknown number of times, so it is left out.
+    if entry_point and (ops := [op for op in entry_point.children if _sums_products(op)]):
+        in_floats = {_name(op) for op in ops if not op.results[0].type.element.startswith("i")}
+        for name, flops in _count_flops(entry_point, ops, shapes).items():
+            layers[name].flops, layers[name].in_integers = flops, name not in in_floats
     return layers
 
 
@@ -75,15 +80,14 @@ def _method(decision: Decision, widening: Widening | None) -> str:
     return _AS_IS if decision.reason == Reason.ROOT else decision.placement
 
 
+def _name(op: Op) -> str:
+    return describe_location(op.handle.location)
+
+
 def _count_flops(
-    expressions: Expressions, function: str, shapes: Sequence[tuple[int, ...]]
+    entry: Op, ops: Sequence[Op], shapes: Sequence[tuple[int, ...]]
 ) -> dict[str, int | None]:
-    entry = _entry(expressions.graph, function)
-    if not entry:
-        return {}
-    # An op inside a loop or a branch runs an unknown number of times, so it is left out.
-    ops = [op for op in entry.children if _sums_products(op)]
-    names = [describe_location(op.handle.location) for op in ops]
+    names = list(map(_name, ops))
     extents = [list(_extents(op)) for op in ops]
     sizes = resolve_sizes(entry.handle, shapes, extents)
     counts: dict[str, int | None] = {}

@@ -7,12 +7,15 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from hoistcheck.artifacts import elements
+from hoistcheck.kernels.code import Signature, Value
+from hoistcheck.kernels.machines import Dot, Machine, machine_for
+from hoistcheck.kernels.vectors import Vectors, vector
 from hoistcheck.profiling.recording import record_calls
 from hoistcheck.profiling.records import Peak
 from hoistcheck.runtime.requests import RunModule, Tensor
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import PARTITIONING, Flags
-from hoistcheck.toolchain.targets import host_flags
+from hoistcheck.toolchain.targets import host_flags, target_of
 
 _ARITHMETIC = {"multiply_128": (24, 4), "multiply_256": (12, 8), "multiply_512": (12, 16)}
 """Accumulators and their lanes. One of these fills the pipelines of NEON, AVX2 or AVX-512."""
@@ -32,8 +35,12 @@ def measure_peak(compiler: Compiler, driver: str, folder: Path, timeout: float) 
     template = (files(__package__) / "peak.mlir.jinja").read_text(encoding="utf-8")
     environment = Environment(undefined=StrictUndefined, trim_blocks=True)
     source, module = folder / "peak.mlir", folder / "peak.vmfb"
+    flags = [*host_flags(Flags()), f"--{PARTITIONING}=debug"]
+    machine = _this_machine(compiler, flags, folder)
+    dot = machine and (machine.quads or machine.pairs)
     text = environment.from_string(template).render(
         arithmetic=_ARITHMETIC,
+        dots=machine and dot and _Dots(machine, dot),
         reading=_READING,
         groups=_GROUPS,
         products=_PRODUCTS,
@@ -41,7 +48,6 @@ def measure_peak(compiler: Compiler, driver: str, folder: Path, timeout: float) 
         parts=_PARTS,
     )
     source.write_text(text, encoding="utf-8")
-    flags = [*host_flags(Flags()), f"--{PARTITIONING}=debug"]
     compiler.run([str(source), *flags, "-o", str(module)], source.name, show=False)
     job = RunModule(
         path=str(module),
@@ -54,6 +60,40 @@ def measure_peak(compiler: Compiler, driver: str, folder: Path, timeout: float) 
     )
     calls = record_calls(job, _CALLS, timeout)
     spans = [span for call in calls for each in call.submissions for span in each.dispatches]
-    arithmetic = min(span.end - span.start for span in spans if span.export in _ARITHMETIC)
-    reading = min(span.end - span.start for span in spans if span.export in _READING)
-    return Peak(2 * _PRODUCTS / arithmetic, 4 * _ELEMENTS / _PARTS / reading)
+
+    def least(*exports: str) -> float:
+        return min(span.end - span.start for span in spans if span.export in exports)
+
+    return Peak(
+        2 * _PRODUCTS / least(*_ARITHMETIC),
+        4 * _ELEMENTS / _PARTS / least(*_READING),
+        2 * _PRODUCTS * dot.group / least("dots") if dot else None,
+    )
+
+
+def _this_machine(compiler: Compiler, flags: list[str], folder: Path) -> Machine | None:
+    """The compiler says what `host` stands for."""
+    empty, resolved = folder / "empty.mlir", folder / "resolved.mlir"
+    empty.write_text("module {}", encoding="utf-8")
+    words = [str(empty), *flags, "--compile-to=preprocessing", "-o", str(resolved)]
+    compiler.run(words, empty.name, show=False)
+    return machine_for(target_of([resolved.read_text(encoding="utf-8")], Flags()))
+
+
+class _Dots:
+    """Writes the kernels' own integer product for the template."""
+
+    def __init__(self, machine: Machine, dot: Dot) -> None:
+        self._machine, self._dot, self._signature = machine, dot, Signature()
+        self.lanes = machine.lanes
+        self.count = 12 if machine.lanes == 8 else 24
+
+    def step(self, number: int) -> str:
+        """The sum is a factor too, or LLVM would take the product out of the loop."""
+        code, floats = Vectors(self._signature, self._machine), vector(self.lanes, "f32")
+        old, start = (
+            code.bitcast(Value(name, floats), self.lanes, "i32")
+            for name in (f"%old{number}", "%start0")
+        )
+        new = code.dot(self._dot, old, start, old)
+        return f"{code}\n%new{number} = vector.bitcast {new} : {new.type} to {floats}"

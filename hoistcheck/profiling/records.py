@@ -24,6 +24,8 @@ class TimeRow:
     """How it gets at that weight: a method if the weight is inline, or else its placement."""
     flops: int | None = None
     """Twice the products that the source's layer sums. Null if there are none, or if unknown."""
+    in_integers: bool = False
+    """Whether it sums all those products in integers."""
     moved_bytes: int | None = None
     """The buffers that it reads and writes, each counted once. Null for a look-up in a table."""
 
@@ -59,6 +61,8 @@ class Peak:
     """Of f32 multiply-adds in registers."""
     bytes_per_second: float
     """Of reading a buffer that is larger than the caches."""
+    integer_ops_per_second: float | None = None
+    """Of the dot instruction that the kernels use. Null if there are no kernels for this CPU."""
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ def time_rows(shares: Shares, layers: Mapping[str, Layer]) -> tuple[TimeRow, ...
                 weight=layer.weight,
                 method=layer.method,
                 flops=layer.flops,
+                in_integers=layer.in_integers,
                 moved_bytes=None if layer.looks_up else _moved_bytes(commands),
             )
         )

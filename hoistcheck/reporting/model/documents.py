@@ -132,7 +132,7 @@ def _miscounts(build: BuildReport) -> Iterator[str]:
     )
     if min(figures, default=0) < 0:
         yield "a size is negative"
-    if build.peak and min(astuple(build.peak)) <= 0:
+    if build.peak and any(rate is not None and rate <= 0 for rate in astuple(build.peak)):
         yield "a peak rate is not positive"
     if any(len(each.inputs) != len(each.ports) for each in build.workloads):
         yield "a workload's inputs do not match its function"

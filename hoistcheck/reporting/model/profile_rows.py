@@ -126,6 +126,7 @@ def _merge_times(name: str, rows: Sequence[TimeRow], made_up: bool) -> TimeRow:
         weight=weights.pop() if len(weights) == 1 and not made_up else None,
         method=methods.pop() if len(methods) == 1 and not made_up else None,
         flops=sum(row.flops or 0 for row in rows) or None,
+        in_integers={row.in_integers for row in rows if row.flops} == {True},
         moved_bytes=sum(moved) if len(moved) == len(rows) else None,
     )
 

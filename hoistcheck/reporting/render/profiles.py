@@ -73,16 +73,20 @@ def rate_cells(row: TimeRow, peak: Peak | None) -> tuple[str, str, str]:
     flops, moved = (row.flops or 0) / row.seconds, (row.moved_bytes or 0) / row.seconds
     if not peak or not (flops or moved):
         return _rate(flops), _rate(moved), ""
-    nearest = max(flops / peak.flops_per_second, moved / peak.bytes_per_second)
+    most = (row.in_integers and peak.integer_ops_per_second) or peak.flops_per_second
+    nearest = max(flops / most, moved / peak.bytes_per_second)
     return _rate(flops), _rate(moved), f"{nearest:.0%}"
 
 
 def describe_peak(peak: Peak | None) -> str:
     if not peak:
         return ""
+    rates = f"{_rate(peak.flops_per_second)} GFLOP/s in f32"
+    if peak.integer_ops_per_second:
+        rates += f" and {_rate(peak.integer_ops_per_second)} in integers"
     return (
-        f"This machine peaks at {_rate(peak.flops_per_second)} GFLOP/s in f32, and reads memory "
-        f'at {_rate(peak.bytes_per_second)} GB/s. "of peak" is against the nearer of the two.'
+        f"This machine peaks at {rates}, and reads memory at {_rate(peak.bytes_per_second)} GB/s. "
+        '"of peak" is against the nearer limit.'
     )
 
 

@@ -2,12 +2,15 @@ import csv
 import io
 import json
 import re
+from dataclasses import replace
 
 from rich.cells import cell_len
 
+from hoistcheck.profiling.records import Peak, TimeRow
 from hoistcheck.reporting.model.profile_rows import shown_times
 from hoistcheck.reporting.model.settings import By, View
 from hoistcheck.reporting.render.markdown import render_report
+from hoistcheck.reporting.render.profiles import rate_cells
 from hoistcheck.reporting.render.spreadsheet import render_csv
 from tests.programs import command
 from tests.reporting.render.support import profiled
@@ -73,3 +76,9 @@ def test_diff_gives_each_layers_change(tmp_path, capsys):
     plain = saved(tmp_path / "plain.json", widening("a"))
     text = command(capsys, "diff", plain, paths[0])[1]
     assert ("Only one side has a profile" in text, "by layer" in text) == (True, False)
+
+
+def test_an_integer_layer_is_held_to_the_integer_peak():
+    row, peak = TimeRow(name="a", seconds=1, flops=200 * 10**9), Peak(100e9, 10e9, 400e9)
+    assert rate_cells(row, peak)[2] == "200%"
+    assert rate_cells(replace(row, in_integers=True), peak)[2] == "50%"
