@@ -1,4 +1,4 @@
-"""The arithmetic of `iree_linalg_ext.dequantize_affine`, as IREE's own decomposition gives it."""
+"""The arithmetic of IREE's ops that quantize and dequantize, as its own decomposition gives it."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from hoistcheck.ir.walking import (
     ops_in,
 )
 
-_OP = "iree_linalg_ext.dequantize_affine"
-_PIPELINE = f"func.func(iree-linalg-ext-decompose-aggregated-ops{{filter-ops={_OP}}})"
+DEQUANTIZE = "iree_linalg_ext.dequantize_affine"
+QUANTIZE = "iree_linalg_ext.quantize_affine"
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,14 @@ class Decomposed:
 class Decompositions:
     """Decomposes a copy of each kind of op once, leaving the module as stock IREE sees it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *names: str) -> None:
+        self._names = names
         self._known: dict[Hashable, Decomposed | None] = {}
 
     def of(self, op: Operation) -> Decomposed | None:
-        if op.name != _OP:
+        if op.name not in self._names:
             return None
-        key = (*attributes_of(op).items(), *(operand.type for operand in op.operands))
+        key = (op.name, *attributes_of(op).items(), *(operand.type for operand in op.operands))
         if key not in self._known:
             self._known[key] = _decompose(op)
         return self._known[key]
@@ -44,7 +45,8 @@ class Decompositions:
 
 def _decompose(op: Operation) -> Decomposed | None:
     module, block = builder.alone_in_module(op)
-    run_passes(module.operation, _PIPELINE)
+    decompose = f"iree-linalg-ext-decompose-aggregated-ops{{filter-ops={op.name}}}"
+    run_passes(module.operation, f"func.func({decompose})")
     generic, *rest = ops_in(block)
     loops = read_loops(generic) if len(rest) == 1 else None
     if not loops:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from hoistcheck.analysis.chains.decomposition import Decompositions
+from hoistcheck.analysis.chains.decomposition import DEQUANTIZE, Decompositions
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Graph, Node
@@ -130,7 +130,7 @@ class Formulas:
     def __init__(self, graph: Graph, is_leaf: Callable[[Node], bool]) -> None:
         self._graph = graph
         self._is_leaf = is_leaf
-        self._decompositions = Decompositions()
+        self._decompositions = Decompositions(DEQUANTIZE)
         self._terms: dict[tuple[Node, tuple[Axes, ...]], Term] = {}
         self._visits = self._scalar_ops = 0
 

@@ -25,6 +25,7 @@ from hoistcheck.frontend.onnx.repairs import (
     opset,
     packed_matmul,
     pools,
+    qdq_matmul,
     quantize,
     recurrent,
     resize,
@@ -58,6 +59,7 @@ _REWRITES: dict[str, Rewrite] = {
     "resize": resize.rewrite,
     "double-qdq": double_qdq.rewrite,
     "transposes": transposes.rewrite,
+    "qdq-matmul": qdq_matmul.rewrite,
     "quantize": quantize.rewrite,
     "dequantize": dequantize.rewrite,
 }

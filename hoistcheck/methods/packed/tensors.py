@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hoistcheck.analysis.chains.decomposition import Decompositions
+from hoistcheck.analysis.chains.decomposition import DEQUANTIZE, QUANTIZE, Decompositions
 from hoistcheck.ir.graph import Graph, Node, Op
 from hoistcheck.ir.loops import Loops
 from hoistcheck.kernels.indices import (
@@ -50,7 +50,9 @@ class Tensors:
 
     graph: Graph
     shapes: Shapes = field(default_factory=Shapes)
-    decompositions: Decompositions = field(default_factory=Decompositions)
+    decompositions: Decompositions = field(
+        default_factory=lambda: Decompositions(DEQUANTIZE, QUANTIZE)
+    )
     permuted: dict[Node, Permuted] = field(default_factory=dict)
     nodes: dict[Buffer | Argument, Node] = field(default_factory=dict)
     _buffers: dict[Node, Buffer] = field(default_factory=dict)

@@ -198,6 +198,15 @@ def integer_matmul(net):
     return net.ms("DynamicQuantizeMatMul", net.input("f32", shape), *b, net.pick(None, bias))
 
 
+def qdq_matmul(net):
+    """Its input is read twice, as in a residual connection."""
+    (left, right), size = byte_types(net), net.pick(8, 13)
+    shape = (*net.pick((1, 5), (5, 1), (2, 3, 4), (1, 2, 1, 3)), size)
+    x = net.dq(*activation(net, left, shape, some_dynamic(net, shape, range(len(shape) - 1))))
+    weight = net.dq(*kernel(net, right, (size, size), net.pick((), (size,))))
+    return net.op("Add", net.op("MatMul", x, weight), x)
+
+
 def channels_last(net):
     kind, image = net.pick("u8", "s8"), (4, *shape_of(net, 2, 5, 9), 16)
     source, result = activation(net, kind, image), parameters(net, kind)
@@ -368,6 +377,7 @@ FAMILIES = {
     microsoft_qdq: (17, "microsoft-qdq"),
     other_qlinear: (17, "decompose"),
     packed_matmul: (17, "packed-matmul"),
+    qdq_matmul: (17, "qdq-matmul"),
     qgemm: (13, "decompose"),
     qlinear_concat: (13, "decompose"),
     qlinear_conv: (17, "integer-conv"),

@@ -5,7 +5,9 @@ import onnxruntime
 import pytest
 
 import hoistcheck
+from tests.frontend.onnx.support import Net, mismatch, run_iree, run_onnxruntime
 from tests.methods.packed.graphs import Graph
+from tests.programs import Program, command
 
 pytestmark = pytest.mark.compiles
 
@@ -32,3 +34,31 @@ def check_graph(seed, folder, chains=3):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_ops_around_layers_keep_their_values(seed, tmp_path):
     assert check_graph(seed, tmp_path) == {"packed"}
+
+
+def test_a_qdq_block_is_one_integer_kernel_for_each_layer(tmp_path, capsys):
+    """The first layer's input is also the residual, and each result is quantized again."""
+    net = Net(17)
+    grids = [(net.scale(around=0.2), net.const(120 + n, "u8")) for n in range(3)]
+    value = x = net.dq(net.input("u8", (1, 9, 64)), *grids[0])
+    for grid in grids[1:]:
+        weight = net.dq(net.kernel("s8", (64, 64)), net.scale(around=0.001))
+        steps = net.q(net.op("Add", net.op("MatMul", value, weight), x), *grid)
+        value = net.dq(steps, *grid)
+    net.output(steps)
+    model = net.save(tmp_path)
+    actual = run_iree(model, net.feeds, "compact")
+    assert not mismatch(*actual, *run_onnxruntime(net.model(), net.feeds))
+    _, text, _ = command(capsys, "compile", model, "--compile-to=dispatch-creation")
+    assert "flow.dispatch.workgroups" not in text
+    assert "vector.fma" not in text
+
+
+def test_an_input_behind_a_barrier_is_not_taken_for_a_weight(tmp_path):
+    """IREE transposes this layer's result, which is larger than the weight would be if wide."""
+    p = Program()
+    zeros = p.filled((1, 512, 28, 28), "f32")
+    x = p.op(f"util.optimization_barrier {zeros.name} : $T", zeros.shape, "f32")
+    model = p.save(tmp_path, p.conv_nchw(x, p.dequantized(p.weight(128, 512, 1, 1), axis=0)))
+    plan = hoistcheck.compile(model, tmp_path / "model.vmfb").plan
+    assert [each.method for *_, each in plan.choices if each.consumer.contracts] == ["packed"]
