@@ -20,24 +20,30 @@ def dispatch(
     operands: Sequence[Value],
     type_: Type,
     sizes: Sequence[builder.Size],
+    scratch: Sequence[tuple[Type, builder.Size]] = (),
 ) -> Value:
-    """Returns the one result of a call to the export that has its executable's name.
+    """Returns the first result of a call to the export that has its executable's name.
 
-    `sizes` has each of its dimensions."""
+    `sizes` has each of its dimensions. `scratch` has the element and length of each other result.
+    """
     tensors = [each for each in operands if isinstance(each.type, mlir.ShapedType)]
+    results = [(type_, sizes), *((builder.tensor_type([n], each), [n]) for each, n in scratch)]
     groups = (
         workload,
         operands,
         [size for each in tensors for size in _dynamic(each.type, builder.sizes_of(each))],
-        _dynamic(type_, sizes),
+        [size for result in results for size in _dynamic(*result)],
     )
-    return builder.create(
+    call = Operation.create(
         "flow.dispatch",
-        type_,
-        *(value for group in groups for value in group),
-        entry_points=mlir.Attribute.parse(f"[@{symbol}::@{symbol}]"),
-        operandSegmentSizes=mlir.DenseI32ArrayAttr.get(list(map(len, groups))),
+        results=[each for each, _ in results],
+        operands=[value for group in groups for value in group],
+        attributes={
+            "entry_points": mlir.Attribute.parse(f"[@{symbol}::@{symbol}]"),
+            "operandSegmentSizes": mlir.DenseI32ArrayAttr.get(list(map(len, groups))),
+        },
     )
+    return call.results[0]
 
 
 def reshaped(value: Value, type_: Type, sizes: Sequence[builder.Size]) -> Value:

@@ -38,9 +38,13 @@ class Signature:
 
     def __init__(self) -> None:
         self.values: dict[Operand, Value] = {}
+        self.computed: dict[Operand, Value] = {}
+        """The sizes that the kernel works out itself, and so does not take."""
         self.serials = count()
 
     def __getitem__(self, operand: Operand) -> Value:
+        if operand in self.computed:
+            return self.computed[operand]
         if operand not in self.values:
             type_ = "index" if isinstance(operand, Symbol) else operand.type
             type_ = memref(operand) if isinstance(operand, Buffer) else type_

@@ -16,12 +16,12 @@ from hoistcheck.kernels.machines import Dot, Machine, Tile
 from hoistcheck.kernels.panels import Panel, Panels
 from hoistcheck.kernels.points import Lanes, Point
 from hoistcheck.kernels.staging import Plain, Stage
-from hoistcheck.kernels.terms import Given, Load, Term, bits_of
+from hoistcheck.kernels.terms import Buffer, Given, Load, Term, bits_of
 from hoistcheck.kernels.vectors import Vectors, vector
 
 # IREE allows a dispatch 32 KiB of stack, which is also the size of the first cache.
 _STAGE_WORDS = 4096
-_SUM_WORDS = 3500
+_SUM_WORDS = 3584
 _MOST_ROWS = 96
 _ASSUMED_ROWS = 32
 
@@ -43,6 +43,18 @@ class Sums:
 
 
 @dataclass(frozen=True)
+class Block:
+    """The sums that are made together: some rows of one panel."""
+
+    most_rows: int
+    """A multiple of the tile's, at which every block starts."""
+    batch: Number
+    first_row: Number
+    rows: Number
+    first_column: Number
+
+
+@dataclass(frozen=True)
 class Contraction:
     """Stores `result` at `target`. It is given a sum as `total`."""
 
@@ -55,10 +67,32 @@ class Contraction:
     weight_total: Given | None = None
     """The sum of a column's integer weights, if the result needs it."""
 
+    @property
+    def output(self) -> Buffer:
+        return self.target.buffer
+
     def kernel(self, name: str) -> Kernel:
-        writer = _Writer(self)
-        body = render("contraction", kernel=writer)
-        return make_kernel(name, writer.signature, body, self.target.buffer, writer.groups)
+        writer = _Writer(self, Signature())
+        body = stack_buffers(writer.word, writer.lanes) + render("contraction", kernel=writer)
+        return make_kernel(name, writer.signature, body, self.output, writer.groups)
+
+    def body(self, signature: Signature, block: Block) -> str:
+        """Returns the ops for one block, for a larger kernel that has the `stack_buffers`."""
+        return render("contraction", kernel=_Writer(self, signature, block))
+
+
+def stack_buffers(word: str, lanes: int) -> str:
+    return render("stack", buffers=_stack(word, lanes))
+
+
+def _stack(word: str, lanes: int) -> tuple[Value, ...]:
+    return (
+        Value("%sums", f"memref<{_SUM_WORDS}x{word}>"),
+        Value("%stage", f"memref<{_STAGE_WORDS}x{word}>"),
+        # IREE crashes on a stack buffer of indices.
+        Value("%starts", f"memref<{_MOST_ROWS + 1}xi64>"),
+        Value("%square", f"memref<{lanes**2}x{word}>"),
+    )
 
 
 @dataclass(frozen=True)
@@ -75,8 +109,11 @@ class _Fragment:
 class _Writer:
     """The numbers and the fragments that the template asks for."""
 
-    def __init__(self, kernel: Contraction) -> None:
-        self.signature = Signature()
+    def __init__(
+        self, kernel: Contraction, signature: Signature, block: Block | None = None
+    ) -> None:
+        """Without a block, it writes a workgroup's."""
+        self.signature = signature
         self._kernel, self._sums = kernel, kernel.sums
         dot, weights = self._sums.dot, self._sums.weights
         self.lanes, self.vectors = kernel.machine.lanes, kernel.tile.vectors
@@ -91,25 +128,21 @@ class _Writer:
         run = code.ceil_div(code.size(extent(self._sums.run)), self.group)
         self._depth = code.mul(run, code.size(extent(self._sums.segments)))
         self.unroll = 2 if self.lanes < 16 and isinstance(run, int) and run % 2 == 0 else 1
+        self._block = block = block or self._workgroups_block()
+        self.block_rows = block.most_rows
         self._plan_rows(kernel.tile.rows)
-        self._place()
+        self._columns: Number = self.width
+        if (columns := extent(self._sums.columns)).factor % self.width:
+            self._columns = code.min(code.sub(code.size(columns), block.first_column), self.width)
         self.run, self.depth = code.index(run), code.index(self._depth)
-        self.rows = code.index(self._rows)
+        self.rows = code.index(block.rows)
         self.inputs = self.signature[self._sums.inputs.buffer]
-        self.stage = Value("%stage", f"memref<{self.chunk * self.width}x{self.word}>")
-        self.sums = Value("%sums", f"memref<{(self.block_rows + 2) * self.width}x{self.word}>")
-        self.square = Value("%square", f"memref<{self.lanes**2}x{self.word}>")
-        self.has_square = self._panels is None
+        self.sums, self.stage, self.starts, self.square = _stack(self.word, self.lanes)
 
     def _plan_rows(self, height: int) -> None:
-        """Shares the rows evenly among workgroups, and picks the tiles for those left over."""
+        """Picks the tiles for a block's rows, and for those left over."""
         rows = extent(self._sums.rows).static
-        tiles = max(min(_SUM_WORDS // self.width, _MOST_ROWS) // height, 1)
-        if rows is not None:
-            needed = -(-rows // height)
-            tiles = -(-needed // -(-needed // tiles))
-        self.block_rows = tiles * height
-        self._tiles = min(tiles, -(-(rows or _ASSUMED_ROWS) // height))
+        self._tiles = min(self.block_rows // height, -(-(rows or _ASSUMED_ROWS) // height))
         self.height = height if rows is None or rows >= height else 0
         self.last_height = min(height, 2) if rows is None else rows % height
         self._few_rows = rows or 1
@@ -124,19 +157,26 @@ class _Writer:
         )
         self.has_tiles = not self.has_few_rows or rows is None
 
-    def _place(self) -> None:
-        """Workgroups go across the panels, then down the rows, then through the batch."""
-        code, sums = self.setup, self._sums
+    def _workgroups_block(self) -> Block:
+        """Workgroups go across the panels, then evenly down the rows, then through the batch."""
+        code, sums, height = self.setup, self._sums, self._kernel.tile.rows
         rows, columns = code.size(extent(sums.rows)), code.size(extent(sums.columns))
-        panels, blocks = code.ceil_div(columns, self.width), code.ceil_div(rows, self.block_rows)
+        # Two more rows of sums hold a spare row's, and those of the weights.
+        tiles = max(min(_SUM_WORDS // self.width - 2, _MOST_ROWS) // height, 1)
+        if isinstance(rows, int):
+            needed = -(-rows // height)
+            tiles = -(-needed // -(-needed // tiles))
+        most = tiles * height
+        panels, blocks = code.ceil_div(columns, self.width), code.ceil_div(rows, most)
         line = code.div(GROUP, panels)
-        self._batch = code.div(line, blocks) if atoms(sums.batch) else 0
-        self._first_row = code.mul(code.rem(line, blocks), self.block_rows)
-        self._first_column = code.mul(code.rem(GROUP, panels), self.width)
-        self._rows = code.min(code.sub(rows, self._first_row), self.block_rows)
-        self._columns: Number = self.width
-        if extent(sums.columns).factor % self.width:
-            self._columns = code.min(code.sub(columns, self._first_column), self.width)
+        first_row = code.mul(code.rem(line, blocks), most)
+        return Block(
+            most,
+            batch=code.div(line, blocks) if atoms(sums.batch) else 0,
+            first_row=first_row,
+            rows=code.min(code.sub(rows, first_row), most),
+            first_column=code.mul(code.rem(GROUP, panels), self.width),
+        )
 
     def groups(self, code: Code) -> Number:
         sums = self._sums
@@ -154,14 +194,16 @@ class _Writer:
 
     def _panel(self, code: Vectors) -> Panel:
         assert self._panels
-        return Panel(code, self._panels, self._batch, self._first_column, self._columns)
+        return Panel(code, self._panels, self._block.batch, self._block.first_column, self._columns)
 
     def row_start(self, row: str) -> _Fragment:
         """The offset of a row's first input. A row past the last repeats the last."""
 
         def write(code: Vectors) -> Number:
-            position = code.add(self._first_row, code.min(Value(row), code.add(self._rows, -1)))
-            at = {self._sums.batch: self._batch, self._sums.rows: position}
+            position = code.add(
+                self._block.first_row, code.min(Value(row), code.add(self._block.rows, -1))
+            )
+            at = {self._sums.batch: self._block.batch, self._sums.rows: position}
             return Point(code, at).offset(self._sums.inputs.offset)
 
         return self._fragment(write)
@@ -175,8 +217,8 @@ class _Writer:
         code, weights = self._code(), self._sums.weights
         stage = Stage(code, self.stage, self.width, Value(first), Value(end))
         if isinstance(weights, Plain):
-            at = {self._sums.batch: self._batch}
-            weights.fill(stage, at, self._first_column, self._columns, self.square)
+            at = {self._sums.batch: self._block.batch}
+            weights.fill(stage, at, self._block.first_column, self._columns, self.square)
         elif self.group == 2:
             stage.fill_pairs(self._panel(code), weights.value)
         else:
@@ -184,17 +226,24 @@ class _Writer:
         return code
 
     def prefetch(self, end: str, row: str, step: str) -> Code:
-        """Each tile asks for its share of the next rows of the weight."""
-        code = self._code()
-        if self._panels:
-            codes = self._panels.codes
-            size = bits_of(codes.buffer.type) // 8
-            share = -int(-self._panels.bytes_per_row // size // self._tiles)
-            tile = code.div(Value(row), self._kernel.tile.rows)
-            start = self._panel(code).start(codes, code.div(Value(end), codes.block))
-            taken = code.mul(code.add(code.mul(tile, self.chunk), Value(step)), share)
-            for line in range(0, share * self.unroll, 64 // size):
-                code.prefetch(self.signature[codes.buffer], code.add(start, taken, line))
+        """Each tile asks for its share of what the stage takes next."""
+        code, weights = self._code(), self._sums.weights
+        tile = code.div(Value(row), self._kernel.tile.rows)
+        if isinstance(weights, Plain):
+            # After the last chunk of a panel comes the first of the next.
+            panels = code.div(Value(end), code.max(self._depth, 1))
+            column = code.add(self._block.first_column, code.mul(panels, self.width))
+            first = code.sub(Value(end), code.mul(panels, self._depth))
+            at = {self._sums.batch: self._block.batch}
+            weights.prefetch(code, at, column, first, tile, Value(step), (self.chunk, self.width))
+            return code
+        codes = weights.codes
+        size = bits_of(codes.buffer.type) // 8
+        share = -int(-weights.bytes_per_row // size // self._tiles)
+        start = self._panel(code).start(codes, code.div(Value(end), codes.block))
+        taken = code.mul(code.add(code.mul(tile, self.chunk), Value(step)), share)
+        for line in range(0, share * self.unroll, 64 // size):
+            code.prefetch(self.signature[codes.buffer], code.add(start, taken, line))
         return code
 
     def multiply_add(self, inputs: str, weights: str, total: str) -> _Fragment:
@@ -207,7 +256,7 @@ class _Writer:
         code, sums = self._code(), self._sums
 
         def input_at(row: int, position: Number) -> Value:
-            at = {sums.batch: self._batch, sums.rows: code.add(self._first_row, row)}
+            at = {sums.batch: self._block.batch, sums.rows: code.add(self._block.first_row, row)}
             at[sums.segments + sums.run] = position
             return Point(code, at, Lanes((), 0, self.lanes)).value(sums.inputs)
 
@@ -221,14 +270,20 @@ class _Writer:
         """Applies what follows the contraction to each sum, and stores the result."""
         code, kernel, sums = self._code(), self._kernel, self._sums
         words = vector(self.lanes, self.word)
-        with code.loop(0, self._rows) as rows, code.loop(0, self._columns, self.lanes) as columns:
+        with (
+            code.loop(0, self._block.rows) as rows,
+            code.loop(0, self._columns, self.lanes) as columns,
+        ):
             offset = code.add(code.mul(rows.position, self.width), columns.position)
             known: dict[Term, Value] = {kernel.total: code.load(self.sums, offset, words)}
             if kernel.weight_total:
                 offset = code.add((self.block_rows + 1) * self.width, columns.position)
                 known[kernel.weight_total] = code.load(self.sums, offset, words)
-            at = {sums.batch: self._batch, sums.rows: code.add(self._first_row, rows.position)}
-            column = code.add(self._first_column, columns.position)
+            at = {
+                sums.batch: self._block.batch,
+                sums.rows: code.add(self._block.first_row, rows.position),
+            }
+            column = code.add(self._block.first_column, columns.position)
             point = Point(code, at, Lanes.within(code, sums.columns, column, self.lanes), known)
             point.store(point.value(kernel.result), kernel.target)
         return code

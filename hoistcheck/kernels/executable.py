@@ -36,17 +36,25 @@ class Kernel:
     symbols: tuple[Symbol, ...]
     """These are the workload too."""
     arguments: tuple[Argument | Passed, ...]
+    scratch: tuple[Buffer, ...]
+    """What it writes and reads again. These are results too, after the real one."""
 
 
 def make_kernel(
-    name: str, signature: Signature, body: str, output: Buffer, groups: Callable[[Code], Number]
+    name: str,
+    signature: Signature,
+    body: str,
+    output: Buffer,
+    groups: Callable[[Code], Number],
+    scratch: tuple[Buffer, ...] = (),
 ) -> Kernel:
     """Wraps a body that writes `output`. `groups` gives the number of workgroups."""
     counting, sizing = Code(signature), Code(signature)
     count = counting.index(groups(counting))
-    inputs = [each for each in signature.values if isinstance(each, Buffer) and each is not output]
+    results = output, *scratch
+    inputs = [each for each in signature.values if isinstance(each, Buffer) and each not in results]
     bindings = [
-        (signature[each], sizing.index(sizing.size(each.size))) for each in (*inputs, output)
+        (signature[each], sizing.index(sizing.size(each.size))) for each in (*inputs, *results)
     ]
     symbols = [each for each in signature.values if isinstance(each, Symbol)]
     arguments = [each for each in signature.values if isinstance(each, Argument | Passed)]
@@ -56,6 +64,7 @@ def make_kernel(
         workload=[signature[each] for each in symbols],
         arguments=[signature[each] for each in arguments],
         bindings=bindings,
+        inputs=len(inputs),
         counting=counting,
         count=count,
         sizing=sizing,
@@ -69,4 +78,5 @@ def make_kernel(
         tuple(inputs),
         tuple(symbols),
         tuple(arguments),
+        scratch,
     )

@@ -5,7 +5,7 @@ a depthwise convolution or a pooling, is a loop for each vector. One that is the
 row, as in a softmax or a normalization, is done once for the row, with lanes of its own.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from hoistcheck.kernels.code import Code, Number, Signature, Value
@@ -13,7 +13,16 @@ from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel
 from hoistcheck.kernels.indices import Axes, Index, atoms, extent
 from hoistcheck.kernels.machines import Machine
 from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
-from hoistcheck.kernels.terms import Buffer, Load, Reduce, Term, free_axes, subterms
+from hoistcheck.kernels.terms import (
+    Apply,
+    Buffer,
+    Load,
+    Reduce,
+    Term,
+    free_axes,
+    is_same_along,
+    subterms,
+)
 from hoistcheck.kernels.vectors import Vectors
 
 _ELEMENTS_PER_GROUP = 8192
@@ -30,6 +39,8 @@ class Mapping:
     outer: Axes
     inner: Axes
     output: Buffer
+    start: Index = field(default_factory=Index)
+    """Where in `output` the first element goes."""
 
     @classmethod
     def over(cls, machine: Machine, term: Term, axes: Axes, output: Buffer) -> "Mapping":
@@ -99,7 +110,7 @@ class Mapping:
         step = max(_ELEMENTS_PER_GROUP // work, 1)
         first = code.mul(GROUP, step)
         with code.loop(first, code.min(code.add(first, step), code.size(rows))) as loop:
-            self._write_row(code, {self.outer: loop.position})
+            self.write_row(code, loop.position)
 
         def groups(counting: Code) -> Number:
             return counting.ceil_div(counting.size(rows), step)
@@ -113,7 +124,7 @@ class Mapping:
 
     @property
     def _target(self) -> Load:
-        return Load(self.output, Index.over(self.outer + self.inner))
+        return Load(self.output, Index.over(self.outer + self.inner) + self.start)
 
     def _write_lines(self, code: Vectors) -> None:
         """A workgroup takes one line of an image. Its filter is loaded outside the inner loop."""
@@ -123,14 +134,31 @@ class Mapping:
                 point = Point(code, {self.outer[:-1]: GROUP, self.outer[-1:]: line.position}, lanes)
                 point.store(point.value(self.term), self._target)
 
-    def _write_row(self, code: Vectors, positions: dict[Axes, Number]) -> None:
-        totals: dict[Term, Value] = {}
+    def write_row(self, code: Vectors, row: Number) -> None:
+        """Writes the ops for one position along `outer`."""
+        positions, totals = {self.outer: row}, dict[Term, Value]()
         for each in self.row_totals:
             totals[each] = self._total(code, each, positions, totals)
         with code.loop(0, code.size(extent(self.inner)), self.lanes) as loop:
             lanes = Lanes.within(code, self.inner, loop.position, self.lanes)
             point = Point(code, positions, lanes, _spread(code, totals, self.lanes))
+            if self._summed:
+                point.known[self._summed] = point.value(self._target)
             point.store(point.value(self.term), self._target)
+
+    @cached_property
+    def _summed(self) -> Term | None:
+        """An exponential that the last total has just added up, as in a softmax.
+
+        That loop leaves it in the output, to be read back and not computed again.
+        """
+        last = self.row_totals[-1] if self.row_totals else None
+        if not last or last.type != self.output.type or self.lanes != self.machine.lanes:
+            return None
+        if not isinstance(last.body, Apply) or last.body.name != "math.exp":
+            return None
+        parts = subterms(self.term)
+        return next((p for p in parts if is_same_along(last.body, last.axes, p, self.inner)), None)
 
     def _total(
         self, code: Vectors, term: Reduce, positions: dict[Axes, Number], totals: dict[Term, Value]
@@ -144,6 +172,9 @@ class Mapping:
             lanes = Lanes.within(code, term.axes, loop.position, count)
             point = Point(code, positions, lanes, _spread(code, totals, count))
             total = point.combine(term, loop.carried[0])
+            if self._summed and term is self.row_totals[-1]:
+                offset = Index.over(self.outer + term.axes) + self.start
+                point.store(point.value(term.body), Load(self.output, offset))
             if lanes.valid is not None:
                 mask = code.mask(lanes.valid, count)
                 total = code.apply("arith.select", mask, total, loop.carried[0], to=term.type)

@@ -7,10 +7,10 @@ workgroup then run over it, so a weight is widened once for them all, by its own
 from dataclasses import dataclass
 
 from hoistcheck.kernels.code import Number, Value
-from hoistcheck.kernels.indices import Axes, extent
+from hoistcheck.kernels.indices import Axes, atoms, extent
 from hoistcheck.kernels.panels import Panel
 from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
-from hoistcheck.kernels.terms import Term
+from hoistcheck.kernels.terms import Term, loads_in
 from hoistcheck.kernels.vectors import Vectors, vector
 
 
@@ -115,6 +115,34 @@ class Plain:
                     order = [lane + half * lanes for lane in range(lanes) for half in (0, 1)]
                     value = code.bitcast(code.shuffle(value, second[0], order), lanes, "i32")
                 stage.put(value, rows.position, columns.position)
+
+    def prefetch(
+        self,
+        code: Vectors,
+        at: dict[Axes, Number],
+        column: Number,
+        row: Number,
+        part: Number,
+        step: Number,
+        stage: tuple[int, int],
+    ) -> None:
+        """Asks for one vector of a later stage, whose corner is at `column` and `row`.
+
+        `part` picks a strip that is one vector wide, and `step` goes along that strip.
+        """
+        lanes = code.machine.lanes
+        if len(atoms(self.columns)) > 1 or len(atoms(self.depth)) > 1:
+            return  # The address would take a division in the innermost loop.
+        if self.reads_across(lanes):
+            down, across = step, code.mul(code.rem(part, stage[1] // lanes), lanes)
+        else:
+            words = min(stage[0], extent(self.depth).static or stage[0])
+            down, across = code.mul(code.rem(part, -(-words // lanes)), lanes), step
+        depth = code.mul(code.add(row, down), self.group)
+        point = Point(code, {**at, self.columns: code.add(column, across), self.depth: depth})
+        load = max(loads_in(self.value), key=lambda each: len(each.offset.strides), default=None)
+        if load:
+            code.prefetch(code.signature[load.buffer], point.offset(load.offset))
 
     def _square(
         self, code: Vectors, at: dict[Axes, Number], column: Number, row: Number, square: Value

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 from hoistcheck.kernels.indices import Axes, Axis, Index, Size, atoms
 
@@ -159,6 +160,33 @@ def free_axes(term: Term) -> set[Axis]:
         elif isinstance(part, Reduce):
             axes.difference_update(atoms(part.axes))
     return free[term]
+
+
+def is_same_along(one: Term, axes: Axes, other: Term, other_axes: Axes) -> bool:
+    """Is one term at each position along some axes what another is along its own?"""
+    own, others = atoms(axes), atoms(other_axes)
+    if [axis.size for axis in own] != [axis.size for axis in others]:
+        return False
+    renamed = dict(zip(own, others, strict=True))
+
+    @cache
+    def same(a: Term, b: Term) -> bool:
+        if a is b:
+            return free_axes(a).isdisjoint(own + others)
+        if isinstance(a, Apply) and isinstance(b, Apply):
+            alike = (a.name, a.type, a.attributes) == (b.name, b.type, b.attributes)
+            return alike and all(map(same, a.operands, b.operands))
+        if isinstance(a, Load) and isinstance(b, Load):
+            strides = {renamed.get(axis, axis): step for axis, step in a.offset.strides.items()}
+            alike = a.buffer is b.buffer and a.offset.offsets == b.offset.offsets
+            return (
+                alike and strides == b.offset.strides and a.offset.strides.keys().isdisjoint(others)
+            )
+        if isinstance(a, Constant) and isinstance(b, Constant):
+            return (a.text, a.type) == (b.text, b.type)
+        return False
+
+    return same(one, other)
 
 
 def loads_in(term: Term) -> list[Load]:

@@ -85,6 +85,23 @@ def activations(layers, name, transposed):
     layers.add(p, result, calls)
 
 
+def attention(layers, name):
+    """The rows are dynamic, and there are more than the workgroups hold at a time."""
+    p = layers.program(name)
+    x, keys, values = p.argument(("?", 9)), p.argument((9, 75)), p.argument((75, 21))
+    w = make.floats(p, 9, 9)
+    scores = p.matmul(p.matmul(x, w.value), keys)
+    init = p.empty(scores.shape, "f32", x)
+    text = f"linalg.softmax dimension(1) ins({scores.name} : $T) outs({init.name} : $T) -> $T"
+    result = p.matmul(p.op(text, scores.shape, "f32"), values)
+    calls = []
+    for count in (0, 1, 50, 1601):
+        given = [uniform(p, count, 9), uniform(p, 9, 75) / 64, uniform(p, 75, 21)]
+        powers = np.exp(given[0].astype(float) @ w.array @ given[1])
+        calls.append((given, powers / powers.sum(1, keepdims=True) @ given[2]))
+    layers.add(p, result, calls)
+
+
 def convolution(
     layers, name, *, nchw, channels, features, window, stride=1, dilation=1, groups=1, integer=False
 ):
@@ -145,6 +162,7 @@ def _cases():
         cases[name] = lambda layers, name, given=arguments: integer_matmul(layers, name, *given)
     cases["activations"] = functools.partial(activations, transposed=False)
     cases["activations_transposed"] = functools.partial(activations, transposed=True)
+    cases["attention"] = attention
     for name, options in {
         "nchw_strided": {
             "nchw": True,
@@ -192,7 +210,7 @@ def _cases():
 CASES = _cases()
 INTEGER = ["u8_s8", "s8_s8", "u8_u8_zero_points"]
 # What differs with the vector's width or the instruction set. The rest is the same code.
-BY_MACHINE = ["i8", "nibbles", "table", "u8_s8", "activations_transposed", "depthwise"]
+BY_MACHINE = ["i8", "nibbles", "table", "u8_s8", "activations_transposed", "attention", "depthwise"]
 
 
 def compiled(names, folder, flags=HOST, **policy):

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from hoistcheck.ir import builder, executables, mlir
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.mlir import Value
+from hoistcheck.kernels.attention import HELD_ROWS, Attention
+from hoistcheck.kernels.contraction import Contraction
 from hoistcheck.kernels.executable import Kernel
 from hoistcheck.kernels.indices import Axes, Index, Size, atoms
+from hoistcheck.kernels.mapping import Mapping
 from hoistcheck.kernels.terms import Argument, Buffer, Passed
 from hoistcheck.methods.packed.packing import Store
 from hoistcheck.methods.packed.tensors import Permuted, Tensors
@@ -23,6 +26,8 @@ class Dispatcher:
         self._symbols: set[str] = set()
         self._results: dict[Buffer, Value] = {}
         self.replaced: dict[Node, Value] = {}
+        self.makers: dict[Node, Contraction | Mapping] = {}
+        """The kernel of each replaced tensor that lies in its own order."""
 
     def prepare(self, kernel: Kernel, output: Buffer) -> None:
         """Calls a kernel whose result only other kernels read, maybe a little past its end."""
@@ -34,16 +39,27 @@ class Dispatcher:
         self._results[output] = self._call(kernel, [size], output.type)
 
     def replace(
-        self, node: Node, kernel: Kernel, output: Buffer, indices: Indices, order: Axes
+        self,
+        node: Node,
+        maker: Contraction | Mapping | Attention,
+        name: str,
+        indices: Indices,
+        order: Axes,
     ) -> None:
         """Calls a kernel that stores the elements of `node`, row-major along `order`."""
         shapes, logical = self._tensors.shapes, logical_order(indices)
+        kernel, output = maker.kernel(name), maker.output
+        length = self._held_scores(maker) if isinstance(maker, Attention) else 0
+        scratch = [(mlir.Type.parse(each.type), length) for each in kernel.scratch]
         order, shape = atoms(order), shapes.of(node)
         sizes = [shapes.emit(size) for size in shape]
         if order == logical:
-            result = self._call(kernel, sizes, output.type, node.value.type)
+            result = self._call(kernel, sizes, output.type, node.value.type, scratch)
+            if not isinstance(maker, Attention):
+                self.makers[node] = maker
         else:
-            stored = self._call(kernel, [shapes.emit(axis.size) for axis in order], output.type)
+            as_stored = [shapes.emit(axis.size) for axis in order]
+            stored = self._call(kernel, as_stored, output.type, None, scratch)
             dims = tuple(atoms(axis for axis, _ in index.steps) for index in indices)
             self._tensors.permuted[node] = Permuted(output, Index.over(order), dims)
             self._results[output] = stored
@@ -59,12 +75,21 @@ class Dispatcher:
         self.replaced[node] = result
         self._tensors.graph.nodes[result] = node  # A body that captured the tensor now has this.
 
+    def _held_scores(self, attention: Attention) -> builder.Size:
+        shapes = self._tensors.shapes
+        if rows := attention.rows.static:
+            return shapes.emit(attention.length * min(rows, HELD_ROWS))
+        most = builder.index(HELD_ROWS)
+        held = builder.create("arith.minui", most.type, shapes.emit_value(attention.rows), most)
+        return builder.arithmetic("mul", held, shapes.emit_value(attention.length))
+
     def _call(
         self,
         kernel: Kernel,
         sizes: Sequence[builder.Size],
         element: str,
         type_: mlir.Type | None = None,
+        scratch: Sequence[tuple[mlir.Type, builder.Size]] = (),
     ) -> Value:
         if kernel.name not in self._symbols:
             self._symbols.add(kernel.name)
@@ -77,7 +102,7 @@ class Dispatcher:
             *map(self._scalar, kernel.arguments),
         ]
         type_ = type_ or builder.tensor_type(sizes, mlir.Type.parse(element))
-        return executables.dispatch(kernel.name, workload, operands, type_, sizes)
+        return executables.dispatch(kernel.name, workload, operands, type_, sizes, scratch)
 
     def _tensor(self, buffer: Buffer) -> Value:
         if buffer in self._store:

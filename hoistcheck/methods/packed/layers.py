@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hoistcheck.ir.graph import Node, Op
+from hoistcheck.kernels.attention import Attention
 from hoistcheck.kernels.contraction import Contraction, Sums
-from hoistcheck.kernels.executable import Kernel
 from hoistcheck.kernels.indices import Axes, Index, extent, new_indices, product
 from hoistcheck.kernels.machines import Dot, Machine, Tile, best_tile
 from hoistcheck.kernels.mapping import Mapping as MappingKernel
@@ -26,6 +26,7 @@ from hoistcheck.kernels.terms import (
     resize,
     substitute,
 )
+from hoistcheck.methods.packed.attention import as_attention
 from hoistcheck.methods.packed.dispatching import Dispatcher, logical_order
 from hoistcheck.methods.packed.grouping import Group, inliner, is_elementwise, is_widening
 from hoistcheck.methods.packed.inputs import Inputs
@@ -145,9 +146,16 @@ class Layers:
         """The insertion point is before the group's last op."""
         result = self.result(found, group)
         output = Buffer(result.term.type, product(self._tensors.shapes.of(group.result)))
-        make = self._depthwise if found.is_depthwise else self._contraction
-        kernel, order = make(found, result, output, job)
-        self._dispatcher.replace(group.result, kernel, output, result.indices, order)
+        kernel: Contraction | MappingKernel | Attention
+        if found.is_depthwise:
+            kind, (kernel, order) = "depthwise", self._depthwise(found, result, output, job)
+        else:
+            kernel, order = self._contraction(found, result, output, job)
+            kind = "conv" if found.windows else "matmul"
+            if attention := as_attention(self._tensors, self._dispatcher, found.op, kernel):
+                kind, kernel = "attention", attention
+        name = _name(kind, found, result.along)
+        self._dispatcher.replace(group.result, kernel, name, result.indices, order)
 
     def _operand(self, read: Callable[[Reader], Term]) -> Term:
         """Reads an operand whose elements are each needed many times."""
@@ -166,7 +174,7 @@ class Layers:
 
     def _depthwise(
         self, found: Product, result: Result, output: Buffer, job: Job | None
-    ) -> tuple[Kernel, Axes]:
+    ) -> tuple[MappingKernel, Axes]:
         along, type_ = result.along, result.total.type
         indices = found.input_indices(along)
         inputs = self._operand(lambda r: found.input_term(r, r.element(found.input, indices)))
@@ -187,11 +195,11 @@ class Layers:
         mapping = MappingKernel.over(
             self._machine, substitute(result.term, {result.total: total}), order, output
         )
-        return mapping.kernel(_name("depthwise", found, along)), order
+        return mapping, order
 
     def _contraction(
         self, found: Product, result: Result, output: Buffer, job: Job | None
-    ) -> tuple[Kernel, Axes]:
+    ) -> tuple[Contraction, Axes]:
         machine, along = self._machine, result.along
         quads = machine.quads if found.is_integer else None
         as_bytes = self._inputs.as_bytes(found, quads) if quads else None
@@ -223,8 +231,7 @@ class Layers:
             order = rows + batch + columns
         tile = job.tile if job else best_tile(machine, extent(columns).static)
         target = Load(output, Index.over(order))
-        kernel = Contraction(machine, tile, sums, total, term, target, weight_total)
-        return kernel.kernel(_name("conv" if found.windows else "matmul", found, along)), order
+        return Contraction(machine, tile, sums, total, term, target, weight_total), order
 
 
 def _name(kind: str, found: Product, along: Mapping[Loop, Index]) -> str:

@@ -149,7 +149,7 @@ class _Scheduler:
         if not output.size.factor or not mapping.is_efficient:
             raise UnsupportedError("IREE's own loops suit it as well")
         with mlir.InsertionPoint(group.ops[-1].handle), group.ops[0].handle.location:
-            self._dispatcher.replace(node, mapping.kernel(name), output, indices, order)
+            self._dispatcher.replace(node, mapping, name, indices, order)
 
 
 def _memory_order(term: Term, axes: Axes) -> Axes:

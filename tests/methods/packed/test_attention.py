@@ -1,0 +1,65 @@
+"""Attention as exporters spell it, against onnxruntime. Its scores must not be stored whole."""
+
+import numpy as np
+import pytest
+
+from hoistcheck import Input
+from tests.frontend.onnx.support import Net, mismatch, run_iree, run_module, run_onnxruntime
+from tests.programs import measured
+
+pytestmark = pytest.mark.compiles
+HEADS, SIZE = 3, 20
+
+
+def attention(net, x, mask):
+    """Returns the result and the softmax. A row that is all masked has NaN, which becomes 0."""
+
+    def heads(order):
+        weight = net.dq(net.weight("s8", (8, HEADS * SIZE)), net.scale(around=0.003))
+        split = net.op("Reshape", net.op("MatMul", x, weight), net.const([0, 0, HEADS, SIZE]))
+        return net.op("Transpose", split, perm=order)
+
+    scores = net.op("MatMul", heads([0, 2, 1, 3]), heads([0, 2, 3, 1]))
+    scores = net.op("Add", net.op("Mul", scores, net.const(0.3, "f32")), mask)
+    shares = net.op("Softmax", scores, axis=-1)
+    kept = net.op("Where", net.op("IsNaN", shares), net.const(0, "f32"), shares)
+    mixed = net.op("Transpose", net.op("MatMul", kept, heads([0, 2, 1, 3])), perm=[0, 2, 1, 3])
+    return mixed, shares
+
+
+def feeds(net, batch, length):
+    mask = np.where(net.rng.random((batch, 1, 1, length)) < 0.2, -np.inf, 0).astype(np.float32)
+    mask[-1] = -np.inf if batch > 2 else mask[-1]
+    return net.random("f32", (batch, length, 8)), mask
+
+
+def scratch_bytes(folder, net):
+    np.savez(folder / "inputs.npz", **net.feeds)
+    (outcome,) = measured(folder / "model.vmfb", inputs=[Input(folder / "inputs.npz")])
+    return outcome.measurement.scratch_bytes
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+def test_the_scores_are_made_a_few_rows_at_a_time(dynamic, tmp_path):
+    net, batch, length = Net(17), 3, 701
+    x, mask = feeds(net, batch, length)
+    dims = (["b", "s", 8], ["b", 1, 1, "s"]) if dynamic else (None, None)
+    net.output(attention(net, net.feed(x, dims[0]), net.feed(mask, dims[1]))[0])
+    (actual,) = run_iree(net.save(tmp_path), net.feeds, "compact")
+    assert not mismatch(actual, *run_onnxruntime(net.model(), net.feeds))
+    assert scratch_bytes(tmp_path, net) < batch * HEADS * length**2 * 4 / 2
+    # One row, fewer rows than are held, and just as many or a few more.
+    for sizes in [(1, 1), (7, 5), (1, 49), (2, 128), (1, 257)] if dynamic else []:
+        given = feeds(net, *sizes)
+        expected = run_onnxruntime(net.model(), dict(zip(net.feeds, given, strict=True)))
+        assert not mismatch(*run_module(tmp_path / "model.vmfb", "main", given), *expected)
+
+
+def test_a_softmax_that_is_returned_too_is_kept(tmp_path):
+    net = Net(17)
+    for result in attention(net, *map(net.feed, feeds(net, 2, 300))):
+        net.output(result)
+    actual = run_iree(net.save(tmp_path), net.feeds, "compact")
+    for pair in zip(actual, run_onnxruntime(net.model(), net.feeds), strict=True):
+        assert not mismatch(*pair)
+    assert b"attention_" not in (tmp_path / "model.vmfb").read_bytes()
