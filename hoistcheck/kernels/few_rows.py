@@ -36,10 +36,9 @@ def row_sums(panel: Panel, depth: int, inputs: Sequence[Input]) -> Sequence[Valu
         words = max(n for n in range(1, _MOST_UNROLLED_WORDS + 1) if block // fields % n == 0)
         with code.loop(0, depth // fields, words, [zeros] * len(columns)) as loop:
             _prefetch(panel, loop.position, words)
-            loop.yielded = [
-                _add_nibbles(panel, panels.linear, loop.position, words, column, inputs[0], total)
-                for column, total in zip(columns, loop.carried, strict=True)
-            ]
+            loop.yielded = _add_nibbles(
+                panel, panels.linear, loop.position, words, inputs[0], loop.carried
+            )
         return loop.results
     count = len(inputs) * len(columns)
     sets = max(_SUMS_IN_FLIGHT // count, 1)
@@ -80,10 +79,9 @@ def _add_nibbles(
     linear: Linear,
     row: Number,
     words: int,
-    column: int,
     input_at: Input,
-    total: Value,
-) -> Value:
+    totals: Sequence[Value],
+) -> list[Value]:
     """Adds the products of some words of 4-bit codes, with the scale moved past their sum.
 
     A code is masked into the fraction of a float, so one subtraction centres it, exactly. Its unit
@@ -100,27 +98,34 @@ def _add_nibbles(
         return code.splat(f"0x{struct.pack('>f', number).hex()}", floats)
 
     block = code.div(row, (panel.panels.block or 0) // _NIBBLES) if panel.panels.block else 0
-    sides = panel.point(block, column, code.zeros(lanes, "i32"))
-    centre = sides.value(linear.centred)
-    biases = [code.fma(centre, constant(-unit * 16**place), constant(base)) for place in range(4)]
-    sums = [code.zeros(lanes, "f32")] * 4
-    for step in range(words):
-        at = code.add(row, step)
-        word = panel.read(panel.panels.codes, at, column)
-        halves = (
-            code.with_number("arith.andi", word, 0xFFFF),
-            code.with_number("arith.shrui", word, 16),
-        )
-        for number, half in enumerate(halves):
-            half = code.with_number("arith.ori", half, base_bits)
+    columns = range(0, panel.panels.width, lanes)
+    sides = [panel.point(block, column, code.zeros(lanes, "i32")) for column in columns]
+    biases = [
+        code.fma(each.value(linear.centred), constant(-unit * 16**place), constant(base))
+        for each in sides
+        for place in range(4)
+    ]
+    zeros = [code.zeros(lanes, "f32")] * len(biases)
+    # Unrolled, or taken column by column, this loop would spill most of its registers.
+    with code.loop(row, code.add(row, words), carried=zeros) as loop:
+        sums = loop.yielded = list(loop.carried)
+        read = [panel.read(panel.panels.codes, loop.position, column) for column in columns]
+        for half, (name, number) in enumerate((("arith.andi", 0xFFFF), ("arith.shrui", 16))):
+            halves = [code.with_number(name, word, number) for word in read]
+            halves = [code.with_number("arith.ori", each, base_bits) for each in halves]
             for place in range(4):
-                masked = code.with_number("arith.andi", half, base_bits | 15 << 4 * place)
-                centred = code.apply(
-                    "arith.subf", code.bitcast(masked, lanes, "f32"), biases[place]
-                )
-                factor = input_at(code.add(code.mul(at, _NIBBLES), number * 4 + place))
-                sums[place] = code.fma(factor, centred, sums[place])
-    for place in range(3):
-        sums[3] = code.fma(sums[place], constant(16 ** (3 - place)), sums[3])
-    scale = code.apply("arith.mulf", sides.value(linear.scale), constant(1 / unit / 16**3))
-    return code.fma(sums[3], scale, total)
+                factor = input_at(code.add(code.mul(loop.position, _NIBBLES), half * 4 + place))
+                for slot, each in zip(range(place, len(sums), 4), halves, strict=True):
+                    masked = code.with_number("arith.andi", each, base_bits | 15 << 4 * place)
+                    centred = code.apply(
+                        "arith.subf", code.bitcast(masked, lanes, "f32"), biases[slot]
+                    )
+                    sums[slot] = code.fma(factor, centred, sums[slot])
+    found = []
+    for number, (side, total) in enumerate(zip(sides, totals, strict=True)):
+        *smaller, joined = loop.results[4 * number : 4 * number + 4]
+        for place, each in enumerate(smaller):
+            joined = code.fma(each, constant(16 ** (3 - place)), joined)
+        scale = code.apply("arith.mulf", side.value(linear.scale), constant(1 / unit / 16**3))
+        found.append(code.fma(joined, scale, total))
+    return found
