@@ -246,6 +246,11 @@ class _Writer:
             code.prefetch(self.signature[codes.buffer], code.add(start, taken, line))
         return code
 
+    def free_registers(self) -> Code:
+        code = self._code()
+        code.free_registers()
+        return code
+
     def multiply_add(self, inputs: str, weights: str, total: str) -> _Fragment:
         code, dot = self._code(), self._sums.dot
         x, w, s = (Value(name, vector(self.lanes, self.word)) for name in (inputs, weights, total))

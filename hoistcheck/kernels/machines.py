@@ -54,6 +54,8 @@ class Machine:
     """The 32-bit elements in a vector."""
     tiles: tuple[Tile, ...]
     """The best first."""
+    registers: tuple[str, ...]
+    """LLVM's names for those that hold vectors."""
     pairs: Dot = field(default_factory=lambda: Dot(2))
     quads: Dot | None = None
     permute: str | None = None
@@ -66,6 +68,7 @@ AVX512 = Machine(
     "AVX-512",
     lanes=16,
     tiles=(Tile(6, 4), Tile(8, 3), Tile(8, 2), Tile(8, 1)),
+    registers=tuple(f"xmm{number}" for number in range(32)),
     pairs=Dot(2, "llvm.x86.avx512.pmaddw.d.512", accumulates=False),
     permute="llvm.x86.avx512.permvar.sf.512",
     has_masks=True,
@@ -79,10 +82,13 @@ AVX2 = Machine(
     "AVX2",
     lanes=8,
     tiles=(Tile(6, 2), Tile(4, 3), Tile(8, 1)),
+    registers=AVX512.registers[:16],
     pairs=Dot(2, "llvm.x86.avx2.pmadd.wd", accumulates=False),
     permute="llvm.x86.avx2.permps",
 )
-NEON = Machine("NEON", lanes=4, tiles=(Tile(6, 4), Tile(8, 3), Tile(8, 2), Tile(8, 1)))
+NEON = Machine(
+    "NEON", lanes=4, tiles=AVX512.tiles, registers=tuple(f"v{number}" for number in range(32))
+)
 NEON_DOT = replace(
     NEON, name="NEON with dot products", quads=Dot(4, "llvm.aarch64.neon.sdot.v4i32.v16i8")
 )

@@ -148,6 +148,14 @@ class Vectors(Code):
         at = self.index(offset)
         self.effect(f"memref.prefetch {source}[{at}], read, locality<3>, data : {source.type}")
 
+    def free_registers(self) -> None:
+        """Lets no vector stay in a register past this point. It emits no instruction.
+
+        LLVM otherwise keeps the constants of an outer loop in registers, and spills a tile's sums.
+        """
+        clobbers = ",".join(f"~{{{name}}}" for name in self.machine.registers)
+        self.effect(f'llvm.inline_asm has_side_effects "", "{clobbers}" : () -> ()')
+
     def dot(self, dot: Dot, inputs: Value, weights: Value, total: Value) -> Value:
         """Adds to each lane of `total` the products of the integers in two words."""
         lanes, bits = shape_of(total)[0], 32 // dot.group

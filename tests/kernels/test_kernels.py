@@ -2,6 +2,7 @@
 
 import functools
 import platform
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -285,3 +286,18 @@ def test_the_aarch64_kernels_under_qemu(core, tmp_path, request, subtests):
                 built.layers.calls[name][::-1][::6][:4] + built.layers.calls[name][1:2]
             )
             built.check(name, lambda name, x: aarch64.run(built.module, x, function=name)[0])
+
+
+def test_no_tile_spills_its_sums(tmp_path):
+    """With 16 registers, the constants that unpack 4-bit codes can crowd a tile's sums out."""
+    triple = "--iree-llvmcpu-target-triple=x86_64-linux-gnu"
+    dump = f"--iree-hal-dump-executable-intermediates-to={tmp_path}"
+    layers = Layers()
+    for name in ("nibbles", "table"):
+        float_matmul(layers, name, FORMATS[name], depth=384, columns=64, rows=30)
+    layers.compile(tmp_path, [*cpu("znver3"), triple, dump])
+    assembly = next(tmp_path.glob("*.s")).read_text()
+    loops = re.findall(r"(?ms)^(\.LBB\w+):((?:(?!^\.LBB).)*?)\tj\w+\t\1$", assembly)
+    tiles = [body for _, body in loops if body.count("vfmadd") == 24]
+    assert len(tiles) == 2
+    assert not any(re.search(r"%ymm\d+, -?\d*\(%r[sb]p\)", body) for body in tiles)
