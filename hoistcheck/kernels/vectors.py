@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from hoistcheck.kernels.code import Code, Number, Signature, Value
 from hoistcheck.kernels.machines import Dot, Machine
 
+_EXTREMES = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
+
 
 def vector(lanes: int, element: str) -> str:
     return f"vector<{lanes}x{element}>"
@@ -40,6 +42,10 @@ class Vectors(Code):
 
     def apply(self, name: str, *operands: Value, to: str = "", attributes: str = "") -> Value:
         """Writes an elementwise op. `to` is the result's element type, if it is another."""
+        if name in _EXTREMES and shape_of(operands[0])[1] == "f16":
+            # IREE would take these vectors for scalars, or call a function that it cannot link.
+            wide = (self.apply("arith.extf", each, to="f32") for each in operands)
+            return self.apply("arith.truncf", self.apply(name, *wide), to="f16")
         type_ = vector(shape_of(operands[0])[0], to) if to else operands[0].type
         names = ", ".join(map(str, operands))
         types = ", ".join(operand.type for operand in operands)
