@@ -7,10 +7,11 @@ neighbouring inputs, one for each position in the window.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 from hoistcheck.kernels.code import Code, Number, Signature, Value
 from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel, render
-from hoistcheck.kernels.few_rows import row_sums, suits_few_rows
+from hoistcheck.kernels.few_rows import Input, row_sums, suits_few_rows
 from hoistcheck.kernels.indices import Axes, Index, atoms, extent
 from hoistcheck.kernels.machines import Dot, Machine, Tile
 from hoistcheck.kernels.panels import Panel, Panels
@@ -148,13 +149,13 @@ class _Writer:
         self._few_rows = rows or 1
         suits = (
             self._panels is not None
-            and not self._sums.dot
             and isinstance(self._depth, int)
             and suits_few_rows(self._panels, self._depth)
         )
-        self.has_few_rows = suits and self._few_rows <= (
-            1 if atoms(self._sums.segments) else height
-        )
+        most = height - 1 if self.sums_weights else height
+        if atoms(self._sums.segments):
+            most = 0 if self._sums.dot else 1
+        self.has_few_rows = suits and self._few_rows <= most
         self.has_tiles = not self.has_few_rows or rows is None
 
     def _workgroups_block(self) -> Block:
@@ -219,8 +220,6 @@ class _Writer:
         if isinstance(weights, Plain):
             at = {self._sums.batch: self._block.batch}
             weights.fill(stage, at, self._block.first_column, self._columns, self.square)
-        elif self.group == 2:
-            stage.fill_pairs(self._panel(code), weights.value)
         else:
             stage.fill_from_panel(self._panel(code))
         return code
@@ -262,14 +261,41 @@ class _Writer:
 
         def input_at(row: int, position: Number) -> Value:
             at = {sums.batch: self._block.batch, sums.rows: code.add(self._block.first_row, row)}
-            at[sums.segments + sums.run] = position
-            return Point(code, at, Lanes((), 0, self.lanes)).value(sums.inputs)
+            at[sums.segments + sums.run] = code.mul(position, self.group)
+            point = Point(code, at, Lanes((), 0, self.lanes))
+            if not sums.dot:
+                return point.value(sums.inputs)
+            parts = vector(self.group, sums.inputs.type)
+            word = code.read(self.inputs, point.offset(sums.inputs.offset), parts)
+            return code.broadcast(code.first(code.bitcast(word, 1, "i32")), self.lanes)
 
         assert isinstance(self._depth, int)
-        inputs = [partial(input_at, row) for row in range(self._few_rows)]
-        for number, total in enumerate(row_sums(self._panel(code), self._depth, inputs)):
-            code.store(total, self.sums, number * self.lanes)
+        inputs: dict[int, Input] = {row: partial(input_at, row) for row in range(self._few_rows)}
+        if self.sums_weights:
+            inputs[self.block_rows + 1] = lambda _: self._ones(code)
+        totals = row_sums(self._panel(code), self._depth, list(inputs.values()), sums.dot)
+        for (row, part), total in zip(product(inputs, range(self.vectors)), totals, strict=True):
+            code.store(total, self.sums, row * self.width + part * self.lanes)
         return code
+
+    def sum_weights(self, first: str, end: str) -> Code:
+        """Adds up each column of the stage, in the last row of the sums."""
+        code, dot, words = self._code(), self._sums.dot, vector(self.lanes, self.word)
+        assert dot
+        columns, last = range(0, self.width, self.lanes), (self.block_rows + 1) * self.width
+        before = [code.load(self.sums, last + column, words) for column in columns]
+        with code.loop(0, code.sub(Value(end), Value(first)), carried=before) as loop:
+            start = code.mul(loop.position, self.width)
+            weights = (code.load(self.stage, code.add(start, each), words) for each in columns)
+            loop.yielded = list(
+                map(partial(code.dot, dot, self._ones(code)), weights, loop.carried)
+            )
+        for column, total in zip(columns, loop.results, strict=True):
+            code.store(total, self.sums, last + column)
+        return code
+
+    def _ones(self, code: Vectors) -> Value:
+        return code.splat("0x01010101", vector(self.lanes, self.word))
 
     def finish(self) -> Code:
         """Applies what follows the contraction to each sum, and stores the result."""

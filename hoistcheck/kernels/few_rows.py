@@ -2,20 +2,23 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from hoistcheck.kernels.code import Number, Value
+from hoistcheck.kernels.machines import Dot
 from hoistcheck.kernels.panels import Linear, Panel, Panels
 from hoistcheck.kernels.terms import bits_of
 from hoistcheck.kernels.vectors import vector
 
 Input = Callable[[Number], Value]
-"""Returns one element of a row, in every lane."""
+"""Returns one element of a row, or a word of its integers, in every lane."""
 
 _AHEAD_BYTES = 2048
 _LINE_BYTES = 64
 _SUMS_IN_FLIGHT = 8
+_UNROLLED_PRODUCTS = 32
 _NIBBLES = 8
-_MOST_UNROLLED_WORDS = 4
+_MOST_WORDS = 4
 LARGEST_OFFSET = 255
 """How far a `Linear` weight's centred codes may be from zero."""
 LARGEST_SCALE = 2.0**80
@@ -26,14 +29,15 @@ def suits_few_rows(panels: Panels, depth: int) -> bool:
     return depth % (panels.block or panels.codes.block) == 0
 
 
-def row_sums(panel: Panel, depth: int, inputs: Sequence[Input]) -> Sequence[Value]:
+def row_sums(panel: Panel, depth: int, inputs: Sequence[Input], dot: Dot | None) -> Sequence[Value]:
     """Returns the sums of a panel's columns as vectors, for one input row after another."""
     code, panels = panel.code, panel.panels
     columns = range(0, panels.width, code.machine.lanes)
-    zeros = code.zeros(code.machine.lanes, "f32")
+    zeros = code.zeros(code.machine.lanes, "i32" if dot else "f32")
+    multiply_add = partial(code.dot, dot) if dot else code.fma
     fields, block = panels.codes.block, panels.block or depth
     if panels.linear and fields == _NIBBLES and len(inputs) == 1:
-        words = max(n for n in range(1, _MOST_UNROLLED_WORDS + 1) if block // fields % n == 0)
+        words = max(n for n in range(1, _MOST_WORDS + 1) if block // fields % n == 0)
         with code.loop(0, depth // fields, words, [zeros] * len(columns)) as loop:
             _prefetch(panel, loop.position, words)
             loop.yielded = _add_nibbles(
@@ -42,7 +46,8 @@ def row_sums(panel: Panel, depth: int, inputs: Sequence[Input]) -> Sequence[Valu
         return loop.results
     count = len(inputs) * len(columns)
     sets = max(_SUMS_IN_FLIGHT // count, 1)
-    rows = max(n for n in (1, 2, 4) if n <= max(sets // fields, 1) and block // fields % n == 0)
+    most = max(_UNROLLED_PRODUCTS // (count * fields), 1)
+    rows = max(n for n in (1, 2, 4) if n <= most and block // fields % n == 0)
     sets = min(sets, rows * fields)
     with code.loop(0, depth // fields, rows, [zeros] * (count * sets)) as loop:
         _prefetch(panel, loop.position, rows)
@@ -58,11 +63,12 @@ def row_sums(panel: Panel, depth: int, inputs: Sequence[Input]) -> Sequence[Valu
                     factor = input_at(code.add(code.mul(row, fields), place))
                     first = (step * fields + place) % sets * count + number * len(columns)
                     for slot, weight in enumerate(weights, first):
-                        totals[slot] = code.fma(factor, weight, totals[slot])
+                        totals[slot] = multiply_add(factor, weight, totals[slot])
         loop.yielded = totals
     totals = list(loop.results)
+    add = "arith.addi" if dot else "arith.addf"
     for slot in range(count, len(totals)):
-        totals[slot % count] = code.apply("arith.addf", totals[slot % count], totals[slot])
+        totals[slot % count] = code.apply(add, totals[slot % count], totals[slot])
     return totals[:count]
 
 
@@ -90,7 +96,7 @@ def _add_nibbles(
     """
     code, lanes = panel.code, panel.code.machine.lanes
     floats = vector(lanes, "f32")
-    unit = 2.0**-12 / (_MOST_UNROLLED_WORDS * _NIBBLES * (LARGEST_OFFSET + 1))
+    unit = 2.0**-12 / (_MOST_WORDS * _NIBBLES * (LARGEST_OFFSET + 1))
     base = unit * 2**23
     (base_bits,) = struct.unpack("<i", struct.pack("<f", base))
 

@@ -73,6 +73,8 @@ class Panels:
     value: Term
     sides: Mapping[Given, Section] = field(default_factory=dict)
     linear: Linear | None = None
+    in_pairs: bool = False
+    """Whether a code is two unsigned bytes. `value` then has, twice over, what to add to them."""
 
     @property
     def block(self) -> int | None:
@@ -120,6 +122,9 @@ class Panel:
     def values(self, block: Number, row: Number, column: Number) -> Iterator[Value]:
         """Yields the weights that one row of codes holds, in order."""
         code, fields = self.code, self.panels.codes.block
+        if self.panels.in_pairs:
+            yield self._pairs(row, column)
+            return
         word, bits = self.read(self.panels.codes, row, column), WORD_BITS // fields
         for place in range(fields):
             found = word
@@ -127,3 +132,10 @@ class Panel:
                 shifted = code.with_number("arith.shrui", word, place * bits)
                 found = code.with_number("arith.andi", shifted, (1 << bits) - 1)
             yield self.point(block, column, found).value(self.panels.value)
+
+    def _pairs(self, row: Number, column: Number) -> Value:
+        code, lanes = self.code, self.code.machine.lanes
+        both = code.bitcast(self.read(self.panels.codes, row, column), 2 * lanes, "i8")
+        offsets = code.bitcast(self.point(0, column).value(self.panels.value), 2 * lanes, "i16")
+        wide = code.apply("arith.addi", code.apply("arith.extui", both, to="i16"), offsets)
+        return code.bitcast(wide, lanes, "i32")

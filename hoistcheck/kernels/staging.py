@@ -53,18 +53,6 @@ class Stage:
         with code.loop(0, self.width, lanes) as columns:
             fill([columns.position])
 
-    def fill_pairs(self, panel: Panel, offset: Term) -> None:
-        """Each code is two unsigned bytes. `offset` has, twice over, what to add to them."""
-        code, lanes = self.code, self.code.machine.lanes
-        with code.loop(self.first, self.end) as rows:
-            for column in range(0, self.width, lanes):
-                both = code.bitcast(
-                    panel.read(panel.panels.codes, rows.position, column), 2 * lanes, "i8"
-                )
-                offsets = code.bitcast(panel.point(0, column).value(offset), 2 * lanes, "i16")
-                wide = code.apply("arith.addi", code.apply("arith.extui", both, to="i16"), offsets)
-                self.put(code.bitcast(wide, lanes, "i32"), rows.position, column)
-
 
 @dataclass(frozen=True)
 class Plain:

@@ -48,17 +48,18 @@ def huge_input(layers, name):
     layers.add(p, p.matmul(x, tiny), (([x], x.astype(float) @ w.array / 1024) for x in inputs))
 
 
-def integer_matmul(layers, name, x_type, x_zero, w_type, w_zeros, depth, columns):
+def integer_matmul(layers, name, x_type, x_zero, w_type, w_zeros, depth, columns, rows="?"):
     p = layers.program(name)
     casts = {np.int8: "extsi", np.uint8: "extui"}
-    x, q = p.argument(("?", depth), "i8"), uniform(p, depth, columns, dtype=w_type)
+    x, q = p.argument((rows, depth), "i8"), uniform(p, depth, columns, dtype=w_type)
     zeros = uniform(p, columns, dtype=w_type) if w_zeros else np.zeros(columns, w_type)
     w = p.cast(stored(p, q), casts[w_type], "i32")
     w = p.binary("subi", w, p.cast(stored(p, zeros), casts[w_type], "i32"))
     body = f"%z = arith.constant {x_zero} : i32\n%e = arith.{casts[x_type]} %a : i8 to i32\n"
     wide = p.generic("ij->ij", [x], "i32", f"{body}%r = arith.subi %e, %z : i32")
-    inputs = [uniform(p, count, depth, dtype=x_type) for count in ROWS]
-    inputs.append(np.full((2, depth), np.iinfo(x_type).max, x_type))
+    counts = ROWS if rows == "?" else [rows]
+    inputs = [uniform(p, count, depth, dtype=x_type) for count in counts]
+    inputs.append(np.full((counts[-1], depth), np.iinfo(x_type).max, x_type))
     calls = (([x], (x.astype(int) - x_zero) @ (q.astype(int) - zeros)) for x in inputs)
     layers.add(p, p.matmul(wide, w), calls)
 
@@ -158,6 +159,7 @@ def _cases():
     for name, arguments in {
         "u8_s8": (np.uint8, 131, np.int8, False, 301, 53),
         "s8_s8": (np.int8, -5, np.int8, False, 32, 16),
+        "u8_s8_static_3": (np.uint8, 7, np.int8, False, 30, 35, 3),
         "u8_u8_zero_points": (np.uint8, 255, np.uint8, True, 66, 70),
     }.items():
         cases[name] = lambda layers, name, given=arguments: integer_matmul(layers, name, *given)
@@ -209,7 +211,7 @@ def _cases():
 
 
 CASES = _cases()
-INTEGER = ["u8_s8", "s8_s8", "u8_u8_zero_points"]
+INTEGER = ["u8_s8", "u8_s8_static_3", "s8_s8", "u8_u8_zero_points"]
 # What differs with the vector's width or the instruction set. The rest is the same code.
 BY_MACHINE = ["i8", "nibbles", "table", "u8_s8", "activations_transposed", "attention", "depthwise"]
 

@@ -140,7 +140,7 @@ class Packer:
             sides[offset] = Section(add(in_panels(words, width, lanes), "i32"), 1)
         words = in_words(values.astype(np.uint8).transpose(0, 2, 1), 8, 8 * group)
         codes = Section(add(in_panels(words, width, lanes), type_), words.shape[1])
-        return Panels(columns, width, codes, code, value, sides), group
+        return Panels(columns, width, codes, code, value, sides, in_pairs=group == 2), group
 
     def filter(self, add: Add) -> Callable[[Axes, Axes], Term]:
         """Stores a depthwise filter channels-last. Returns its term at a tap and a channel."""
