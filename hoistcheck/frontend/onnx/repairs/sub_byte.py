@@ -104,18 +104,19 @@ def _narrowed(build: Builder, source: ir.Value, dtype: DataType) -> ir.Value:
     if source.meta.get(IN_RANGE):
         return build.cast(source, CARRIERS[dtype])
     if graphs.dtype(source).is_floating_point():
-        # To these types, unlike wider ones, onnxruntime rounds: halves go away from zero.
-        real = build.cast(source, DataType.FLOAT)
-        real = build.op("Add", real, build.apply("Mul", build.op("Sign", real), 0.5))
-        # What is out of range is undefined, and 0 in ONNX's own tests.
-        above, below = ("Greater", real, dtype.min - 1), ("Less", real, dtype.max + 1)
-        fits = build.op("And", build.apply(*above), build.apply(*below))
-        real = build.op("Where", fits, real, build.const(0, DataType.FLOAT))
-        source = build.cast(real, DataType.INT32)
-    else:
-        offset = build.apply("Sub", build.cast(source, DataType.INT32), dtype.min)
-        source = build.apply("Add", build.apply("Mod", offset, 1 << dtype.bitwidth), dtype.min)
-    return build.cast(source, CARRIERS[dtype])
+        source = _rounded(build, build.cast(source, DataType.FLOAT))
+    offset = build.apply("Sub", build.cast(source, DataType.INT32), dtype.min)
+    wrapped = build.apply("Add", build.apply("Mod", offset, 1 << dtype.bitwidth), dtype.min)
+    return build.cast(wrapped, CARRIERS[dtype])
+
+
+def _rounded(build: Builder, real: ir.Value) -> ir.Value:
+    """Rounds as onnxruntime does for these types: halves away from zero, and 0 beyond int32."""
+    fits = build.apply("Less", build.op("Abs", real), 2.0**31)
+    real = build.op("Where", fits, real, build.const(0, DataType.FLOAT))
+    whole = build.cast(real, DataType.INT32)
+    fraction = build.op("Sub", real, build.cast(whole, DataType.FLOAT))
+    return build.op("Add", whole, build.cast(build.apply("Mul", fraction, 2), DataType.INT32))
 
 
 def _nearest_float4(build: Builder, real: ir.Value) -> ir.Value:

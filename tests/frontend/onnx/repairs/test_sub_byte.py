@@ -77,6 +77,19 @@ def test_float4_and_power_of_two_scales_match_the_reference(tmp_path):
     assert_close(run_iree(net.save(tmp_path), net.feeds), run_reference(net.model(), net.feeds))
 
 
+@pytest.mark.compiles
+def test_a_cast_from_a_float_rounds_and_wraps_as_under_onnxruntime(tmp_path):
+    net = Net(25)
+    hostile = [0.49999997, 2**23 + 1, 1e6 + 3, 3e9, np.inf, np.nan]
+    reals = np.concatenate([np.arange(0, 20, 0.25), hostile])
+    source = net.feed(np.concatenate([reals, -reals]).astype(np.float32))
+    for kind in ("s4", "u4", "s2", "u2"):
+        narrow = net.op("Cast", source, to=onnx_type(kind))
+        net.output(net.op("Cast", narrow, to=onnx.TensorProto.FLOAT))
+    expected = run_onnxruntime(net.model(), net.feeds)
+    np.testing.assert_array_equal(run_iree(net.save(tmp_path), net.feeds), expected)
+
+
 def test_inputs_and_outputs_become_bytes_with_a_warning(tmp_path):
     net = Net()
     source, scale = net.input("s4", (5,)), net.const(1, "f32")
