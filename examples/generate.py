@@ -87,7 +87,7 @@ class Decoder:
         self._cache = [results.get_as_ref(index) for index in range(1, len(results))]
         self.length = end
         logits = results.get_as_object(0, rt.HalBufferView)
-        return np.asarray(rt.DeviceArray(self._device, logits, implicit_host_transfer=True))[0]
+        return rt.DeviceArray(self._device, logits).to_host()[0].copy()
 
     def _upload(self, array: NDArray[Any]) -> rt.VmRef:
         return rt.asdevicearray(self._device, array)._buffer_view.ref
