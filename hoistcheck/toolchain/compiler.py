@@ -17,10 +17,10 @@ from hoistcheck.support.compiler_messages import clip_lines, shorten
 from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.toolchain.flags import PRINTS_IR
 
-TESTED = (3, 14)
+TESTED = ("3.13", "3.14")
 
 _log = logging.getLogger(__name__)
-_VERSION = re.compile(r"IREE compiler version (\d+)\.(\d+)\S*")
+_VERSION = re.compile(r"IREE compiler version (\d+\.\d+)\S*")
 _OPTION = re.compile(r"^ +--?([\w.+-]+)(=<| <)?", re.MULTILINE)
 
 
@@ -72,6 +72,8 @@ class Compiler:
         if ended.status:
             verb = "rejected" if 0 < ended.status < 128 else f"{ended.ending} while compiling"
             cause = f":\n{shorten(text)}" if text.strip() else ". Memory may have run out."
+            if "undefined symbol: __truncsfbf2" in text:
+                cause = ": it cannot round to bf16 on this target. IREE 3.14 and later can."
             raise CompilerError(f"iree-compile {verb} {subject}{cause}", ended)
 
     def ask(self, flag: str) -> str:
@@ -92,12 +94,11 @@ class Compiler:
 
     def warn_if_untested(self) -> None:
         match = _VERSION.search(self.ask("--version"))
-        if not match or (int(match[1]), int(match[2])) != TESTED:
-            tested = ".".join(map(str, TESTED))
+        if not match or match[1] not in TESTED:
             _log.warning(
                 "hoistcheck is tested with IREE %s, and this iree-compile's version is %s. "
                 "The audit will show whether the policy holds.",
-                *(tested, self.version),
+                *(" and ".join(TESTED), self.version),
             )
 
 

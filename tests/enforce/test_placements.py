@@ -6,6 +6,7 @@ import pytest
 import hoistcheck
 from hoistcheck import CheckError, InputError, ParameterFile
 from hoistcheck.pipeline import planning
+from hoistcheck.toolchain.compiler import Compiler
 from tests.programs import (
     Program,
     against_stock,
@@ -136,9 +137,15 @@ def test_a_tied_embedding_is_stored_once(tmp_path, dtype):
     assert ours.scratch_bytes < 512 * 64
 
 
+def need_early_tiling():
+    if "iree-opt-experimental-early-data-tiling" not in Compiler.find().options():
+        pytest.skip("this release of IREE has no flag for early data tiling")
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
 @pytest.mark.slow
 def test_data_tiling_keeps_its_kernel_and_one_copy(tmp_path, capsys, dtype):
+    need_early_tiling()
     p = Program()
     weight = p.weight(128, 128, dtype=dtype)
     wide = weight if dtype is np.float32 else p.dequantized(weight)
@@ -153,6 +160,7 @@ def test_data_tiling_keeps_its_kernel_and_one_copy(tmp_path, capsys, dtype):
 
 
 def test_late_data_tiling_is_left_to_a_user_who_asks_for_it(tmp_path, caplog):
+    need_early_tiling()
     p = Program()
     model = p.save(tmp_path, p.matmul(p.argument((16, 128)), p.weight(128, 128, dtype=np.float32)))
     flags = [*TILING, "--iree-opt-experimental-early-data-tiling=false"]

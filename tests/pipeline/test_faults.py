@@ -145,6 +145,13 @@ def test_a_signal_leaves_no_process(folder, number, status):
         os.kill(int(Path("pid").read_text()), 0)
 
 
+def test_a_compiler_that_cannot_round_to_bf16_is_told_from_a_bad_model(folder, capsys):
+    older = compiler("compile-to=end", "echo 'undefined symbol: __truncsfbf2' >&2; exit 1")
+    status, _, error = command(capsys, "compile", "model.mlir", older, "-o", "build/out")
+    assert status != 0
+    assert "cannot round to bf16 on this target. IREE 3.14" in error
+
+
 def test_a_newer_compiler_gets_a_warning_and_the_audit(folder, capsys):
     newer = compiler("--version", "echo 'IREE compiler version 99.0.0'; exit")
     status, _, error = command(capsys, "compile", "model.mlir", newer, "-o", "good")
