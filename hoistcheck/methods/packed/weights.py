@@ -21,6 +21,7 @@ from hoistcheck.methods.packed.views import indices_at
 
 _MOST_GROWTH = 1.03
 _SPARE_BYTES = 512
+_MOST_STEPS = 6
 
 
 class Constants:
@@ -43,8 +44,19 @@ class Constants:
         return [part.buffer if isinstance(part, Load) else part.table for part in parts]
 
     def can_evaluate(self, term: Term) -> bool:
-        nodes = (self.tensors.nodes[each] for each in self.buffers_in(term))
-        return can_evaluate(term) and all(map(self._has_data, nodes))
+        """Is all its data known, and its chain short enough to be followed to the roots?"""
+        terms = [term]
+        for _ in range(_MOST_STEPS):
+            nodes = {self.tensors.nodes[b] for each in terms for b in self.buffers_in(each)}
+            roots = (node for node in nodes if not self._step(node))
+            if not all(map(can_evaluate, terms)):
+                return False
+            if not all(map(self.expressions.knows_data_of, roots)):
+                return False
+            terms = [step[0] for step in map(self._step, nodes) if step]
+            if not terms:
+                return True
+        return False
 
     def data(self, buffer: Buffer) -> Array:
         """Returns a tensor's elements in a row."""
@@ -61,11 +73,6 @@ class Constants:
     def range_of(self, load: Load) -> Range | None:
         step = self._step(self.tensors.nodes[load.buffer])
         return range_of(step[0], self.range_of) if step else None
-
-    def _has_data(self, node: Node) -> bool:
-        if step := self._step(node):
-            return self.can_evaluate(step[0])
-        return self.expressions.knows_data_of(node)
 
     def _step(self, node: Node) -> tuple[Term, Axes] | None:
         """A reader stops where it cannot follow the indices. From that tensor it starts anew."""

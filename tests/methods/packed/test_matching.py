@@ -157,3 +157,13 @@ def test_a_policy_sets_the_tile_of_any_weight(tmp_path):
     ]
     with pytest.raises(hoistcheck.InputError, match="a tile is 1 to 16 rows by 1 to 4 vectors"):
         policy_from_table(table | {"tile": "6x9"}, "tiles")
+
+
+def test_a_chain_too_long_to_follow_gets_a_plan_without_panels(tmp_path):
+    p = Program()
+    value, other = p.cast(p.weight(8, 8), "sitofp", "f32"), p.weight(8, 8, dtype=np.float32)
+    for _ in range(10_000):
+        value = p.op(f"arith.addf {value.name}, {other.name} : $T", (8, 8), "f32")
+    plan = hoistcheck.analyze(p.save(tmp_path, p.matmul(p.argument((2, 8)), value)))
+    assert [widening.method for _, _, widening in plan.choices if widening.method == "packed"] == []
+    assert plan.entries
