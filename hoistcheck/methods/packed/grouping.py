@@ -11,6 +11,8 @@ from hoistcheck.methods.packed.tensors import Tensors
 from hoistcheck.methods.packed.views import RESHAPES, Indices
 
 _MOST_OPS = 40
+# A reduction computes its operand anew, so the work of nested ones multiplies.
+_MOST_REDUCTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ def groups_from(
                 heappush(waiting, (user.position, user))
         op = heappop(waiting)[1]
         ops.append(op)
+        if sum(is_reduction(tensors, each) for each in ops) > _MOST_REDUCTIONS:
+            break
         unread = {node: rest for node, left in unread.items() if (rest := left - {op})}
         if not unread:
             ends.append(len(ops))

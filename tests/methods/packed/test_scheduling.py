@@ -62,3 +62,13 @@ def test_an_input_behind_a_barrier_is_not_taken_for_a_weight(tmp_path):
     model = p.save(tmp_path, p.conv_nchw(x, p.dequantized(p.weight(128, 512, 1, 1), axis=0)))
     plan = hoistcheck.compile(model, tmp_path / "model.vmfb").plan
     assert [each.method for *_, each in plan.choices if each.consumer.contracts] == ["packed"]
+
+
+def test_many_softmaxes_in_a_row_are_not_made_one_kernel(tmp_path):
+    net = Net()
+    value, bias = net.input("f32", (4, 64)), net.weight("f32", (64,))
+    for _ in range(20):
+        value = net.op("Add", net.op("Softmax", value), bias)
+    net.output(net.op("MatMul", value, net.dq(net.weight("s8", (64, 64)), net.scale())))
+    (actual,) = run_iree(net.save(tmp_path), net.feeds, "compact")
+    assert mismatch(actual, run_onnxruntime(net.model(), net.feeds)[0]) is None
