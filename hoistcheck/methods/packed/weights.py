@@ -21,6 +21,7 @@ from hoistcheck.methods.packed.views import indices_at
 
 _MOST_GROWTH = 1.03
 _SPARE_BYTES = 512
+# Evaluating a weight recurses through each tensor at which a reader starts anew.
 _MOST_STEPS = 6
 
 
