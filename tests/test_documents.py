@@ -142,7 +142,7 @@ def test_the_make_targets_and_links_outside_the_manual_exist():
 def test_every_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    listed = project["dependencies"] + extras["verify"] + extras["tflite"] + extras["dask"]
+    listed = project["dependencies"] + extras["tflite"] + extras["dask"]
     declared = {canonicalize_name(Requirement(each).name) for each in listed}
     imported = set()
     for path in (ROOT / "hoistcheck").rglob("*.py"):
