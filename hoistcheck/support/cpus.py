@@ -4,6 +4,59 @@ import re
 from dataclasses import dataclass
 
 _CPU = re.compile(r'(?:\bcpu = "([^"]*)", )?\bcpu_features = "([^"]*)"')
+_IMPLIES = {
+    # x86-64
+    "sse2": "sse",
+    "sse3": "sse2",
+    "ssse3": "sse3",
+    "sse4.1": "ssse3",
+    "sse4.2": "sse4.1",
+    "sse4a": "sse3",
+    "avx": "sse4.2",
+    "fma4": "avx sse4a",
+    "xop": "fma4",
+    **dict.fromkeys(("avx2", "f16c", "fma", "vpclmulqdq"), "avx"),
+    **dict.fromkeys(("avxifma", "avxneconvert", "avxvnni", "avxvnniint8", "avxvnniint16"), "avx2"),
+    "vaes": "avx2",
+    "avx512f": "avx2 fma f16c",
+    **dict.fromkeys(("avx512bw", "avx512cd", "avx512dq", "avx512ifma", "avx512vl"), "avx512f"),
+    **dict.fromkeys(("avx512vnni", "avx512vp2intersect", "avx512vpopcntdq"), "avx512f"),
+    **dict.fromkeys(("avx512bf16", "avx512bitalg", "avx512fp16"), "avx512bw"),
+    **dict.fromkeys(("avx512vbmi", "avx512vbmi2"), "avx512bw"),
+    "avx10.1": "avx512bf16 avx512bitalg avx512cd avx512dq avx512fp16 avx512ifma avx512vbmi "
+    "avx512vbmi2 avx512vl avx512vnni avx512vpopcntdq",
+    "avx10.2": "avx10.1",
+    **dict.fromkeys(("amx-bf16", "amx-complex", "amx-fp16", "amx-int8"), "amx-tile"),
+    # 64-bit Arm. A version of the architecture brings the features that it makes mandatory.
+    **dict.fromkeys(("neon", "fullfp16"), "fp-armv8"),
+    **dict.fromkeys(("bf16", "dotprod", "i8mm", "rdm"), "neon"),
+    "fp16fml": "fullfp16 neon",
+    "lse128": "lse",
+    "sve": "fullfp16",
+    **dict.fromkeys(("f32mm", "f64mm", "sve2"), "sve"),
+    **dict.fromkeys(("sve2-bitperm", "sve2p1"), "sve2"),
+    "sme": "bf16 fullfp16",
+    **dict.fromkeys(("sme2", "sme-f64f64", "sme-i16i64"), "sme"),
+    **dict.fromkeys(("sme2p1", "sme-f16f16"), "sme2"),
+    "v8.1a": "lse rdm",
+    "v8.2a": "v8.1a",
+    "v8.3a": "v8.2a",
+    "v8.4a": "v8.3a dotprod",
+    "v8.5a": "v8.4a",
+    "v8.6a": "v8.5a bf16 i8mm",
+    "v8.7a": "v8.6a",
+    "v8.8a": "v8.7a",
+    "v8.9a": "v8.8a",
+    "v9a": "v8.5a",
+    "v9.1a": "v8.6a v9a",
+    "v9.2a": "v8.7a v9.1a",
+    "v9.3a": "v8.8a v9.2a",
+    "v9.4a": "v8.9a v9.3a",
+    "v9.5a": "v9.4a",
+    # RISC-V
+    "zvfh": "zvfhmin",
+}
+"""What each feature implies directly, for those that kernels use or IREE's runtime can detect."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +69,23 @@ class Cpu:
 
     @property
     def enabled(self) -> tuple[str, ...]:
-        return tuple(word[1:] for word in self.features.split(",") if word.startswith("+"))
+        """The features that are on in the end, as LLVM applies the list from left to right.
+
+        Turning a feature on turns on all that it implies. Turning one off turns off all that
+        imply it.
+        """
+        on: dict[str, None] = {}
+        for word in map(str.strip, self.features.split(",")):
+            if word.startswith("+"):
+                on |= dict.fromkeys(_with_implied(word[1:]))
+            elif word.startswith("-"):
+                on = {name: None for name in on if word[1:] not in _with_implied(name)}
+        return tuple(on)
+
+
+def _with_implied(name: str) -> list[str]:
+    direct = _IMPLIES.get(name, "").split()
+    return [name, *(each for implied in direct for each in _with_implied(implied))]
 
 
 def find_cpus(text: str) -> list[Cpu]:
