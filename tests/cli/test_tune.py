@@ -19,6 +19,7 @@ from hoistcheck.tuning.executors.evaluators import LocalEvaluator
 from hoistcheck.tuning.executors.layer_modules import LayerBuilder
 from hoistcheck.tuning.records import Setting
 from hoistcheck.tuning.search.proposals import Proposals
+from tests.programs import Program, measured
 from tests.tuning.fixtures import in_process, run_json, sandbox, spy_on_compiler  # noqa: F401
 from tests.tuning.support import QUICK, WEIGHT_BYTES, layer
 
@@ -167,6 +168,21 @@ def test_the_round_trip_to_a_device(tmp_path, capsys):
         path.write_text(text)
         assert main(["tune", "--results=trials"]) == 2
         assert message in capsys.readouterr().err
+
+
+def test_builds_of_a_model_with_state_agree_however_often_each_was_called(tmp_path, capsys):
+    p = Program()
+    p.globals.append("util.global private mutable @sum = dense<0.0> : tensor<4x64xf32>")
+    step = p.matmul(p.argument((4, 64)), p.dequantized(p.weight(64, 64)))
+    total = p.binary("addf", p.op("util.global.load @sum : $T", (4, 64), "f32"), step)
+    p.lines.append(f"util.global.store {total.name}, @sum : {total.type}")
+    p.save(Path(), total)
+    assert main([*TUNE, "--trials=2", "--sample-time=0.01", "--export=trials"]) == 0
+    run_on_device("trials", tmp_path / "device")
+    trials = run_json(capsys, "tune", "--results=trials")["trials"]
+    assert [trial["status"] for trial in trials] == ["ok", "ok"]
+    (first_call,) = measured(Path("trials/trial02.vmfb"))[0].outputs
+    np.testing.assert_array_equal(np.load("trials/results/trial02.output0.npy"), first_call)
 
 
 def test_parameters_that_the_compiler_exports_go_with_their_trial(tmp_path, capsys):

@@ -12,6 +12,9 @@ from hoistcheck.tuning.remote.manifest import Manifest, output_name
 
 _LAYER_SHARE = 0.1
 """The part of a module's sample time that each of its layers gets."""
+_ONCE = ("--benchmark_min_time=1x", "--benchmark_min_warmup_time=0", "--enable_output_processing")
+"""The tool saves the outputs of its last call. Where a module has state, only the first call's are
+the same in every build, so they come from a round 0 that makes just one."""
 _SCRIPT = """\
 #!/bin/sh
 # Times these modules in turns. Run it on the idle device, copy `results` back into this folder
@@ -34,7 +37,7 @@ run() {{
   name=$1 round=$2
   shift 2
   [ -e "results/$name.failed" ] && return
-  echo "round $round of {rounds}: $name" >&2
+  [ "$round" = 0 ] || echo "round $round of {rounds}: $name" >&2
   $limit "$tool" --module_mode=mmap {device} \\
     --benchmark_min_time={seconds} --benchmark_min_warmup_time=0.000001 --print_statistics \\
     "--benchmark_out=results/$name.$round.json" --benchmark_out_format=json \\
@@ -60,12 +63,11 @@ def script(
     for number in range(1, manifest.rounds + 1):
         for module in (manifest.modules[(number - 1 + step) % count] for step in range(count)):
             for turn, (stem, call) in enumerate(manifest.runs(module).items(), 1):
-                words = [f"call{turn}", stem, str(number), *files[module.stem]]
                 if number == 1:
                     names = (output_name(stem, *pair) for pair in enumerate(call.outputs))
-                    words.append("--enable_output_processing")
-                    words += [f"--output=@results/{name}" for name in names]
-                lines.append(words)
+                    saved = [f"--output=@results/{name}" for name in names]
+                    lines.append([f"call{turn}", stem, "0", *files[module.stem], *_ONCE, *saved])
+                lines.append([f"call{turn}", stem, str(number), *files[module.stem]])
         # Given no function, the tool times each one of a module.
         briefly = f"--benchmark_min_time={_duration(seconds * _LAYER_SHARE)}"
         for layers in manifest.layer_modules:
