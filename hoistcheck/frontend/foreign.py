@@ -1,19 +1,69 @@
 """Files that people take for a model that IREE can compile, each with its way out."""
 
+import re
 from pathlib import Path
+from shlex import quote
 
 from hoistcheck.support.errors import InputError
+from hoistcheck.support.files import read_text
 
 _ZIP = b"PK\x03\x04"
 _LEGACY_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 _TORCH = "Export the model with `torch.onnx.export`, or to MLIR with iree-turbine"
 _TENSORFLOW = "Convert it with `tf.lite.TFLiteConverter`, or to ONNX with tf2onnx"
 _AS_PARAMETERS = "--parameters takes this file as the weights of a module that has none of its own"
+_TASKS = {
+    "ForAudioClassification": "audio-classification",
+    "ForCTC": "automatic-speech-recognition",
+    "WhisperForConditionalGeneration": "automatic-speech-recognition-with-past",
+    "ForConditionalGeneration": "text2text-generation-with-past",
+    "ForDepthEstimation": "depth-estimation",
+    "ForImageClassification": "image-classification",
+    "ForMaskedLM": "fill-mask",
+    "ForObjectDetection": "object-detection",
+    "ForQuestionAnswering": "question-answering",
+    "ForSemanticSegmentation": "semantic-segmentation",
+    "ForSequenceClassification": "text-classification",
+    "ForTokenClassification": "token-classification",
+    "LMHeadModel": "text-generation-with-past",
+    "MTModel": "text2text-generation-with-past",
+    "VisionEncoderDecoderModel": "image-to-text-with-past",
+    "Model": "feature-extraction",
+}
+"""optimum's task for each ending of a class's name in transformers. The first that fits counts."""
 
 
 def refuse_foreign_folder(path: Path, label: str) -> None:
+    """Raises InputError if a folder holds a model, with the file to give or the way to get one."""
     if (path / "saved_model.pb").is_file():
         raise InputError(f"{label} is a TensorFlow SavedModel. {_TENSORFLOW}.")
+    inside = (file for pattern in ("*", "onnx/*") for file in sorted(path.glob(pattern)))
+    if models := [str(file) for file in inside if file.suffix.lower() in (".onnx", ".tflite")]:
+        more = f" and {len(models) - 3} more" if len(models) > 3 else ""
+        raise InputError(f"{label} is a folder. Give a file in it: {', '.join(models[:3])}{more}.")
+    if (path / "config.json").is_file():
+        raise InputError(
+            f"{label} is a Hugging Face checkpoint, which holds weights but no graph. "
+            f"Export it to ONNX, and give the .onnx file:\n{_export_commands(path)}"
+        )
+
+
+def _export_commands(folder: Path) -> str:
+    """optimum cannot tell a local folder's task, so that is taken from the model's class."""
+    config = read_text(folder / "config.json", "configuration")
+    named = re.search(r'"architectures"\s*:\s*\[\s*"(\w+)"', config)
+    kind = named[1] if named else ""
+    source, output = quote(str(folder)), quote(f"{folder.resolve().name}-onnx")
+    if kind.endswith("ForCausalLM"):
+        return (
+            "  pip install onnxruntime-genai onnx-ir torch transformers\n"
+            f"  python -m onnxruntime_genai.models.builder -i {source} -o {output} -p int4 -e cpu"
+        )
+    task = next((task for end, task in _TASKS.items() if kind.endswith(end)), "TASK")
+    return (
+        "  pip install 'optimum-onnx[onnxruntime]'\n"
+        f"  optimum-cli export onnx --model {source} --task {task} {output}"
+    )
 
 
 def refuse_foreign_file(head: bytes, path: Path, label: str) -> None:

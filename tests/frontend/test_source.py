@@ -1,8 +1,10 @@
 """Choosing the front end for a file."""
 
 import io
+import json
 import pickle
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,3 +80,25 @@ def test_a_saved_model_is_named(tmp_path):
     (tmp_path / "saved_model.pb").touch()
     with pytest.raises(InputError, match="is a TensorFlow SavedModel"):
         source.open_source(tmp_path, OnnxOptions(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "command"),
+    [
+        ("LlamaForCausalLM", "builder -i 'my model' -o 'my model-onnx' -p int4"),
+        ("BertModel", "onnx --model 'my model' --task feature-extraction 'my model-onnx'"),
+        ("WhisperForConditionalGeneration", "--task automatic-speech-recognition-with-past"),
+    ],
+)
+def test_a_hugging_face_folder_gets_its_export_command(
+    tmp_path, monkeypatch, architecture, command
+):
+    monkeypatch.chdir(tmp_path)
+    folder = Path("my model")
+    (folder / "onnx").mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps({"architectures": [architecture]}, indent=2))
+    with pytest.raises(InputError, match=f"(?s)my model is a Hugging Face checkpoint.*{command}"):
+        source.open_source(folder, OnnxOptions(), tmp_path)
+    (folder / "onnx" / "model.onnx").touch()
+    with pytest.raises(InputError, match=r"Give a file in it: my model/onnx/model\.onnx"):
+        source.open_source(folder, OnnxOptions(), tmp_path)

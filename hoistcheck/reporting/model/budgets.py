@@ -197,9 +197,7 @@ def _allowed(allowance: int | Percent, base: int) -> int:
 
 
 def _largest(build: BuildReport, figure: str, scratch: int | None = None) -> list[Blamed]:
-    """Weights that grew come first, since a policy can take that back. Scratch is among them."""
-    shares = _ranked(list(_shares(build.rows, figure, scratch)))
-    return sorted(shares, key=lambda b: -(b.bytes if b.name == "[scratch]" else b.growth_bytes))
+    return _ranked(list(_shares(build.rows, figure, scratch)))
 
 
 def _shares(rows: Sequence[WeightRow], figure: str, scratch: int | None) -> Iterator[Blamed]:
