@@ -17,15 +17,16 @@ from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
 from hoistcheck.reporting.model.records import Report
 from hoistcheck.reporting.model.settings import DEFAULT_POLICIES
-from hoistcheck.runtime.options import RunOptions
+from hoistcheck.runtime.options import RunOptions, claim_inputs
 from hoistcheck.runtime.records import Measurement
-from hoistcheck.support.files import check_outputs
+from hoistcheck.support import claims
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Tuning
 
 PathLike = str | os.PathLike[str]
 
 
+@claims.tracking()
 def analyze(
     model: PathLike,
     policy: PathLike | Policy = "compact",
@@ -53,6 +54,7 @@ def analyze(
         return plan_model(workspace, loaded, as_is=as_is)
 
 
+@claims.tracking()
 def compile(
     model: PathLike,
     output: PathLike,
@@ -77,6 +79,7 @@ def compile(
     Raises:
         CheckError: The compiled module does not keep what the plan said.
     """
+    claims.writes(Path(output), "the output")
     loaded = load_policy(policy)
     with open_workspace(model, flags, onnx) as workspace:
         return replace(build(workspace, loaded, Path(output)), ir=None)
@@ -99,6 +102,7 @@ def measure(module: PathLike, options: RunOptions | None = None) -> Measurement:
     return measure_module(Path(module), options)
 
 
+@claims.tracking()
 def report(
     model: PathLike,
     policies: Sequence[PathLike | Policy] = DEFAULT_POLICIES,
@@ -133,13 +137,15 @@ def report(
     """
     from hoistcheck.reporting.model.build_report import make_report
 
+    options = options or RunOptions()
+    claim_inputs(options)
     several = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
     loaded = [load_policy(policy) for policy in several]
     with open_workspace(model, flags, onnx) as workspace:
         return make_report(
             workspace,
             loaded,
-            options or RunOptions(),
+            options,
             arguments=onnx.as_arguments() if onnx else (),
             tolerance=tolerance,
             onnxruntime=onnxruntime,
@@ -149,6 +155,7 @@ def report(
         )
 
 
+@claims.tracking()
 def tune(
     model: PathLike,
     output: PathLike | None = None,
@@ -179,14 +186,13 @@ def tune(
     from hoistcheck.tuning.views.policy_file import write_policy
 
     search, path = search or TuneOptions(), None if output is None else Path(output)
-    check_outputs(
-        [path, search.log and Path(search.log)], [Path(model), Path(policy) if policy else None]
-    )
+    options = options or RunOptions()
+    claims.writes(path, "the output")
+    claims.writes(Path(search.log) if search.log else None, "the trial log")
+    claim_inputs(options)
     arguments = onnx.as_arguments() if onnx else ()
     with open_workspace(model, flags, onnx) as workspace:
-        tuning = tune_model(
-            workspace, limits or Limits(), search, options or RunOptions(), arguments, start=policy
-        )
+        tuning = tune_model(workspace, limits or Limits(), search, options, arguments, start=policy)
     if path and tuning.winner:
         write_policy(tuning, path)
     return tuning

@@ -88,7 +88,7 @@ def _disassemble(path: Path, data: mmap.mmap, container: Container) -> str:
             skeleton.seek(0)
             result = processes.run([*command, "/dev/stdin"], _TIME_LIMIT, stdin=skeleton)
     if result.status == 0:
-        return result.stdout.decode(errors="replace")
+        return result.text
     cause = complaint(result.stderr.decode(errors="replace"))
     if _FOREIGN.search(cause):
         raise ForeignBytecodeError(cause)

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
+from hoistcheck.support import claims
 from hoistcheck.support.errors import HoistcheckError, ToolError
 from hoistcheck.support.text import printable
 from hoistcheck.version import __version__
@@ -108,7 +109,8 @@ def _guarded(action: Callable[[], int], level: int = logging.INFO) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        status = action()
+        with claims.tracking():
+            status = action()
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 from hoistcheck.cli.arguments import add_model_arguments, add_policy_argument, workspace_for
-from hoistcheck.cli.report_arguments import write_outputs
-from hoistcheck.support.files import STDOUT, check_outputs
+from hoistcheck.cli.report_arguments import claim_outputs, write_outputs
+from hoistcheck.support.files import STDOUT
 
 TAKES_COMPILER_FLAGS = True
 
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     from hoistcheck.policy.loading import load_policy
     from hoistcheck.reporting.render.dot import render_dot
 
-    check_outputs((STDOUT if args.json else None, args.dot), (args.model, Path(args.policy)))
+    claim_outputs(args, "dot")
     policy = load_policy(args.policy)
     with workspace_for(args) as workspace:
         plan = plan_model(workspace, policy, as_is=args.as_is)

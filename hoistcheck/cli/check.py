@@ -58,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
     from hoistcheck.reporting.model.modules import is_module, open_reports
     from hoistcheck.reporting.render.console import print_checks
 
+    shared.claim_outputs(args)
     limits, baseline = _budgets(args), None
     if limits.baseline:
         options = run_options(args, dims=is_module(args.model))

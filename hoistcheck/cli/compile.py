@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from hoistcheck.cli.arguments import add_model_arguments, add_policy_argument, workspace_for
+from hoistcheck.support import claims
 from hoistcheck.support.errors import InputError
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import Compiler, CompilerError
@@ -46,14 +47,16 @@ def run(args: argparse.Namespace, *, drop_in: bool = False) -> int:
     from hoistcheck.support.files import STDOUT
     from hoistcheck.support.units import format_size
 
+    claims.writes(args.output or STDOUT, "-o")
     policy = load_policy(args.policy)
-    try:
-        with workspace_for(args, adds_target=not drop_in) as workspace:
+    with workspace_for(args, adds_target=not drop_in) as workspace:
+        try:
             result = build(workspace, policy, args.output or STDOUT)
-    except CompilerError as error:
-        if error.rejected:
-            error.status = error.ended.status
-        raise
+        except CompilerError as error:
+            # Only MLIR is a file that iree-compile itself could have been given.
+            if error.rejected and not workspace.source.imported:
+                error.status = error.ended.status
+            raise
     if result.plan and result.stored is not None:
         kept = format_size(sum(stored.bytes for stored in result.stored))
         weights = format_size(result.plan.weight_bytes)

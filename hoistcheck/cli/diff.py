@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hoistcheck.cli import report_arguments as shared
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
-from hoistcheck.support.files import STDOUT, check_outputs
+from hoistcheck.support.files import STDOUT
 from hoistcheck.version import tool_versions
 
 
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
 
     view, paths = shared.view_of(args), (args.before, args.after)
     printed = STDOUT if args.json else None
-    check_outputs((printed, args.markdown), paths)
+    shared.claim_outputs(args, "markdown")
     reports = open_reports(paths, run_options(args, dims=True), run=not args.no_run)
     bare = all(report.builds[0].weight_bytes is None for report in reports)
     shared.refuse_options(args.after, "compiled module", {"--policy": bare and args.policy})

@@ -4,6 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
+from hoistcheck.cli.report_arguments import claim_outputs
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
 from hoistcheck.cli.trial_arguments import (
     add_trial_arguments,
@@ -11,7 +12,6 @@ from hoistcheck.cli.trial_arguments import (
     tune_options,
     write_views,
 )
-from hoistcheck.support.files import check_outputs
 from hoistcheck.version import tool_versions
 
 TAKES_COMPILER_FLAGS = True
@@ -38,8 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
     grid, folder = read_grid(args.experiment), args.models or args.experiment.parent
     options = tune_options(args, log_beside(Path(args.experiment.name)))
-    inputs = [args.experiment, *(folder / model.path for model in grid.models)]
-    check_outputs([args.csv, args.html, options.log], inputs)
+    claim_outputs(args, "csv", "html")
     tunings = run_experiment(grid, folder, args.flags, options, run_options(args))
     write_views(args, tunings, grid.title, verdicts=False)
     if args.json:

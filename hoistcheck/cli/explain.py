@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hoistcheck.cli.arguments import add_model_arguments, add_policy_argument, workspace_for
-from hoistcheck.cli.report_arguments import write_outputs
-from hoistcheck.support.files import STDOUT, check_outputs
+from hoistcheck.cli.report_arguments import claim_outputs, write_outputs
+from hoistcheck.support.files import STDOUT
 
 if TYPE_CHECKING:
     from hoistcheck.analysis.records import Candidate
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     from hoistcheck.policy.loading import load_policy
     from hoistcheck.reporting.render.explanations import find_entries, print_explanation
 
-    check_outputs([args.reproducer], [args.model, Path(args.policy)])
+    claim_outputs(args, "reproducer")
     policy = load_policy(args.policy)
     with workspace_for(args) as workspace:
         plan = plan_model(workspace, policy)
@@ -54,7 +54,6 @@ def _reproduce(
     from hoistcheck.reporting.model.reproducer import make_reproducer
     from hoistcheck.reporting.render.reproducers import print_reproducer, render_reproducer
 
-    check_outputs([path], workspace.source.data_files)
     reproducer = make_reproducer(workspace, policy, candidates)
     named = Path("reproducer.mlir") if path == STDOUT else path
     write_outputs([(path, lambda: render_reproducer(reproducer, named))])

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from hoistcheck.cli.arguments import add_onnx_arguments, onnx_options
-from hoistcheck.frontend.onnx import prepare_model
+from hoistcheck.frontend.onnx import data_files, prepare_model
+from hoistcheck.support import claims
 from hoistcheck.support.text import printable
 
 
@@ -24,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Saves the repaired model and prints a line for each change."""
+    claims.writes(args.output, "-o")
+    if data_files(args.model):
+        claims.may_write(args.output.with_name(f"{args.output.name}.data"), "-o")
     changes = prepare_model(args.model, onnx_options(args), args.output).changes
     width = max((len(change.repair) for change in changes), default=0)
     for change in changes:

@@ -17,7 +17,7 @@ from hoistcheck.reporting.model.settings import (
     View,
 )
 from hoistcheck.runtime.options import RunOptions
-from hoistcheck.support.files import STDOUT, check_outputs
+from hoistcheck.support.files import STDOUT
 
 if TYPE_CHECKING:
     from hoistcheck.reporting.model.records import Report
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     view = shared.view_of(args)
     printed = STDOUT if args.json else None
     outputs = (printed, args.output, args.html, args.markdown, args.csv)
-    check_outputs(outputs, [args.model, *map(Path, args.policy)])
+    shared.claim_outputs(args, "output", "html", "markdown", "csv")
     if documents.is_report(args.model):
         report = _saved(args)
     else:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hoistcheck.cli.arguments import onnx_options, workspace_for
 from hoistcheck.cli.run_arguments import run_options
 from hoistcheck.reporting.model.settings import TOP, By, View
+from hoistcheck.support import claims
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import STDOUT, write_text
 from hoistcheck.support.text import encode
@@ -40,6 +41,14 @@ def view_of(args: argparse.Namespace) -> View:
     if args.depth and args.by != By.LAYER:
         raise InputError("--depth is the length of a layer's name. Add --by=layer.")
     return View(By(args.by), args.top, args.depth)
+
+
+def claim_outputs(args: argparse.Namespace, *options: str) -> None:
+    """Claims the file that each of these options names, and stdout if there is `--json`."""
+    if getattr(args, "json", False):
+        claims.writes(STDOUT, "--json")
+    for option in options:
+        claims.writes(getattr(args, option), "-o" if option == "output" else f"--{option}")
 
 
 def write_outputs(outputs: Iterable[tuple[Path | None, Callable[[], str]]]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hoistcheck.cli.arguments import named_size
-from hoistcheck.runtime.options import Input, ParameterFile, RunOptions, Workload
+from hoistcheck.runtime.options import Input, ParameterFile, RunOptions, Workload, claim_inputs
 from hoistcheck.support.errors import InputError
 
 
@@ -90,7 +90,7 @@ def run_options(args: argparse.Namespace, *, dims: bool = False) -> RunOptions:
 
     With `dims`, --dim sizes the call. Otherwise it is left to the import, which fixes the sizes.
     """
-    return RunOptions(
+    options = RunOptions(
         function=args.function,
         driver=args.driver,
         parameters=tuple(args.parameters),
@@ -104,6 +104,8 @@ def run_options(args: argparse.Namespace, *, dims: bool = False) -> RunOptions:
         sample_seconds=args.sample_time,
         timeout=args.timeout,
     )
+    claim_inputs(options)
+    return options
 
 
 def _named_path(text: str) -> tuple[str, Path]:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from hoistcheck.support import claims
 from hoistcheck.support.files import write_text
-from hoistcheck.tuning.options import TuneOptions, parse_duration
+from hoistcheck.support.units import parse_duration
+from hoistcheck.tuning.options import TuneOptions
 
 if TYPE_CHECKING:
     from hoistcheck.tuning.records import Tuning
@@ -56,6 +58,7 @@ def add_trial_arguments(parser: argparse.ArgumentParser, log: str) -> None:
 
 def tune_options(args: argparse.Namespace, log: Path | None) -> TuneOptions:
     """Returns the options that `add_trial_arguments` added. `log` is the default log."""
+    claims.writes(args.log or log, "the trial log")
     return TuneOptions(
         trials=getattr(args, "trials", TuneOptions.trials),
         time_limit=args.time_limit,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hoistcheck.cli.arguments import add_model_arguments, onnx_options, workspace_for
+from hoistcheck.cli.report_arguments import claim_outputs
 from hoistcheck.cli.run_arguments import add_run_arguments, run_options
 from hoistcheck.cli.trial_arguments import (
     add_trial_arguments,
@@ -17,9 +18,8 @@ from hoistcheck.cli.trial_arguments import (
     write_views,
 )
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import check_outputs
-from hoistcheck.support.units import parse_size
-from hoistcheck.tuning.options import Limits, TuneOptions, parse_duration
+from hoistcheck.support.units import parse_duration, parse_size
+from hoistcheck.tuning.options import Limits, TuneOptions
 
 if TYPE_CHECKING:
     from hoistcheck.tuning.records import Tuning
@@ -76,8 +76,7 @@ def run(args: argparse.Namespace) -> int:
     is_timed_here = not args.export and not args.results
     log = log_beside(args.output or Path(args.model.name)) if is_timed_here else None
     options = tune_options(args, log)
-    start = Path(args.policy) if args.policy else None
-    check_outputs([args.output, args.csv, args.html, options.log], [args.model, start])
+    claim_outputs(args, "output", "csv", "html")
     if args.export:
         return _export(args, limits, options)
     if args.results:

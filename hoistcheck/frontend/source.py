@@ -11,6 +11,7 @@ from hoistcheck.frontend.mlir import MlirFrontend
 from hoistcheck.frontend.onnx import OnnxFrontend
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.frontend.tflite import TfliteFrontend
+from hoistcheck.support import claims
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 
@@ -26,10 +27,12 @@ def open_source(model: Path, options: OnnxOptions, folder: Path) -> Source:
     if model == STDIN or model.is_fifo() or model.is_char_device():
         path = _drain(model, folder / "stdin", label)
     refuse_foreign_folder(path, label)
-    head = read_head(path, "model")
+    head = read_head(path, claims.MODEL)
     refuse_foreign_file(head, path, label)
     frontend = next(each for each in FRONTENDS if each.recognises(head, path))
     source = frontend.open(path, label, options, folder)
+    for data in source.data_files:
+        claims.reads(data, claims.MODEL_DATA)
     return replace(source, original=path, from_stdin=model == STDIN and not source.imported)
 
 
@@ -37,6 +40,7 @@ def _drain(model: Path, copy: Path, label: str) -> Path:
     """A pipe can be read only once."""
     with copy.open("wb") as sink:
         if model == STDIN:
+            claims.reads(Path("on stdin"), claims.MODEL, descriptor=0)
             shutil.copyfileobj(sys.stdin.buffer, sink)
         else:
             with model.open("rb") as pipe:

@@ -17,7 +17,7 @@ from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import STDOUT, atomic_output, check_outputs
+from hoistcheck.support.files import STDOUT, atomic_output
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import CompilerError
 from hoistcheck.toolchain.flags import (
@@ -57,8 +57,6 @@ def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool =
     With `observe`, there is a plan for `stock` too, and it covers stock's later hoisting runs.
     """
     configuration = configure(workspace, policy)
-    source = workspace.source
-    check_outputs([output], [source.original, *source.data_files])
     with (
         _opened(workspace, output) as draft,
         _drafted_archives(workspace, configuration) as drafted,

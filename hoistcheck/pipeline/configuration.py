@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.toolchain.flags import EARLY_DATA_TILING, LATE_DATA_TILING, PARTITIONING, Flags
+from hoistcheck.toolchain.side_files import DUMP_FOLDERS, claim_files
 
 _log = logging.getLogger(__name__)
 
@@ -19,13 +20,21 @@ class Configuration:
     ours: Flags
     """The same, with packing done where the analysis can see it and const-eval can fold it."""
 
+    def without_dumps(self) -> "Configuration":
+        """Returns the flags for one of many trials, whose dumps would replace each other."""
+        for name in DUMP_FOLDERS:
+            if name in self.stock:
+                _log.warning("trials write no dumps. Give --%s to `hoistcheck compile`.", name)
+        return Configuration(self.stock.without(*DUMP_FOLDERS), self.ours.without(*DUMP_FOLDERS))
+
 
 def configure(workspace: Workspace, policy: Policy) -> Configuration:
-    """Combines the flags. Whatever is not done as it was asked for is logged."""
+    """Combines the flags, and claims their files. What is not done as it was asked is logged."""
     flags, lost = workspace.flags.merge(policy.flags)
     for flag in lost:
         _log.warning("policy %s has %s, but your own setting takes precedence.", policy.name, flag)
     flags = workspace.with_target(flags)
+    claim_files(flags)
     late = next((name for name in LATE_DATA_TILING if flags.is_on(name)), None)
     if (
         not late

@@ -12,8 +12,10 @@ from pathlib import Path
 
 from hoistcheck.pipeline.configuration import Configuration
 from hoistcheck.pipeline.workspace import Workspace
+from hoistcheck.support import claims
 from hoistcheck.support.errors import HoistcheckError, InputError
 from hoistcheck.toolchain.flags import DUMP_PHASES, Flags
+from hoistcheck.toolchain.side_files import DUMPS
 
 _log = logging.getLogger(__name__)
 _ENDING = re.compile(r"\.\d+\.([a-z-]+)\.mlir$")
@@ -47,8 +49,11 @@ def _publish(workspace: Workspace, flags: Flags, drafts: Path, folder: Path) -> 
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot dump to {folder}: {error.strerror}. Name a folder.") from None
+    stem = Path(workspace.source.label).stem
+    for ending, _ in latest:
+        claims.may_write(folder / f"{stem}{ending}", DUMPS)
     for (ending, phase), draft in latest.items():
-        output = folder / f"{Path(workspace.source.label).stem}{ending}"
+        output = folder / f"{stem}{ending}"
         if phase not in _WITH_BARRIERS:
             shutil.copyfile(draft, output)
             continue

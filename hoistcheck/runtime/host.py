@@ -106,7 +106,7 @@ def _device_problem(module: CompiledModule, driver: str) -> str | None:
 @cache
 def absent_features() -> frozenset[str]:
     """Returns LLVM's names for the features that IREE knows and finds missing in this CPU."""
-    report = processes.run([find_tool("iree-cpuinfo")], _TIME_LIMIT).stdout.decode()
+    report = processes.run([find_tool("iree-cpuinfo")], _TIME_LIMIT).text
     return frozenset(re.findall(r"^(\S+) +0$", report, re.MULTILINE))
 
 

@@ -6,6 +6,7 @@ from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hoistcheck.support import claims
 from hoistcheck.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -108,6 +109,16 @@ class RunOptions(Workload):
         for name, seconds in (("sample time", self.sample_seconds), ("time limit", self.timeout)):
             if not (isfinite(seconds) and 0 <= seconds <= _MAX_SECONDS):
                 raise InputError(f"the {name} is {seconds}. Give 0 to {_MAX_SECONDS:,} seconds.")
+
+
+def claim_inputs(options: RunOptions) -> None:
+    """Claims the files of a run, which are read only after the compiler has written its own."""
+    for file in options.parameters:
+        claims.reads(file.path, "parameter archive")
+    for workload in (options, *options.workloads):
+        for given in workload.inputs:
+            if isinstance(given.source, Path):
+                claims.reads(given.source, "NumPy array")
 
 
 def _at_least(least: int, values: Mapping[str, int | None]) -> None:

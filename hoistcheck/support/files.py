@@ -1,23 +1,30 @@
 """Reading users' files with short errors, and writing outputs atomically."""
 
+import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from hoistcheck.support import claims
+from hoistcheck.support.claims import STDOUT as STDOUT
 from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.support.temporary import temporary_path
 from hoistcheck.support.text import decode, encode, spell_stray_bytes
 
-STDOUT = Path("-")
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _LFS_POINTER = b"version https://git-lfs"
 
 
 def read_head(path: Path, kind: str, size: int = 4096) -> bytes:
-    """Returns a file's first bytes, having checked that it can hold a `kind`, such as "model"."""
+    """Returns a file's first bytes, having checked that it can hold a `kind`, such as "model".
+
+    Every reader of a user's file starts here, so this is where the file is claimed as an input.
+    """
+    claims.reads(path, kind)
     try:
         with path.open("rb") as file:
             head = file.read(size)
@@ -58,32 +65,6 @@ def check_version(label: str | Path, found: object, newest: int, way_out: str = 
         )
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuses, before any long step, an output that cannot be written or would replace a file."""
-    taken = {_identity(path) for path in inputs if path and path != STDOUT}
-    for path in filter(None, outputs):
-        if path != STDOUT:
-            if path.is_dir():
-                raise InputError(f"{path} is a folder. Name a file to write.")
-            if path.exists() and not path.is_file():
-                continue
-            folder = Path(os.path.realpath(path)).parent
-            if not (folder.is_dir() and os.access(folder, os.W_OK)):
-                raise InputError(f"cannot write {path}. Name a file in a writable folder.")
-        if _identity(path) in taken:
-            name = "stdout" if path == STDOUT else path
-            raise InputError(f"{name} is already an input or an output. Name another file.")
-        taken.add(_identity(path))
-
-
-def _identity(path: Path) -> object:
-    """The same for every name of one file."""
-    if path.is_file():
-        status = path.stat()
-        return status.st_dev, status.st_ino
-    return os.path.realpath(path)
-
-
 @contextmanager
 def utf8_name(path: Path) -> Iterator[str]:
     """Yields a name for a file or folder that exists, for a library that takes only UTF-8."""
@@ -114,7 +95,21 @@ def atomic_output(path: Path) -> Iterator[Path]:
         with _in_place(path) if path.exists() and not path.is_file() else _renamed(path) as draft:
             yield draft
     except OSError as error:
+        if error.errno in DISK_FULL and not path.is_char_device():
+            raise full_disk(Path(os.path.realpath(path)).parent) from None
         raise ToolError(f"cannot write {path}: {error.strerror or error}.") from None
+
+
+def full_disk(*folders: Path) -> ToolError:
+    """Returns the error for a write that found no room, in a folder or among temporary files."""
+    temporary = Path(tempfile.gettempdir())
+    places = filter(Path.is_dir, (temporary, *folders))
+    fullest = min(places, key=lambda each: shutil.disk_usage(each).free)
+    if fullest.is_relative_to(temporary) and fullest.stat().st_dev == temporary.stat().st_dev:
+        return ToolError(
+            f"there is no room to write in {temporary}. Free some, or set TMPDIR to a larger disk."
+        )
+    return ToolError(f"there is no room to write in {fullest}. Free some, or write elsewhere.")
 
 
 def write_text(path: Path, text: str) -> None:

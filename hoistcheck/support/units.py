@@ -1,4 +1,4 @@
-"""Sizes in bytes, as people write them."""
+"""Sizes and times, as people write them."""
 
 import re
 from decimal import Decimal
@@ -10,6 +10,9 @@ _UNITS = (
     | {f"{prefix}ib": 1024**power for power, prefix in enumerate(_PREFIXES) if prefix}
 )
 _SIZE = re.compile(r"([0-9]{1,19}(?:_[0-9]{1,19}){0,6}(?:\.[0-9]{1,19})?)\s*([a-z]*)")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6}
+_SECONDS |= {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_DURATION = re.compile(r"([0-9]{1,12}\.?[0-9]{0,12}|\.[0-9]{1,12})\s*(\D*)")
 
 
 def parse_size(value: object) -> int:
@@ -24,6 +27,16 @@ def parse_size(value: object) -> int:
     if _UNITS[match[2]] == 1 and size != int(size):
         raise ValueError(f"{value!r} is not a whole number of bytes. Add a unit, such as 'MB'")
     return int(size)
+
+
+def parse_duration(text: str, default_unit: str = "") -> float:
+    """Returns the seconds in `20ms` or `1.5 min`, or raises ValueError."""
+    match = _DURATION.fullmatch(text.strip().lower())
+    if not match or (unit := match[2] or default_unit) not in _SECONDS:
+        raise ValueError(
+            f"{text[:40]!r} is not a time. Write a number with a unit, such as 20ms, 1.5s or 10min"
+        )
+    return float(match[1]) * _SECONDS[unit]
 
 
 def format_size(size: int, *, signed: bool = False) -> str:

@@ -10,13 +10,12 @@ import os
 import pickle
 import signal
 import sys
-import tempfile
 import threading
 import traceback
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import IO, Any
 
@@ -56,24 +55,26 @@ def call(
     function: str,
     *arguments: object,
     timeout: float | None = None,
+    memory: int | None = None,
     env: Mapping[str, str] | None = None,
     stop: threading.Event | None = None,
     fork: bool = False,
 ) -> Reply:
     """Calls `module:function` in a worker, and raises here any HoistcheckError that it raises.
 
-    The worker is killed after `timeout` seconds, or once `stop` is set. With `fork`, which takes
-    neither, it starts as a copy of this process where that is safe, and so imports less.
+    The worker is killed at the limits of `processes.run`, or once `stop` is set. With `fork`,
+    which takes no `stop`, it starts as a copy of this process where that is safe, and so
+    imports less.
     """
     # NumPy's idle BLAS threads would spin beside the work.
     env = {"OPENBLAS_NUM_THREADS": "1", **(env or {})}
     if fork and sys.platform == "linux" and threading.active_count() == 1:
-        ended = _forked(function, arguments, env)
+        ended = processes.fork(partial(_serve_forked, function, arguments, env), timeout, memory)
     else:
         env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         command = [sys.executable, "-P", "-c", f"from {__name__} import _main; _main()"]
         request = pickle.dumps((function, arguments))
-        ended = processes.run(command, timeout, stdin=request, env=env, stop=stop)
+        ended = processes.run(command, timeout, memory=memory, stdin=request, env=env, stop=stop)
     sent, stream = [], io.BytesIO(ended.stdout)
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
@@ -97,31 +98,12 @@ def send(message: object) -> None:
     _channel.flush()
 
 
-def _forked(
-    function: str, arguments: tuple[object, ...], env: dict[str, str]
-) -> processes.Finished:
-    with tempfile.TemporaryFile() as channel:
-        with warnings.catch_warnings():
-            # Python counts the idle threads of native libraries, which the child never uses.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            child = os.fork()
-        if child == 0:
-            try:
-                gc.freeze()  # The caller's garbage can own its files and threads.
-                os.environ.update(env)
-                _serve(function, arguments, channel)
-            finally:
-                os._exit(1)
-        try:
-            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        except BaseException:
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-            raise
-        if status == -signal.SIGINT:
-            raise KeyboardInterrupt
-        channel.seek(0)
-        return processes.Finished(status, channel.read(), b"")
+def _serve_forked(
+    function: str, arguments: tuple[object, ...], env: Mapping[str, str], channel: IO[bytes]
+) -> None:
+    gc.freeze()  # The caller's garbage can own its files and threads.
+    os.environ.update(env)
+    _serve(function, arguments, channel)
 
 
 def _main() -> None:

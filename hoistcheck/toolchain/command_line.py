@@ -1,5 +1,7 @@
 """Reads a command line the way iree-compile does."""
 
+import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -22,7 +24,8 @@ def expand_response_files(words: Sequence[str]) -> list[str]:
         elif depth == _DEEPEST_NESTING or len(expanded) + len(pending) > _MOST_WORDS:
             raise InputError(f"{path} includes itself, or too many flags. Remove the loop.")
         elif not path.is_file() or path.stat().st_size:
-            inside = split_words(read_text(path, "flag file"))
+            split = split_windows_words if sys.platform == "win32" else split_words
+            inside = split(read_text(path, "flag file"))
             pending += [(each, depth + 1) for each in reversed(inside)]
     return expanded
 
@@ -50,6 +53,27 @@ def split_words(text: str) -> list[str]:
             word = ""
         else:
             word += character
+    return list(filter(None, [*words, word]))
+
+
+def split_windows_words(text: str) -> list[str]:
+    """Splits as LLVM does on Windows, where a backslash is plain unless it leads up to a quote."""
+    words, word, quoted = [], "", False
+    for piece in re.findall(r'\\*"+|\\+|.', text, re.DOTALL):
+        if piece in (" ", "\t", "\r", "\n") and not quoted:
+            words.append(word)
+            word = ""
+        elif not piece.endswith('"'):
+            word += piece
+        else:
+            backslashes, escaped = divmod(piece.count("\\"), 2)
+            word += "\\" * backslashes + '"' * escaped
+            quotes = piece.count('"') - escaped
+            while quotes:
+                # Within quotes, two of them stand for one.
+                is_pair = quoted and quotes > 1
+                word += '"' * is_pair
+                quoted, quotes = is_pair or not quoted, quotes - 1 - is_pair
     return list(filter(None, [*words, word]))
 
 

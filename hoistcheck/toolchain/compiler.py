@@ -12,10 +12,13 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from hoistcheck.support import processes
+from hoistcheck.support import claims, processes
 from hoistcheck.support.compiler_messages import clip_lines, shorten
 from hoistcheck.support.errors import InputError, ToolError
-from hoistcheck.toolchain.flags import PRINTS_IR
+from hoistcheck.support.files import full_disk, temporary_folder
+from hoistcheck.support.limits import ProcessLimits, limits_for
+from hoistcheck.toolchain.flags import PHASES, PRINTS_IR, Flags
+from hoistcheck.toolchain.side_files import DUMP_FOLDERS, DUMPS, input_files
 
 TESTED = ("3.13", "3.14")
 
@@ -53,7 +56,9 @@ class Compiler:
         choice = choice or os.environ.get("HOISTCHECK_IREE_COMPILE")
         if choice and not (found := shutil.which(choice)):
             raise InputError(f"{os.fspath(choice)} is not an executable. Give iree-compile's path.")
-        return cls(Path(found).absolute() if choice and found else _wheel_binary())
+        path = Path(found).absolute() if choice and found else _wheel_binary()
+        claims.reads(path, "compiler")
+        return cls(path)
 
     def run(
         self,
@@ -63,8 +68,17 @@ class Compiler:
         show: bool = True,
         stdin: IO[bytes] | None = None,
     ) -> None:
-        """Runs the compiler on `subject`. With `show`, its warnings and dumps go to stderr."""
-        ended = processes.run([self.path, *words], stdin=stdin, capture_stdout=False)
+        """Runs the compiler on `subject`. With `show`, its warnings and dumps go to stderr.
+
+        `words` start with the input, and end with the output.
+        """
+        self._claim_dumps(words, stdin)
+        ended = self.attempt(words, stdin)
+        if ended.disk_was_full:
+            raise full_disk(Path(words[-1]).parent)
+        if excess := _limits(words).excess(ended):
+            message = f"iree-compile was stopped on {subject} {_stage(words)}, as {excess}."
+            raise CompilerError(message, ended)
         text = ended.stderr.decode(errors="replace")
         wants_ir = any(word.lstrip("-").startswith(PRINTS_IR) for word in words)
         if text and show and (ended.status == 0 or wants_ir):
@@ -75,6 +89,37 @@ class Compiler:
             if "undefined symbol: __truncsfbf2" in text:
                 cause = ": it cannot round to bf16 on this target. IREE 3.14 and later can."
             raise CompilerError(f"iree-compile {verb} {subject}{cause}", ended)
+
+    def attempt(
+        self, words: Sequence[str], stdin: IO[bytes] | None = None, *, capture_stdout: bool = False
+    ) -> processes.Finished:
+        """Runs the compiler within the limits for its input, which is the first of `words`."""
+        limits = _limits(words)
+        return processes.run(
+            [self.path, *words],
+            limits.seconds,
+            memory=limits.memory_bytes,
+            stdin=stdin,
+            capture_stdout=capture_stdout,
+        )
+
+    def _claim_dumps(self, words: Sequence[str], stdin: IO[bytes] | None) -> None:
+        """Where a dump could replace an input or an output, a rehearsal finds the dumps' names.
+
+        Its files cannot serve as the real ones, since a module's locations hold their paths.
+        """
+        flags = Flags(tuple(words))
+        folders = {name: Path(flags.value(name)) for name in DUMP_FOLDERS if flags.value(name)}
+        if not any(map(claims.any_in, folders.values())):
+            return
+        with temporary_folder() as drafts:
+            redirected = flags.plus(*(f"--{name}={drafts / name}" for name in folders))
+            self.attempt(redirected.words, stdin, capture_stdout=True)
+            for name, folder in folders.items():
+                for draft in filter(Path.is_file, (drafts / name).rglob("*")):
+                    claims.may_write(folder / draft.relative_to(drafts / name), DUMPS)
+        if stdin:
+            stdin.seek(0)
 
     def ask(self, flag: str) -> str:
         """Returns what the compiler prints for a flag such as `--version`."""
@@ -102,9 +147,22 @@ class Compiler:
             )
 
 
+def _limits(words: Sequence[str]) -> ProcessLimits:
+    return limits_for([Path(words[0]), *(path for _, path in input_files(Flags(tuple(words))))])
+
+
+def _stage(words: Sequence[str]) -> str:
+    """Returns a phrase for the phases that a run covers."""
+    flags = Flags(tuple(words))
+    first, last = flags.phase("compile-from", "start") + 1, flags.phase("compile-to", "end")
+    if first >= last:
+        return f"in the phase {PHASES[last]}"
+    return f"in the phases from {PHASES[first]} to {PHASES[min(last, len(PHASES) - 2)]}"
+
+
 @cache
 def _ask(path: Path, flag: str) -> str:
-    return processes.run([path, flag], timeout=60).stdout.decode(errors="replace")
+    return processes.run([path, flag], timeout=60).text
 
 
 @cache

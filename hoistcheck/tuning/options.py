@@ -1,26 +1,12 @@
 """What a search must meet, and how much it may spend. Quick to import."""
 
-import re
 from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
 
 from hoistcheck.support.errors import InputError
 
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "\N{MICRO SIGN}s": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6}
-_SECONDS |= {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
-_DURATION = re.compile(r"([0-9]{1,12}\.?[0-9]{0,12}|\.[0-9]{1,12})\s*(\D*)")
 _MOST_SECONDS = 1_000_000
-
-
-def parse_duration(text: str, default_unit: str = "") -> float:
-    """Returns the seconds in `20ms` or `1.5 min`, or raises ValueError."""
-    match = _DURATION.fullmatch(text.strip().lower())
-    if not match or (unit := match[2] or default_unit) not in _SECONDS:
-        raise ValueError(
-            f"{text[:40]!r} is not a time. Write a number with a unit, such as 20ms, 1.5s or 10min"
-        )
-    return float(match[1]) * _SECONDS[unit]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -126,8 +126,8 @@ def test_a_saved_report_can_be_narrowed_and_grouped(tmp_path, capsys):
     ("words", "message"),
     [
         (["--html=r.json"], "already an input"),
-        (["--html=kept", "--csv=kept"], "already an input or an output"),
-        (["--json", "--csv=-"], "stdout is already"),
+        (["--html=kept", "--csv=kept"], "--html and --csv would both write kept"),
+        (["--json", "--csv=-"], "would both write stdout"),
         (["--csv=kept", "--html=missing/x"], "writable folder"),
         (["--csv=kept", "--policy=other"], "Choose from stock, compact"),
         (["--tolerance=0"], "--tolerance would have no effect"),

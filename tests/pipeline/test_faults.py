@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from hoistcheck.artifacts.module import read_module
+from hoistcheck.cli import compile_main
 from hoistcheck.toolchain.compiler import Compiler
+from tests.frontend.onnx.support import Net
 from tests.programs import HOST, command, layers, policy_file
 
 pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
@@ -94,11 +96,6 @@ def test_an_override_that_matches_nothing(folder, capsys):
     assert (status, "policy.toml: override 1 matches no candidate" in error) == (2, True)
 
 
-def test_the_model_is_never_the_output(folder, capsys):
-    status, _, error = command(capsys, "compile", "model.mlir", "-o", "./model.mlir")
-    assert (status, "already an input" in error) == (2, True)
-
-
 def test_a_crash_prints_no_weights_and_keeps_the_exported_archive(folder, capsys):
     crash = "head -c 3000000 /dev/zero | tr '\\0' A >&2; kill -SEGV $$"
     flags = compiler("compile-to=end", crash), "--iree-parameter-export=build/out"
@@ -124,6 +121,48 @@ def test_a_disk_that_fills_under_the_compiler(folder):
     script = f'ulimit -f 4; exec "{sys.executable}" -m hoistcheck compile model.mlir -o build/out'
     done = subprocess.run(["sh", "-c", script], capture_output=True, text=True)
     assert (done.returncode, "Traceback" in done.stderr) == (3, False)
+
+
+def test_a_compiler_that_finds_the_disk_full_has_not_rejected_the_model(folder, capsys):
+    full = compiler("compile-to=", "echo 'IO failure: No space left on device' >&2; exit 1")
+    status, _, error = command(capsys, "compile", "model.mlir", full, "-o", "build/out")
+    assert (status, "no room to write in" in error, "rejected" in error) == (3, True, False)
+
+
+def test_a_stage_that_does_not_verify_is_not_blamed_on_the_installation(folder, capsys):
+    Path("invalid.mlir").write_text("func.func @f(%x: i32) -> f32 { return %x : i32 }")
+    broken = compiler("verify=false", 'for out; do :; done; cp invalid.mlir "$out"; exit')
+    status, _, error = command(capsys, "compile", "model.mlir", broken, "-o", "build/out")
+    assert (status, "does not verify" in error, "install the" in error) == (3, True, False)
+
+
+def test_an_imported_model_that_the_compiler_rejects_is_bad_input(folder, capsys):
+    net = Net()
+    net.output(net.op("Relu", net.input("f32", (2,))))
+    words = net.save(folder), compiler("compile-to=", "echo no >&2; exit 1"), "-o", "build/out"
+    assert command(capsys, "compile", *words)[0] == 2
+    assert command(capsys, *words, *HOST, entry=compile_main)[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "phase", "message"),
+    [
+        ("TIME", "10ms", "preprocessing", "from input to preprocessing, as it ran for over 0.01 s"),
+        ("MEMORY", "800MB", "end", "from flow to vm, as it took over 800.0 MB of memory"),
+    ],
+)
+def test_a_compiler_that_runs_away_is_stopped(
+    folder, capsys, monkeypatch, variable, value, phase, message
+):
+    monkeypatch.setenv(f"HOISTCHECK_{variable}_LIMIT", value)
+    code = "import signal; held = b'x' * 850_000_000; signal.pause()"
+    runaway = compiler(f"compile-to={phase}", f'"{sys.executable}" -c "{code}"')
+    status, _, error = command(capsys, "compile", "model.mlir", runaway, "-o", "build/out")
+    assert (status, message in error, f"set HOISTCHECK_{variable}_LIMIT" in error) == (
+        3,
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])

@@ -1,8 +1,6 @@
 import codecs
-import os
 import signal
 import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -68,14 +66,3 @@ def test_text_in_another_encoding_is_refused_at_its_line(tmp_path):
     (tmp_path / "f").write_bytes("a\nb\ngröße".encode("latin-1"))
     with pytest.raises(InputError, match="f:3: not UTF-8"):
         files.read_text(tmp_path / "f", "policy")
-
-
-def test_no_other_name_of_an_input_is_an_output(tmp_path):
-    model = tmp_path / "model"
-    model.touch()
-    (tmp_path / "soft").symlink_to(model)
-    (tmp_path / "hard").hardlink_to(model)
-    for name in ("soft", "hard", "./model"):
-        with pytest.raises(InputError, match="already an input"):
-            files.check_outputs([tmp_path / name], [model])
-    files.check_outputs([Path(os.devnull), Path(os.devnull), files.STDOUT], [files.STDOUT])

@@ -1,4 +1,5 @@
 import random
+import subprocess
 
 import pytest
 
@@ -39,6 +40,16 @@ def test_quoted_words_survive_splitting():
         special = f"\\{quote}" if quote else "\\'\" \n"
         escaped = ("".join(f"\\{c}" if c in special else c for c in word) for word in words)
         assert split_words("\r\n".join(f"{quote}{word}{quote}" for word in escaped)) == words
+
+
+def test_a_flag_file_on_windows_keeps_its_backslashes(tmp_path, monkeypatch):
+    rng = random.Random(0)
+    words = ["".join(rng.choices("ab -='\"\\é", k=rng.randint(1, 8))) for _ in range(2000)]
+    text = r'C:\models\a.onnx "\\host\my dir\\" "a""b"' + f"\r\n{subprocess.list2cmdline(words)}"
+    (tmp_path / "flags").write_text(text, "utf-8")
+    monkeypatch.setattr("sys.platform", "win32")
+    expected = [r"C:\models\a.onnx", "\\\\host\\my dir\\", 'a"b', *words]
+    assert expand_response_files([f"@{tmp_path / 'flags'}"]) == expected
 
 
 def test_response_files_nest_but_not_for_ever(tmp_path):

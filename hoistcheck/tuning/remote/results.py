@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hoistcheck.artifacts import elements
 from hoistcheck.artifacts.runtime_tools import complaint
+from hoistcheck.support import claims
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_text
 from hoistcheck.tuning.options import Limits
@@ -39,6 +40,8 @@ def read_results(folder: Path, limits: Limits | None, tolerance: float | None) -
         raise InputError(f"{results} is missing or unfinished. {_AGAIN}")
     if read_text(results / "done", "result").strip() != manifest.stamp:
         raise InputError(f"{results} comes from another export. {_AGAIN}")
+    for path in results.iterdir():
+        claims.reads(path, "result")
     modules = {module.fingerprint: module for module in manifest.modules}
     machines: set[str] = set()
     readings = [
@@ -89,7 +92,6 @@ def _read_trial(
             machines.add(machine)
         for index, element in enumerate(call.outputs):
             outputs.append(_read_output(results / output_name(stem, index, element), element))
-        # The last round is one that did not keep its outputs, unless it is the only one.
         if peaks := _PEAK.findall(_text(results / f"{stem}.{manifest.rounds}.txt")):
             footprints.append(module.embedded_bytes + sum(map(int, peaks)) - call.input_bytes)
     trial = replace(trial, samples=tuple(samples), latency_seconds=median(samples))

@@ -7,8 +7,9 @@ import pytest
 
 from hoistcheck.policy.loading import load_policy
 from hoistcheck.support.terminal import Screen
+from hoistcheck.support.units import parse_duration
 from hoistcheck.toolchain.flags import Flags
-from hoistcheck.tuning.options import Limits, parse_duration
+from hoistcheck.tuning.options import Limits
 from hoistcheck.tuning.records import Recipe
 from hoistcheck.tuning.views import terminal
 from hoistcheck.tuning.views.plot import to_html
