@@ -46,18 +46,24 @@ def opened(path: Path, label: str | None = None) -> Iterator[Operation]:
                 with utf8_name(path) as name:
                     module = mlir.Module.parseFile(name)
             except mlir.MLIRError as error:
-                raise _unreadable(label, shorten(str(error))) from None
+                raise _unreadable(label, str(error)) from None
             yield module.operation
     finally:
         if collecting:
             gc.enable()
 
 
-def _unreadable(label: str | None, cause: str) -> HoistcheckError:
+def _unreadable(label: str | None, diagnostics: str) -> HoistcheckError:
+    cause = shorten(diagnostics)
     if label:
         return InputError(
             f"{label} is not MLIR that this release of IREE can read. "
             f"Fix it, or export it again.\n{cause}"
+        )
+    if "see current operation" in diagnostics:  # Only the verifier adds that note.
+        return ToolError(
+            "a stage of the compilation made IR that does not verify. That is a fault of IREE or "
+            f"of hoistcheck, not of your installation. Please report it with the model.\n{cause}"
         )
     return ToolError(
         "IREE's Python bindings cannot read what iree-compile wrote. If that is your own build, "

@@ -13,6 +13,7 @@ from typing import Any
 from hoistcheck.frontend.base import Frontend, Source
 from hoistcheck.frontend.onnx.records import Change, DataFile, Imported, Prepared, summarize
 from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.support import claims
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import atomic_output, read_head
 from hoistcheck.support.isolation import call_isolated
@@ -67,6 +68,7 @@ class OnnxFrontend(Frontend):
 
 def import_model(path: Path, options: OnnxOptions, output: Path) -> Imported:
     """Repairs a model and writes it to `output` as MLIR bytecode with locations."""
+    data_files(path)  # Their size counts towards the import's limits.
     with atomic_output(output) as draft:
         imported: Imported = _run("import_file", path, options, draft)
     _warn(path, imported.warnings)
@@ -93,13 +95,16 @@ def prepare_model(path: Path, options: OnnxOptions, output: Path) -> Prepared:
 
 
 def data_files(path: Path) -> tuple[Path, ...]:
-    """Returns the files that hold a model's external data."""
+    """Returns the files that hold a model's external data, and claims them as inputs."""
     read_head(path, "model")
     if path.is_file():
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if data.find(_LOCATION_KEY) < 0:
                 return ()
-    return tuple(_run("list_data_files", path))
+    found = tuple(_run("list_data_files", path))
+    for each in found:
+        claims.reads(each, claims.MODEL_DATA)
+    return found
 
 
 def _run(job: str, path: Path, *arguments: object) -> Any:

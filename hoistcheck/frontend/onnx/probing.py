@@ -87,7 +87,7 @@ def compile_without(
             _cut(_entry(module), positions)
             mlir_io.save(module, part)
         words = _HOST if whole else ("--compile-to=input", "--emit-mlir-bytecode")
-        return processes.run([Compiler.find().path, part, *words, "-o", part.with_name("output")])
+        return Compiler.find().attempt([str(part), *words, "-o", str(part.with_name("output"))])
 
 
 def _entry(module: mlir.Operation) -> mlir.Operation:

@@ -141,7 +141,7 @@ class Builder:
 
     def _flags(self, policy: Policy) -> Flags:
         if policy.flags not in self._configurations:
-            self._configurations[policy.flags] = configure(self.workspace, policy)
+            self._configurations[policy.flags] = configure(self.workspace, policy).without_dumps()
         configuration = self._configurations[policy.flags]
         return configuration.stock if policy.is_stock else configuration.ours
 
