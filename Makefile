@@ -8,16 +8,13 @@ unexport PYTHONDONTWRITEBYTECODE
 APT = [ "$$(id -u)" = 0 ] && apt-get update -qq && \
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
-.PHONY: browser demo docs emulator lint test test-aarch64 test-guides test-quick test-slow test-versions
+.PHONY: browser demo docs emulator lint test test-aarch64 test-guides test-quick test-versions
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: lint docs browser
-	$(BIN)/pytest -q -n 2 -m "not slow"
-
-test-slow: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 2
 
 test-quick: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m "not compiles"

@@ -131,7 +131,7 @@ def test_the_reference_lists_every_command_and_option():
 
 def test_the_make_targets_and_links_outside_the_manual_exist():
     targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
-    outside = README + (ROOT / "CONTRIBUTING.md").read_text()
+    outside = README + "".join((ROOT / n).read_text() for n in ("CONTRIBUTING.md", "CHANGELOG.md"))
     everything = outside + "".join(page.read_text() for page in MANUAL)
     assert set(re.findall(r"(?:^|`)make ([\w-]+)(?:`|  )", everything, re.MULTILINE)) <= targets
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", outside):
@@ -142,7 +142,9 @@ def test_the_make_targets_and_links_outside_the_manual_exist():
 def test_every_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    listed = project["dependencies"] + extras["tflite"] + extras["dask"]
+    listed = project["dependencies"] + [
+        each for extra in extras.keys() - {"bench", "dev"} for each in extras[extra]
+    ]
     declared = {canonicalize_name(Requirement(each).name) for each in listed}
     imported = set()
     for path in (ROOT / "hoistcheck").rglob("*.py"):

@@ -115,7 +115,6 @@ def test_the_cut_of_a_requantized_weight_still_folds(zoo):
     assert [step.type for step in head.candidate.chain if step.cut] == ["64x64xi8"]
 
 
-@pytest.mark.slow
 def test_both_estimates_match_the_runtime(zoo):
     path, plan = zoo
     _, ours, stock = against_stock(path)

@@ -44,7 +44,6 @@ def test_a_sweep_gives_json_csv_and_a_plot(capsys):
 
 
 @pytest.mark.compiles
-@pytest.mark.slow
 def test_a_point_that_is_refused_or_killed_fails_alone(tmp_path, monkeypatch, capsys):
     spy_on_compiler(tmp_path, monkeypatch, "*level=O1*) kill -s KILL $PPID; exit;;")
     write(f"""

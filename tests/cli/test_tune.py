@@ -35,7 +35,6 @@ def modules_in(cache, folder):
             yield (folder / "module.vmfb").read_bytes()
 
 
-@pytest.mark.slow
 def test_lowers_once_reproduces_the_winner_and_compiles_nothing_again(
     tmp_path, monkeypatch, capsys
 ):
@@ -197,7 +196,6 @@ def test_parameters_that_the_compiler_exports_go_with_their_trial(tmp_path, caps
     assert not Path("mine.irpa").exists()
 
 
-@pytest.mark.slow
 def test_a_second_export_confirms_the_plan_from_a_devices_layers(tmp_path, capsys):
     Path("model.mlir").write_text(layer(rows="?"))
     Path("slow.toml").write_text('version = 1\nextends = "compact"\nwiden = "compiler"')

@@ -131,7 +131,7 @@ def test_a_report_of_the_first_release_cannot_vouch_for_sizes(capsys):
     document = json.loads(Path("unsized.json").read_text())
     del document["builds"][0]["workloads"]
     Path("old.json").write_text(json.dumps(document))
-    for words, message in (([], "given no value"), (["--dynamic-size=8"], "save the report again")):
+    for words, message in (([], "given no value"), (["--dynamic-size=8"], "Save the report again")):
         status, _, error = command(capsys, "check", "old.json", "--max-footprint=1GB", *words)
         assert status == 2 and message in error
 
@@ -169,7 +169,6 @@ def test_file_names_need_not_be_utf8(tmp_path, capsys, monkeypatch):
     assert json.loads(Path("r.json").read_text())["model"] == f"{name}.mlir"
 
 
-@pytest.mark.slow
 def test_a_language_model_with_its_cache_in_place(tmp_path, capsys):
     model = write_decoder(tmp_path / "decoder.onnx", Config(layers=1))
     steps = ["--workload=prompt=8", "--workload=decode=31"]
@@ -178,7 +177,7 @@ def test_a_language_model_with_its_cache_in_place(tmp_path, capsys):
         "--policy=compact",
         "--cache-length=32",
         GENERIC,
-        "--onnxruntime",
+        "--reference",
         "--tolerance=1e-4",
     ]
     status, out, error = command(capsys, "report", *words, *steps, *QUICK, "-o=decoder.json")

@@ -143,7 +143,6 @@ def need_early_tiling():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
-@pytest.mark.slow
 def test_data_tiling_keeps_its_kernel_and_one_copy(tmp_path, capsys, dtype):
     need_early_tiling()
     p = Program()
@@ -200,7 +199,6 @@ def test_a_parameter_folds_only_once_it_is_imported(parameterized, tmp_path):
 
 
 @pytest.mark.parametrize("write", [write_safetensors, write_gguf])
-@pytest.mark.slow
 def test_other_archive_formats_are_mapped_or_imported(parameterized, tmp_path, write):
     model, archive = parameterized[0], tmp_path / f"w.{write.__name__.partition('_')[2]}"
     write(archive, {"w": WEIGHT})

@@ -75,7 +75,6 @@ def random_layer(p, rng):
     ("seed", "setting"),
     [(0, ""), (1, 'widen = "fused"'), (2, 'widen = "just-in-time"\nscratch-limit = 700')],
 )
-@pytest.mark.slow
 def test_random_layers_match_stock(tmp_path, seed, setting):
     p, rng = Program(seed=seed), random.Random(seed)
     model = p.save(tmp_path, *(random_layer(p, rng) for _ in range(10)))

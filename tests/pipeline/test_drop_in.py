@@ -85,7 +85,6 @@ def run(program, line, capture=None, **environment):
 
 
 @pytest.mark.parametrize(("line", "kind"), TABLE, ids=lambda v: v.replace(CPU, "CPU")[:60])
-@pytest.mark.slow
 def test_a_command_line_through_both_programs(folder, capfdbinary, line, kind):
     status, expected, _, files = run(STOCK, line)
     same_status, same, _, same_files = run(WRAPPER, f"--policy=stock {line}", capfdbinary)
@@ -169,7 +168,6 @@ def test_a_preprocessing_pipeline_runs_once(folder, capsys):
     assert (status, error.count("Operations encountered")) == (0, 1)
 
 
-@pytest.mark.slow
 def test_a_warning_is_shown_once_and_nothing_else_is(folder):
     status, _, error, _ = run(WRAPPER, f"model.mlir {CPU} -o out")
     assert (status, error) == (0, "")
@@ -239,7 +237,6 @@ def test_a_module_can_name_its_own_target(folder, capsys):
     ],
     ids=["aarch64", "riscv64", "vmvx", "cuda", "rocm", "vulkan"],
 )
-@pytest.mark.slow
 def test_each_target_keeps_weights_compact_and_waits_no_more(folder, flags, method):
     model = layers(folder, "a", "b")
     waits = []

@@ -35,7 +35,6 @@ def model(tmp_path_factory):
     ("name", "embedded", "load"),
     [("folded", 4096, 0), ("loaded", 1024, 4096), ("tied", 8192, 0)],
 )
-@pytest.mark.slow
 def test_a_reproducer_shows_the_fault_under_plain_iree_compile(
     model, tmp_path, capsys, name, embedded, load
 ):

@@ -43,7 +43,6 @@ def dynamic(tmp_path_factory):
     return accounted(report)["builds"][0]
 
 
-@pytest.mark.slow
 def test_the_slow_layer_is_at_the_top(dynamic):
     rows = {row["name"]: row for row in dynamic["time_rows"]}
     assert dynamic["time_rows"][0] == rows["slow"]

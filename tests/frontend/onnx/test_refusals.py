@@ -107,7 +107,6 @@ def test_forms_that_fail_or_crash_in_the_compiler_are_all_named(tmp_path):
 
 
 @pytest.mark.compiles
-@pytest.mark.slow
 def test_a_failure_on_a_dynamic_size_suggests_fixing_it(tmp_path):
     net = Net()
     image = net.input("f32", (1, 2, 4, 4), (1, 2, "rows", "image width"))

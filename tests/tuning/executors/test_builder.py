@@ -24,7 +24,6 @@ from tests.tuning.support import layer
 pytestmark = pytest.mark.compiles
 
 
-@pytest.mark.slow
 def test_a_compilation_that_hangs_fails_and_the_time_limit_is_no_failure(tmp_path, monkeypatch):
     spy_on_compiler(tmp_path, monkeypatch, "*level=O1*) exec sleep 600;;")
     hanging = Recipe("", {"version": 1, "flags": ["--iree-opt-level=O1"]})

@@ -51,7 +51,6 @@ def test_a_worker_with_other_tools_is_refused():
 
 
 @pytest.mark.usefixtures("in_process")
-@pytest.mark.slow
 def test_a_cluster_survives_a_killed_worker(tmp_path, sandbox, monkeypatch, capsys):
     monkeypatch.setenv("HOISTCHECK_NO_CACHE", "1")
     # The first compilation of a module tells which worker has it, and stalls until that is killed.

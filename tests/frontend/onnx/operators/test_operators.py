@@ -43,7 +43,6 @@ def test_standard_operators_compute_the_same(family, tmp_path):
 
 
 @pytest.mark.compiles
-@pytest.mark.slow
 def test_iree_computes_the_same(tmp_path):
     """To save time, of each operator's forms only the first: but all that have MLIR of our own."""
     net, seen = net_of(*COMPILED), set()

@@ -127,7 +127,6 @@ def test_what_iree_computes_correctly_is_left_alone(name, tmp_path):
 
 
 @pytest.mark.compiles
-@pytest.mark.slow
 def test_iree_does_compute_those_correctly(tmp_path):
     net = Net()
     for build in NATIVE.values():

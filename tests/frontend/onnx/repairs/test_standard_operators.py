@@ -195,7 +195,6 @@ def test_a_repair_is_valid_stable_and_computes_the_same(name, tmp_path):
 
 
 @pytest.mark.compiles
-@pytest.mark.slow
 def test_iree_then_computes_what_onnxruntime_does(tmp_path):
     net = build(*CASES)
     actual = run_iree(net.save(tmp_path), net.feeds, "compact")

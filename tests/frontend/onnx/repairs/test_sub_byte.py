@@ -64,7 +64,6 @@ def test_a_weight_stays_packed_in_the_module(tmp_path):
 
 
 @pytest.mark.compiles
-@pytest.mark.slow
 def test_float4_and_power_of_two_scales_match_the_reference(tmp_path):
     net = Net(24)
     for _ in range(3):
