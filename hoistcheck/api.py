@@ -111,7 +111,6 @@ def report(
     onnx: OnnxOptions | None = None,
     options: RunOptions | None = None,
     tolerance: float | None = None,
-    onnxruntime: bool = False,
     reference: bool = False,
     run: bool = True,
     profile: bool = False,
@@ -126,8 +125,7 @@ def report(
         options: What to call, with what, and for how long.
         tolerance: How far an output may differ, as a share of its largest value. By default it
             follows from the coarsest type to which a call rounds.
-        onnxruntime: Also compare an ONNX model's outputs with onnxruntime's.
-        reference: The same for any format: onnxruntime for ONNX, and LiteRT for TFLite.
+        reference: Also compare outputs with onnxruntime's for ONNX, or LiteRT's for TFLite.
         run: Whether to run the modules. Without it, or for another target, memory is estimated
             from the compiler's IR.
         profile: Also give each build's time and scratch by layer.
@@ -148,7 +146,6 @@ def report(
             options,
             arguments=onnx.as_arguments() if onnx else (),
             tolerance=tolerance,
-            onnxruntime=onnxruntime,
             reference=reference,
             run=run,
             profile=profile,

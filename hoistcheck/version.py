@@ -1,6 +1,6 @@
 """The versions that every saved result carries."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def tool_versions() -> dict[str, str]:

@@ -22,6 +22,8 @@ def parse_command(command: ModuleType, prog: str, words: Sequence[str]) -> argpa
     """Parses a command's arguments."""
     parser = argparse.ArgumentParser(prog=prog, description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
+    # iree-run-module marks an input's file with `@`, so people do that here too.
+    words = expand_response_files(join_values(words, lambda name: name == "input"))
     if not getattr(command, "TAKES_COMPILER_FLAGS", False):
         return parser.parse_args(words)
     parser.epilog = "Every other flag goes to iree-compile."
@@ -33,7 +35,6 @@ def _parse_with_compiler_flags(
 ) -> argparse.Namespace:
     """argparse would read `-output-format=x` as `-o`, so the compiler's flags go first."""
     actions = {name_of(flag): a for a in parser._actions for flag in a.option_strings}
-    words = expand_response_files(words)
 
     def compiler() -> Compiler:
         chosen = join_values(words, lambda name: name == "iree-compile")

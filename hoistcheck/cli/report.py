@@ -45,12 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for outputs, as a share of their largest value (default: by the model's types)",
     )
     parser.add_argument(
-        "--onnxruntime", action="store_true", help="also compare outputs with onnxruntime's"
-    )
-    parser.add_argument(
         "--reference",
         action="store_true",
-        help="the same for any format: onnxruntime for ONNX, and LiteRT for TFLite",
+        help="also compare outputs with onnxruntime's for ONNX, or LiteRT's for TFLite",
     )
     add = parser.add_argument_group("outputs, where FILE may be - for stdout").add_argument
     add("--json", action="store_true", help="print the report as JSON")
@@ -74,9 +71,7 @@ def run(args: argparse.Namespace) -> int:
     if documents.is_report(args.model):
         report = _saved(args)
     else:
-        choices = {
-            key: getattr(args, key) for key in ("tolerance", "onnxruntime", "reference", "profile")
-        }
+        choices = {key: getattr(args, key) for key in ("tolerance", "reference", "profile")}
         policies = args.policy or DEFAULT_POLICIES
         report = shared.report_on_model(args, policies, **choices)
     shared.write_outputs(
@@ -102,7 +97,6 @@ def _saved(args: argparse.Namespace) -> "Report":
 
     idle = shared.compiling_options(args) | {
         "--tolerance": args.tolerance is not None,
-        "--onnxruntime": args.onnxruntime,
         "--reference": args.reference,
         "--profile": args.profile,
         "an option for running": run_options(args) != RunOptions(),

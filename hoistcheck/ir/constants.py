@@ -130,14 +130,7 @@ def _blob(op: Operation) -> memoryview | None:
 def _raw_data(attribute: Attribute) -> memoryview:
     """Views a dense attribute's storage. Its own buffer refuses i4, fp8 and bf16."""
     type_ = value_type(attribute.type)
-    size = type_.elements * -(-type_.bits // 8)
-    return _storage(attribute, (size + 7) // 8 if type_.bits == 1 and _packs_bits() else size)
-
-
-@cache
-def _packs_bits() -> bool:
-    """Does this release of MLIR store eight i1 elements in a byte, as older ones do?"""
-    return _storage(Attribute.parse("dense<[false, true]> : tensor<2xi1>"), 1)[0] != 0
+    return _storage(attribute, type_.elements * -(-type_.bits // 8))
 
 
 def _storage(attribute: Attribute, size: int) -> memoryview:

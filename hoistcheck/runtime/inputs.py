@@ -23,7 +23,6 @@ from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.artifacts.records import Function, Port
 from hoistcheck.runtime import language
 from hoistcheck.runtime.options import Input, Workload
-from hoistcheck.runtime.records import ASSUMED_SIZES
 from hoistcheck.runtime.sizes import Sizes, dimension_names, find_sizes
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
@@ -97,18 +96,14 @@ def plan_call(module: CompiledModule, workload: Workload) -> CallPlan:
     """Returns what `prepare_call` would pass, without generating it."""
     function = choose_function(module, workload.function)
     subject = f"{function.name} in {module.name}"
-    if names := workload.input_names:
-        if len(names) != len(function.inputs):
-            count = len(function.inputs)
-            raise InputError(f"{subject} has {count} inputs, but {len(names)} names were given.")
-        ports = (replace(port, name=n) for port, n in zip(function.inputs, names, strict=True))
-        function = replace(function, inputs=tuple(ports))
     require_dims((function, *module.functions), workload, module.name)
     notes: list[str] = []
     given, shapes = _given(function, workload, subject, notes)
     sizes = find_sizes(function, workload, shapes, workload.dynamic_size, subject)
     if assumed := not sizes.complete:
-        notes.append(f"{ASSUMED_SIZES} Set them with --dim, --shape or --dynamic-size.")
+        notes.append(
+            "Dynamic sizes were taken as 1. Set them with --dim, --shape or --dynamic-size."
+        )
         sizes = find_sizes(function, workload, shapes, 1, subject)
     filled = tuple(tuple(size or 0 for size in shape) for shape in sizes.shapes)
     return CallPlan(function, filled, given, sizes.context, assumed, tuple(dict.fromkeys(notes)))

@@ -55,8 +55,6 @@ class Workload:
     """By default each entry point. With `inputs`, `shapes` or tokens, the only one or `main`."""
     inputs: Sequence[Input] = ()
     """Inputs that are not given here are generated."""
-    input_names: Sequence[str] = ()
-    """The inputs' names in order, for a module that has lost them."""
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """Shapes of generated inputs, by name or position."""
     dims: Mapping[str, int] = field(default_factory=dict)

@@ -10,9 +10,6 @@ from hoistcheck.artifacts.records import ParameterRead, Port, Row
 
 SCHEMA = 1
 
-ASSUMED_SIZES = "Dynamic sizes were taken as 1."
-"""How the note on sizes that nobody gave begins. Older reports have no other sign of them."""
-
 
 @dataclass(frozen=True)
 class Interval:

@@ -22,7 +22,6 @@ def asked_workloads(options: RunOptions) -> list[Workload]:
             own,
             function=own.function or shared.function,
             inputs=own.inputs or shared.inputs,
-            input_names=own.input_names or shared.input_names,
             shapes={**shared.shapes, **own.shapes},
             dims={**shared.dims, **own.dims},
             dynamic_size=shared.dynamic_size if own.dynamic_size is None else own.dynamic_size,

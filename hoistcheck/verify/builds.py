@@ -1,7 +1,6 @@
 """Compares each build's outputs with the first's, and with those of the source's own runtime."""
 
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 
 from hoistcheck.frontend.base import Source
 from hoistcheck.support.errors import InputError
@@ -9,21 +8,14 @@ from hoistcheck.verify.outputs import Array, compare_outputs
 from hoistcheck.verify.records import Agreement
 
 
-def require_reference(source: Source, flag: str, *, run: bool) -> None:
+def require_reference(source: Source, *, run: bool) -> None:
     """Raises InputError unless the source's own runtime can serve as the reference."""
-    reference = source.frontend.reference
-    if flag == "--onnxruntime" and reference != "onnxruntime":
-        remedy = "Use --reference" if reference else "Remove --onnxruntime"
-        raise InputError(f"{source.label} is not an ONNX model. {remedy}.")
-    if not reference:
-        raise InputError(f"{source.label} has no runtime of its own. Remove {flag}.")
+    if not source.frontend.reference:
+        raise InputError(f"{source.label} has no runtime of its own. Remove --reference.")
     if not run:
-        raise InputError(f"{flag} compares outputs, and --no-run gives none. Remove one.")
-    if reference == "onnxruntime":
-        if source.label == "<stdin>":
-            raise InputError("onnxruntime cannot read a model from stdin. Name a file.")
-        if not find_spec("onnxruntime"):
-            raise InputError("onnxruntime is not installed. Run `pip install onnxruntime`.")
+        raise InputError("--reference compares outputs, and --no-run gives none. Remove one.")
+    if source.frontend.reference == "onnxruntime" and source.label == "<stdin>":
+        raise InputError("onnxruntime cannot read a model from stdin. Name a file.")
 
 
 def compare_builds(

@@ -16,7 +16,7 @@ from tests.frontend.onnx.support import Net
 from tests.programs import HOST, command, layers, policy_file
 from tests.runtime.support import write_irpa
 
-RELEASED = Path(__file__).parents[1] / "released" / "0.1.0"
+RELEASED = Path(__file__).parents[1] / "released" / "a08eefd"
 STATISTICS = "--iree-scheduling-dump-statistics-file"
 
 

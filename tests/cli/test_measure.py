@@ -168,3 +168,12 @@ def test_a_signal_leaves_no_process_or_file(tmp_path, number, status):
     assert parent.returncode == status
     wait_until(lambda: not session_commands(parent.pid))
     assert not list(temporary.iterdir())
+
+
+def test_arguments_can_come_from_a_file_and_an_input_can_start_with_an_at_sign(tmp_path, capsys):
+    np.save(tmp_path / "x.npy", np.ones((64, 64), np.float32))
+    (tmp_path / "words").write_text(
+        f"'{build(tmp_path, SCALED)}' --rounds 1 --sample-time 0 --json"
+    )
+    assert main(["measure", f"@{tmp_path / 'words'}", "--input", f"@{tmp_path / 'x.npy'}"]) == 0
+    assert len(json.loads(capsys.readouterr().out)["samples"]) == 1

@@ -67,7 +67,7 @@ def test_a_quantized_onnx_model_against_onnxruntime(tmp_path, capsys):
         model,
         "--dim=n=2",
         f"--input=x={tmp_path}/x.npy",
-        "--onnxruntime",
+        "--reference",
         "--iree-llvmcpu-target-cpu=generic",
         "--json",
         *QUICK,

@@ -1,10 +1,11 @@
-"""What users stored with release 0.1.0 opens whole, and today's JSON has all of its keys.
+"""What users stored with earlier releases opens whole, and today's JSON has all of its keys.
 
-The samples are as that release wrote them. Never write them again: add a folder for a new release.
+The samples are as each commit wrote them. Never write them again: add a folder for a new release.
 """
 
 import json
 import shutil
+import tomllib
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,17 +17,18 @@ from hoistcheck.tuning.search.trial_log import TrialLog
 from tests.programs import command
 from tests.reporting.support import accounted
 
-SAMPLES = Path(__file__).parent / "0.1.0"
+RELEASES = ("a08eefd", "022a436")
+first, second = (pytest.mark.parametrize("samples", [name], indirect=True) for name in RELEASES)
 NO_TIME = ("--timeout=0", "--sample-time=0")
 
 
-@pytest.fixture(autouse=True)
-def samples(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(SAMPLES, tmp_path / "samples"))
+@pytest.fixture(autouse=True, params=RELEASES)
+def samples(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / request.param, tmp_path / "samples"))
 
 
 def stored(name):
-    return json.loads((SAMPLES / name).read_bytes())
+    return json.loads(Path(name).read_bytes())
 
 
 def printed(capsys, *words):
@@ -53,6 +55,7 @@ def assert_holds(document, earlier):
     assert {path: found.get(path, "gone") for path in expected} == expected
 
 
+@first
 def test_a_policy():
     policy = hoistcheck.load_policy("policy.toml")
     rules = {rule.name: rule for rule in policy.rules}
@@ -64,10 +67,17 @@ def test_a_policy():
     assert override.widen == "just-in-time"
 
 
+@second
+def test_a_policy_with_tiles_and_costs():
+    policy = hoistcheck.load_policy("policy.toml")
+    assert (policy.widen, policy.tile, policy.overrides[0].tile) == ("packed", "6x2", "4x1")
+    assert (policy.costs.packed_ns, policy.costs.fused_row_ns) == (0.05, 0.1)
+
+
 def test_a_tuned_policy():
     policy = hoistcheck.load_policy("tuned.toml")
-    assert policy.is_stock
-    assert list(policy.flags) == stored("plan.json")["flags"]
+    saved = tomllib.loads(Path("tuned.toml").read_text())
+    assert (policy.is_stock, list(policy.flags)) == (saved["extends"] == "stock", saved["flags"])
 
 
 def test_a_saved_report(capsys):
@@ -91,6 +101,7 @@ def test_budgets(capsys):
     ]
 
 
+@first
 def test_checks_and_diffs_keep_their_keys(capsys):
     _, out, _ = command(capsys, "check", "report.json", "--max-constants=1", "--json")
     assert_holds(json.loads(out)["checks"], stored("check.json")["checks"])
@@ -115,6 +126,7 @@ def test_a_trial_log():
     assert_holds([asdict(trial) for trial in trials], [line["trial"] for line in lines])
 
 
+@first
 def test_an_export_with_its_results(capsys):
     tuning = printed(capsys, "tune", "--results=export", "--max-constants=20kB", "-o", "new.toml")
     assert keys(stored("tuning.json")) - keys(tuning) == set()
@@ -123,10 +135,20 @@ def test_an_export_with_its_results(capsys):
     assert not hoistcheck.load_policy("new.toml").is_stock
 
 
+@second
+def test_an_export_with_its_layers(capsys):
+    tuning = printed(capsys, "tune", "--results=export", "--max-constants=20kB", "-o", "new.toml")
+    assert [trial["status"] for trial in tuning["trials"]] == ["ok"] * 3
+    variants = [variant for layer in tuning["layers"] for variant in layer["variants"]]
+    assert [variant["seconds"] is not None for variant in variants] == [True] * 8
+    assert not hoistcheck.load_policy("new.toml").is_stock
+
+
 @pytest.mark.compiles
 def test_a_compiled_module(capsys):
     measured = printed(capsys, "measure", "export/trial02.vmfb", "--no-run")
-    assert (measured["file_bytes"], measured["embedded_bytes"]) == (27569, 16896)
+    size = Path("export/trial02.vmfb").stat().st_size
+    assert (measured["file_bytes"], measured["embedded_bytes"]) == (size, 16896)
 
 
 @pytest.mark.compiles
@@ -141,15 +163,16 @@ def test_a_plan_keeps_its_keys_and_ids(capsys):
 @pytest.mark.compiles
 def test_a_report_keeps_its_keys_and_rows(capsys):
     earlier = stored("report.json")
-    report = printed(
-        capsys, "report", "model.mlir", *earlier["arguments"], "--rounds=1", "--sample-time=0"
-    )
+    words = ["--rounds=1", "--sample-time=0", *earlier["arguments"]]
+    words += ["--profile"] if earlier["builds"][0].get("time_rows") else []
+    report = printed(capsys, "report", "model.mlir", *words)
     assert keys(earlier) - keys(report) == set()
     assert report["schema"] == earlier["schema"]
     for now, then in zip(report["builds"], earlier["builds"], strict=True):
         assert now["rows"][0]["id"] == then["rows"][0]["id"]
 
 
+@first
 @pytest.mark.parametrize(
     ("words", "status"),
     [

@@ -32,6 +32,12 @@ def arrays(module, *inputs, **options):
     return prepare_call(module, RunOptions(inputs=inputs, **options)).arrays
 
 
+def named(module):
+    function = module.functions[0]
+    ports = (replace(p, name=n) for p, n in zip(function.inputs, ("ids", "u", "h"), strict=True))
+    return with_functions(replace(function, inputs=tuple(ports)))
+
+
 def taking(module, element, shape):
     function = Function("main", (Port("x", "tensor", element, shape),), (), False)
     return replace(module, functions=(function,))
@@ -56,7 +62,7 @@ def test_dynamic_sizes(module):
     assert call.arrays[0].shape == (1, 8)
     assert "taken as 1" in call.notes[0]
     assert arrays(module, dynamic_size=5)[0].shape == (5, 8)
-    call = prepare_call(module, RunOptions(shapes={"ids": (3, 8)}, input_names=["ids", "u", "h"]))
+    call = prepare_call(named(module), RunOptions(shapes={"ids": (3, 8)}))
     assert (call.arrays[0].shape, call.notes) == ((3, 8), ())
     with pytest.raises(InputError, match=r"it is 3x9, and the input is \?x8xi64"):
         arrays(module, shapes={"0": (3, 9)})
@@ -73,7 +79,7 @@ def test_files_by_position_and_by_name(module, tmp_path):
     for found in (
         arrays(module, Input(tmp_path / "plain.npz")),
         arrays(module, Input(f"{tmp_path}/ordered.npz")),
-        arrays(module, Input(tmp_path / "shuffled.npz"), input_names=["ids", "u", "h"]),
+        arrays(named(module), Input(tmp_path / "shuffled.npz")),
         arrays(module, Input(tmp_path / "h.npy", "2"), Input(tmp_path / "ids.npy"), Input(FLAGS)),
     ):
         np.testing.assert_equal(found, (IDS, FLAGS, HALF))

@@ -30,4 +30,4 @@ def run(path: str, feed: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
         return list(session.run(None, feed))
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:300]
-        raise ToolError(f"onnxruntime cannot run {path}: {cause}. Remove --onnxruntime.") from None
+        raise ToolError(f"onnxruntime cannot run {path}: {cause}. Remove --reference.") from None

@@ -59,7 +59,6 @@ def make_report(
     *,
     arguments: Sequence[str] = (),
     tolerance: float | None = None,
-    onnxruntime: bool = False,
     reference: bool = False,
     run: bool = True,
     profile: bool = False,
@@ -67,18 +66,15 @@ def make_report(
     """Returns the report. `arguments` are hoistcheck's own options that the model needs."""
     if tolerance is not None and not (math.isfinite(tolerance) and tolerance >= 0):
         raise InputError(f"the tolerance is {tolerance}. Give 0 or more, such as 0.01.")
-    if onnxruntime or reference:
-        flag = "--onnxruntime" if onnxruntime else "--reference"
-        require_reference(workspace.source, flag, run=run)
-    if not options.input_names:
-        options = replace(options, input_names=workspace.source.input_names)
+    if reference:
+        require_reference(workspace.source, run=run)
     compiled = compile_all(workspace, policies, options)
     report = measure_all(
         workspace,
         compiled,
         options,
         tolerance=tolerance,
-        reference=onnxruntime or reference,
+        reference=reference,
         run=run,
         profile=profile,
     )

@@ -14,17 +14,13 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from hoistcheck.reporting.model.records import SCHEMA, BuildReport, Report
+from hoistcheck.reporting.model.upgrades import upgrade
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import check_version, read_head, read_text
 from hoistcheck.support.text import decode
 
 _LARGEST_FILE = 1 << 30
 _LARGEST_NUMBER = 1 << 63
-_ADDED_KEYS = {
-    "BuildReport": ("time_rows", "scratch_rows", "timeline", "peak", "state_bytes", "workloads"),
-    "Agreement": ("workload",),
-}
-"""Keys that a report of release 0.1.0 lacks, so that the schema cannot require them."""
 
 
 def is_report(path: Path) -> bool:
@@ -56,7 +52,7 @@ def read_report(path: Path) -> Report:
             f"{path} is not a report. Save one with `hoistcheck report MODEL -o FILE`."
         )
     try:
-        report = TypeAdapter(Report).validate_python(document)
+        report = upgrade(TypeAdapter(Report).validate_python(document), document)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
@@ -68,9 +64,7 @@ def read_report(path: Path) -> Report:
 
 def json_schema() -> dict[str, Any]:
     """Returns the JSON Schema of a report, with the records' docstrings as descriptions."""
-    config = ConfigDict(
-        use_attribute_docstrings=True, json_schema_serialization_defaults_required=True
-    )
+    config = ConfigDict(use_attribute_docstrings=True)
     # A dataclass takes no configuration of its own, but inherits that of a container.
     definitions = TypeAdapter(list[Report], config=config).json_schema(mode="serialization")[
         "$defs"
@@ -79,11 +73,9 @@ def json_schema() -> dict[str, Any]:
         for each in (definition, *definition.get("properties", {}).values()):
             each.pop("title", None)
             each.pop("default", None)
-    for name, added in _ADDED_KEYS.items():
-        required = definitions[name]["required"]
-        required[:] = [key for key in required if key not in added]
     root = definitions.pop("Report")
     root["properties"]["schema"] = {"const": SCHEMA}
+    root["required"].append("schema")
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "hoistcheck report",

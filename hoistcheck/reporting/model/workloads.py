@@ -11,22 +11,14 @@ from hoistcheck.reporting.model.differences import Side
 from hoistcheck.reporting.model.records import BuildReport
 from hoistcheck.runtime.inputs import asked_sizes, require_dims
 from hoistcheck.runtime.options import RunOptions, Workload
-from hoistcheck.runtime.records import ASSUMED_SIZES, WorkloadReport
+from hoistcheck.runtime.records import WorkloadReport
 from hoistcheck.runtime.workloads import asked_workloads
 from hoistcheck.support.errors import InputError
 
 
 def workloads_of(build: BuildReport) -> tuple[WorkloadReport, ...]:
-    """Returns a build's workloads. A report of release 0.1.0 has one, and says little of it."""
-    return build.workloads or (
-        WorkloadReport(
-            name=build.function or "",
-            function=build.function or "",
-            inputs=build.inputs,
-            assumed_sizes=any(note.startswith(ASSUMED_SIZES) for note in build.notes),
-            scratch_bytes=build.scratch_bytes,
-        ),
-    )
+    """Returns a build's workloads. One that was neither run nor estimated gets an empty one."""
+    return build.workloads or (WorkloadReport(name="", function=""),)
 
 
 def require_sizes(label: str, workload: WorkloadReport, budget: str) -> None:
@@ -55,8 +47,6 @@ def narrowed(side: Side, options: RunOptions) -> Side:
             pool = list(saved)
         if not _gives_sizes(asked):
             chosen |= {id(each): each for each in pool}
-        elif not side.build.workloads:
-            chosen |= {0: _older(side, asked)}
         else:
             require_dims([_function(each) for each in saved], asked, side.label)
             for function in dict.fromkeys(each.function for each in pool):
@@ -87,23 +77,14 @@ def _gives_sizes(asked: Workload) -> bool:
 
 def _matched(side: Side, saved: WorkloadReport, asked: Workload) -> WorkloadReport | None:
     """Returns `saved` if each size that is asked for is its own."""
+    if not saved.function:
+        return None  # Nothing is known of its call.
     sizes = asked_sizes(_function(saved), asked, f"{saved.function} in {side.label}")
     for wanted, text in zip(sizes.shapes, saved.inputs, strict=True):
         found = [int(word) for word in text.split("x") if word.isdecimal()]
         if any(size not in (None, have) for size, have in zip(wanted, found, strict=False)):
             return None
     return replace(saved, assumed_sizes=saved.assumed_sizes and not sizes.complete)
-
-
-def _older(side: Side, asked: Workload) -> WorkloadReport:
-    [saved] = workloads_of(side.build)
-    only_ones = asked.dynamic_size == 1 and not _gives_sizes(replace(asked, dynamic_size=None))
-    if not (saved.assumed_sizes and only_ones):
-        raise InputError(
-            f"{side.label} does not tell which of its sizes were dynamic, so they cannot be "
-            "compared with those given. Leave those out, or save the report again."
-        )
-    return replace(saved, assumed_sizes=False)
 
 
 def _function(saved: WorkloadReport) -> Function:
@@ -115,6 +96,8 @@ def _declared(workload: WorkloadReport) -> list[str]:
 
 
 def _call(workload: WorkloadReport) -> str:
+    if not workload.function:
+        return "a call that it does not describe"
     more = ", ..." if len(workload.inputs) > 3 else ""
     return f"{workload.function}({', '.join(workload.inputs[:3])}{more})"
 

@@ -46,8 +46,7 @@ class FileEvaluator(Builder):
         self, workspace: Workspace, executor: Executor, timeout: float, options: RunOptions
     ) -> None:
         super().__init__(workspace, executor, Cache.from_environment(), timeout)
-        names = options.input_names or workspace.source.input_names
-        self.options = replace(options, input_names=names)
+        self.options = options
         self.untimed: tuple[list[Layer], Modules] = [], {}
         """The layers that were to be timed, and their modules."""
 
