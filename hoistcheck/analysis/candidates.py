@@ -13,9 +13,7 @@ from hoistcheck.analysis.uses import describe_use
 from hoistcheck.analysis.value_numbering import find_twins
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.names import describe_location
-from hoistcheck.ir.walking import (
-    symbol_name,
-)
+from hoistcheck.ir.walking import symbol_name
 from hoistcheck.toolchain.flags import HoistingFlags
 
 _MOST_ROOTS = 8

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from hoistcheck.analysis.chains.contraction import Contraction, as_contraction
-from hoistcheck.analysis.chains.formula import Formulas
 from hoistcheck.analysis.growth import LARGE_BYTES, is_view, trace_growth
 from hoistcheck.analysis.records import Precision
 from hoistcheck.analysis.roots import describe_roots, find_fold_obstacles
@@ -21,6 +19,7 @@ from hoistcheck.ir import builder, constants
 from hoistcheck.ir.graph import Graph, Node, Op
 from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.ir.names import Names
+from hoistcheck.lifting.contractions import Contraction, as_contraction
 from hoistcheck.toolchain.flags import FOLDABLE
 
 
@@ -35,7 +34,11 @@ class Read:
 
     @cached_property
     def contraction(self) -> Contraction | None:
-        return as_contraction(self.op, self.node)
+        """The op, if it is a contraction that has the value as its weight and nowhere else."""
+        operands = self.op.operands
+        if operands.count(self.node) != 1:
+            return None
+        return as_contraction(self.op, operands.index(self.node))
 
     @cached_property
     def look_ups(self) -> list[Op]:
@@ -107,15 +110,6 @@ class Expressions:
     def rank(self, node: Node) -> int:
         """Orders constant values so that each follows its inputs."""
         return self._ranks.get(node, -1)
-
-    def formulas(self, stored: Callable[[Node], bool] = lambda _: False) -> Formulas:
-        """Returns formulas whose leaves are roots, cuts that compute, and `stored` values."""
-
-        def is_leaf(node: Node) -> bool:
-            computes = node in self.cuts and not moves_data(node)
-            return computes or node in self.hoisting.roots or stored(node)
-
-        return Formulas(self.graph, is_leaf)
 
     @cached_property
     def _ranks(self) -> dict[Node, int]:

@@ -7,9 +7,7 @@ from hoistcheck.ir import constants
 from hoistcheck.ir.graph import Graph, Node
 from hoistcheck.ir.mlir import Attribute
 from hoistcheck.ir.names import SYMBOL_PREFIX, Names, describe_location
-from hoistcheck.ir.walking import (
-    global_of,
-)
+from hoistcheck.ir.walking import global_of
 
 
 def describe_roots(graph: Graph, hoisting: Hoisting, names: Names) -> dict[Node, Root]:

@@ -15,7 +15,7 @@ def describe_use(read: Read, *, tiles_late: bool) -> Use:
             Consumer.CONV if contraction.is_convolution else Consumer.MATMUL,
             reuse=contraction.reuse,
             innermost=contraction.spans_innermost,
-            packed=contraction.is_packed or (tiles_late and not contraction.is_convolution),
+            packed=contraction.is_data_tiled or (tiles_late and not contraction.is_convolution),
             layer=layer,
             id=id_,
         )
@@ -28,9 +28,4 @@ def _other_consumer(read: Read) -> Consumer:
         return Consumer.GATHER
     if op.loops and not op.loops.reductions:
         return Consumer.ELEMENTWISE
-    # A quantized contraction also subtracts zero points, which any further inputs give.
-    further = op.operands[2 : op.loops.inputs] if op.loops else []
-    multiplies = any(child.name == "arith.muli" for child in op.children)
-    if op.loops and op.loops.inputs > 1 and multiplies and not any(e.type.shape for e in further):
-        return Consumer.CONV if None in op.loops.dims[0] else Consumer.MATMUL
-    return Consumer.CONV if "conv" in op.name else Consumer.OTHER
+    return Consumer.OTHER

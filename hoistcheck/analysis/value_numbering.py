@@ -5,9 +5,7 @@ from collections.abc import Hashable
 from hoistcheck.analysis.expressions import Expressions
 from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Node, Op
-from hoistcheck.ir.walking import (
-    attributes_of,
-)
+from hoistcheck.ir.walking import attributes_of
 
 
 def find_twins(expressions: Expressions) -> dict[Node, Node]:

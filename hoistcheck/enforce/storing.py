@@ -14,9 +14,7 @@ from hoistcheck.ir.barriers import barrier
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.mlir import Attribute, Type, Value
 from hoistcheck.ir.stand_ins import brought_back
-from hoistcheck.ir.walking import (
-    attributes_of,
-)
+from hoistcheck.ir.walking import attributes_of
 from hoistcheck.policy.plan import Entry
 
 

@@ -65,6 +65,13 @@ def constant(attribute: Attribute) -> Value:
     return create("arith.constant", attribute.type, value=attribute)
 
 
+def parsed_constant(text: str, type_: str) -> Value:
+    """Returns a scalar constant, from its text in MLIR."""
+    return constant(
+        mlir.Attribute.parse(text if text in ("true", "false") else f"{text} : {type_}")
+    )
+
+
 def integer(number: int, type_: Type) -> Value:
     return constant(mlir.IntegerAttr.get(type_, number))
 

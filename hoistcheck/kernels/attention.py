@@ -7,13 +7,13 @@ is computed just as the separate kernels would compute it.
 
 from dataclasses import dataclass, replace
 
+from hoistcheck.expr.indices import ONE, Axes, Index, Size, Symbol, atoms, extent
+from hoistcheck.expr.terms import Buffer, Load, Term, loads_in, substitute
 from hoistcheck.kernels.code import Code, Number, Signature, Value
 from hoistcheck.kernels.contraction import Block, Contraction, stack_buffers
 from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel
-from hoistcheck.kernels.indices import ONE, Axes, Index, Size, Symbol, atoms, extent
 from hoistcheck.kernels.mapping import Mapping
 from hoistcheck.kernels.staging import Plain
-from hoistcheck.kernels.terms import Buffer, Load, Term, loads_in, substitute
 from hoistcheck.kernels.vectors import Vectors
 
 _GROUPS = 16

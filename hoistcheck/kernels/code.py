@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
-from hoistcheck.kernels.indices import Size, Symbol
-from hoistcheck.kernels.terms import Argument, Buffer, Passed
+from hoistcheck.expr.indices import Size, Symbol
+from hoistcheck.expr.terms import Argument, Buffer, PushConstant
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Value:
 Number = int | Value
 """An index, which is folded while it is known."""
 
-Operand = Buffer | Symbol | Argument | Passed
+Operand = Buffer | Symbol | Argument | PushConstant
 
 
 def memref(buffer: Buffer) -> str:

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
+from hoistcheck.expr.indices import Axes, Index, atoms, extent
+from hoistcheck.expr.terms import Buffer, Load, Term, Variable, bits_of
 from hoistcheck.kernels.code import Code, Number, Signature, Value
 from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel, render
 from hoistcheck.kernels.few_rows import Input, row_sums, suits_few_rows
-from hoistcheck.kernels.indices import Axes, Index, atoms, extent
 from hoistcheck.kernels.machines import Dot, Machine, Tile
 from hoistcheck.kernels.panels import Panel, Panels
 from hoistcheck.kernels.points import Lanes, Point
 from hoistcheck.kernels.staging import Plain, Stage
-from hoistcheck.kernels.terms import Buffer, Given, Load, Term, bits_of
 from hoistcheck.kernels.vectors import Vectors, vector
 
 # IREE allows a dispatch 32 KiB of stack, which is also the size of the first cache.
@@ -62,10 +62,10 @@ class Contraction:
     machine: Machine
     tile: Tile
     sums: Sums
-    total: Given
+    total: Variable
     result: Term
     target: Load
-    weight_total: Given | None = None
+    weight_total: Variable | None = None
     """The sum of a column's integer weights, if the result needs it."""
 
     @property

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from hoistcheck.expr.indices import Symbol
+from hoistcheck.expr.terms import Argument, Buffer, PushConstant
 from hoistcheck.kernels.code import Code, Number, Signature, Value
-from hoistcheck.kernels.indices import Symbol
-from hoistcheck.kernels.terms import Argument, Buffer, Passed
 
 GROUP = Value("%group")
 """The number of the workgroup that a kernel's body computes."""
@@ -35,7 +35,7 @@ class Kernel:
     inputs: tuple[Buffer, ...]
     symbols: tuple[Symbol, ...]
     """These are the workload too."""
-    arguments: tuple[Argument | Passed, ...]
+    arguments: tuple[Argument | PushConstant, ...]
     scratch: tuple[Buffer, ...]
     """What it writes and reads again. These are results too, after the real one."""
 
@@ -57,7 +57,7 @@ def make_kernel(
         (signature[each], sizing.index(sizing.size(each.size))) for each in (*inputs, *results)
     ]
     symbols = [each for each in signature.values if isinstance(each, Symbol)]
-    arguments = [each for each in signature.values if isinstance(each, Argument | Passed)]
+    arguments = [each for each in signature.values if isinstance(each, Argument | PushConstant)]
     text = render(
         "executable",
         name=name,

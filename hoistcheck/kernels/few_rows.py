@@ -4,10 +4,10 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from hoistcheck.expr.terms import bits_of
 from hoistcheck.kernels.code import Number, Value
 from hoistcheck.kernels.machines import Dot
 from hoistcheck.kernels.panels import Linear, Panel, Panels
-from hoistcheck.kernels.terms import bits_of
 from hoistcheck.kernels.vectors import vector
 
 Input = Callable[[Number], Value]

@@ -8,12 +8,8 @@ row, as in a softmax or a normalization, is done once for the row, with lanes of
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from hoistcheck.kernels.code import Code, Number, Signature, Value
-from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel
-from hoistcheck.kernels.indices import Axes, Index, atoms, extent
-from hoistcheck.kernels.machines import Machine
-from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
-from hoistcheck.kernels.terms import (
+from hoistcheck.expr.indices import Axes, Index, atoms, extent
+from hoistcheck.expr.terms import (
     Apply,
     Buffer,
     Load,
@@ -23,6 +19,10 @@ from hoistcheck.kernels.terms import (
     is_same_along,
     subterms,
 )
+from hoistcheck.kernels.code import Code, Number, Signature, Value
+from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel
+from hoistcheck.kernels.machines import Machine
+from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
 from hoistcheck.kernels.vectors import Vectors
 
 _ELEMENTS_PER_GROUP = 8192

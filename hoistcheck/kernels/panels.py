@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hoistcheck.expr.terms import Buffer, Term, Variable, bits_of
 from hoistcheck.kernels.code import Number, Value
 from hoistcheck.kernels.points import Lanes, Point
-from hoistcheck.kernels.terms import Buffer, Given, Term, bits_of
 from hoistcheck.kernels.vectors import Vectors, vector
 
 WORD_BITS = 32
@@ -69,9 +69,9 @@ class Panels:
     columns: int
     width: int
     codes: Section
-    code: Given
+    code: Variable
     value: Term
-    sides: Mapping[Given, Section] = field(default_factory=dict)
+    sides: Mapping[Variable, Section] = field(default_factory=dict)
     linear: Linear | None = None
     in_pairs: bool = False
     """Whether a code is two unsigned bytes. `value` then has, twice over, what to add to them."""

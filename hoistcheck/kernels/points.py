@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from hoistcheck.kernels.code import Number, Value
-from hoistcheck.kernels.indices import ONE, ZERO, Axes, Axis, Index, Size, atoms, extent
-from hoistcheck.kernels.terms import (
+from hoistcheck.expr.indices import ONE, ZERO, Axes, Axis, Index, Size, atoms, extent
+from hoistcheck.expr.terms import (
     Apply,
     Argument,
     Buffer,
@@ -14,12 +13,13 @@ from hoistcheck.kernels.terms import (
     Load,
     LookUp,
     Padded,
-    Passed,
+    PushConstant,
     Reduce,
     Term,
     loads_in,
     subterms,
 )
+from hoistcheck.kernels.code import Number, Value
 from hoistcheck.kernels.vectors import Vectors, vector
 
 _MOST_UNROLLED = 25
@@ -128,7 +128,7 @@ class Point:
     def _evaluate(self, term: Term) -> Value:
         code, lanes = self.code, self.lanes.count
         match term:
-            case Passed() if len(code.signature.values) < _MOST_OPERANDS:
+            case PushConstant() if len(code.signature.values) < _MOST_OPERANDS:
                 return code.broadcast(code.signature[term], lanes)
             case Constant():
                 return code.splat(term.text, vector(lanes, term.type))

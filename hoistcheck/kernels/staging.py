@@ -6,11 +6,11 @@ workgroup then run over it, so a weight is widened once for them all, by its own
 
 from dataclasses import dataclass
 
+from hoistcheck.expr.indices import Axes, atoms, extent
+from hoistcheck.expr.terms import Term, loads_in
 from hoistcheck.kernels.code import Number, Value
-from hoistcheck.kernels.indices import Axes, atoms, extent
 from hoistcheck.kernels.panels import Panel
 from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
-from hoistcheck.kernels.terms import Term, loads_in
 from hoistcheck.kernels.vectors import Vectors, vector
 
 

@@ -4,10 +4,11 @@ Requires a structured op that reads a table only through `tensor.extract`. Ensur
 from the narrow tensors instead and widens those elements, with the same arithmetic.
 """
 
-from hoistcheck.analysis.chains.formula import Axis, Formula, atoms
 from hoistcheck.analysis.records import Candidate, Offer, Refusal, Use
+from hoistcheck.expr.indices import Axis
 from hoistcheck.ir import builder, mlir
 from hoistcheck.ir.mlir import Value
+from hoistcheck.lifting.formulas import Formula, axes_of
 from hoistcheck.methods import emit_scalar
 from hoistcheck.methods.base import Choice, Match, Method, Site
 from hoistcheck.methods.settings import Costs, Widen
@@ -31,17 +32,20 @@ class AfterGather(Method[Formula]):
 
     def emit(self, choice: Choice[Formula], sources: Sources) -> None:
         formula = choice.found
-        captured = emit_scalar.captures(formula.term, sources)
+        captured = emit_scalar.captures(formula, sources)
         tensors = {
-            leaf: builder.reshape(sources.inline(leaf.node), [a.size for a in atoms(leaf.axes)])
-            for leaf in formula.leaves
+            load: builder.reshape(
+                sources.inline(formula.nodes[load.buffer]),
+                [axis.size.factor for axis in axes_of(load)],
+            )
+            for load in formula.loads
         }
         for look_up in choice.site.read.look_ups:
             with mlir.InsertionPoint(look_up.handle):
                 positions = _positions(formula, list(look_up.handle.operands)[1:])
                 known = dict(captured)
-                for leaf, tensor in tensors.items():
-                    known[leaf] = builder.extract(tensor, [positions[a] for a in atoms(leaf.axes)])
+                for load, tensor in tensors.items():
+                    known[load] = builder.extract(tensor, [positions[a] for a in axes_of(load)])
                 value = emit_scalar.evaluate(formula.term, known, positions.__getitem__)
             look_up.handle.result.replace_all_uses_with(value)
 
@@ -50,7 +54,7 @@ def _positions(formula: Formula, indices: list[Value]) -> dict[Axis, Value]:
     positions = {}
     for axes, rest in zip(formula.dims, indices, strict=True):
         for axis in axes[:0:-1]:
-            size = builder.index(axis.size)
+            size = builder.index(axis.size.factor)
             positions[axis] = builder.unsigned_op("remui", rest, size)
             rest = builder.unsigned_op("divui", rest, size)
         positions |= dict.fromkeys(axes[:1], rest)

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from hoistcheck.analysis.chains.formula import Formula, Formulas
 from hoistcheck.analysis.expressions import Expressions, Read
 from hoistcheck.analysis.records import Candidate, Offer, Placement, Refusal, Use
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.ir.mlir import Block
+from hoistcheck.lifting.formulas import Formula
 from hoistcheck.methods.settings import Costs
 from hoistcheck.methods.sources import Sources
 from hoistcheck.toolchain.targets import Target, TargetKind
@@ -35,7 +35,7 @@ class Site:
     use: Use
     target: Target
     expressions: Expressions
-    formulas: Formulas
+    formulas: Callable[[Node], Formula | None]
     source: Node
     """The root or candidate. The op may read it through a view."""
     placement: Placement
@@ -59,13 +59,13 @@ class Site:
     def formula(self) -> Formula | None:
         """The value that is read, in terms of the tensors that the module stores."""
         node = self.read.node
-        return self.formulas.of(node) if self.expressions.has_data(node) else None
+        return self.formulas(node) if self.expressions.has_data(node) else None
 
     @property
     def may_replace_consumer(self) -> bool:
         """Where a contraction multiplies two computed constants, only the second's method may."""
         contraction = self.read.contraction
-        if not contraction:
+        if not contraction or not contraction.only_casts:
             return False
         return contraction.weight == 1 or not self.expressions.is_computed(self.read.op.operands[1])
 

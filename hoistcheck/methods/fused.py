@@ -7,17 +7,19 @@ where that is exact or moves only a scale. `widen_tiles` and `widen_in_body` kee
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from hoistcheck.analysis.chains.contraction import Contraction, Fusion, can_widen_tiles, plan_fusion
-from hoistcheck.analysis.chains.formula import Formula, Leaf, Term, subterms, whole_dims
 from hoistcheck.analysis.records import Candidate, Consumer, Offer, Refusal, Use
 from hoistcheck.analysis.stock import hoistability
+from hoistcheck.expr.terms import Apply, Argument, Constant, Load, loads_in, subterms
 from hoistcheck.ir import builder, mlir
 from hoistcheck.ir.loops import Dims
 from hoistcheck.ir.mlir import Type, Value
 from hoistcheck.ir.types import element_of
+from hoistcheck.lifting.contractions import Contraction
+from hoistcheck.lifting.formulas import Formula
 from hoistcheck.methods import emit_scalar
 from hoistcheck.methods.base import Choice, Match, Method, Site
-from hoistcheck.methods.contractions import with_weight
+from hoistcheck.methods.contractions import NAMED_MATMULS, stored_order, with_weight
+from hoistcheck.methods.rescaling import PAYLOADS, Rescaling, plan_rescaling
 from hoistcheck.methods.settings import Costs, Widen
 from hoistcheck.methods.sources import Sources
 from hoistcheck.toolchain.targets import TargetKind
@@ -39,17 +41,17 @@ class Fused(Method[_Rewrite | None]):
         formula = site.formula
         if not formula:
             return Refusal(self.name, "its chain is not elementwise")
-        fusion = plan_fusion(contraction, formula, exact=site.read.quantized)
-        tiles = can_widen_tiles(contraction, formula)
+        rescaling = plan_rescaling(contraction, formula, exact=site.read.quantized)
+        tiles = _can_widen_tiles(contraction, formula)
         drawback = site.gpu_drawback
         if site.target.kind is TargetKind.VMVX:
             drawback = "VMVX would interpret a conversion for each product"
-        if fusion and (fusion.exact or (fusion.scales_only and not tiles)):
-            rewrite, detail = partial(fuse, contraction, formula, fusion), "sums the narrow data"
+        if rescaling and (rescaling.exact or (rescaling.scales_only and not tiles)):
+            rewrite, detail = partial(fuse, contraction, formula, rescaling), "sums the narrow data"
         elif tiles:
             rewrite, detail = partial(widen_tiles, contraction, formula), "widens tile by tile"
-        elif fusion:
-            rewrite = partial(widen_in_body, contraction, formula, fusion.payload)
+        elif rescaling:
+            rewrite = partial(widen_in_body, contraction, formula, rescaling.payload)
             detail, drawback = "widens for each product", "IREE would not tile its consumer"
         else:
             return Refusal(self.name, "its chain cannot be fused")
@@ -77,7 +79,29 @@ class Fused(Method[_Rewrite | None]):
             choice.site.read.redirect(sources.inline(choice.site.read.node))
 
 
-def fuse(contraction: Contraction, formula: Formula, fusion: Fusion, sources: Sources) -> None:
+def _can_widen_tiles(contraction: Contraction, formula: Formula) -> bool:
+    """Can the weight be widened within the matmul's dispatch, a tile at a time?
+
+    IREE's CPU backend gives its matmul tiling only to a body that casts, multiplies and adds. A
+    named matmul keeps it when the widening is a separate op in the same dispatch.
+    """
+    tiled = contraction.op.name in NAMED_MATMULS or contraction.reuse == 1
+    if contraction.is_data_tiled or contraction.is_convolution or not tiled:
+        return False
+    return all(
+        isinstance(part, Apply | Constant | Argument)
+        or (
+            isinstance(part, Load)
+            and part.type in PAYLOADS
+            and formula.whole_dims(part) is not None
+        )
+        for part in subterms(formula.term)
+    )
+
+
+def fuse(
+    contraction: Contraction, formula: Formula, rescaling: Rescaling, sources: Sources
+) -> None:
     """Replaces the contraction's result. The insertion point is before it."""
     loops, op = contraction.loops, contraction.op.handle
     other, init = op.operands[contraction.other], op.operands[2]
@@ -96,43 +120,40 @@ def fuse(contraction: Contraction, formula: Formula, fusion: Fusion, sources: So
         factors = list(arguments[:2])
         factors[contraction.other] = cast_other(factors[contraction.other])
         weight = factors[contraction.weight]
-        factors[contraction.weight] = builder.convert(weight, element, unsigned=fusion.unsigned)
+        factors[contraction.weight] = builder.convert(weight, element, unsigned=rescaling.unsigned)
         return builder.arithmetic("add", arguments[2], builder.arithmetic("mul", *factors))
 
     inputs: list[builder.Operand] = [(other, loops.maps[contraction.other])]
-    inputs.insert(contraction.weight, _operand(fusion.payload, contraction, formula, sources, True))
+    inputs.insert(
+        contraction.weight, _operand(rescaling.payload, contraction, formula, sources, True)
+    )
     sizes = builder.sizes_of(init)
     output = (builder.zeros(sizes, element), loops.output)
     total = builder.generic(inputs, output, loops.count, accumulate, loops.reductions)
 
     # The corrections run over the result's dimensions only.
-    operands: dict[Term | str, tuple[Value, Dims]] = {"total": (total, loops.output)}
-    known: dict[Term, Value] = {}
-    for correction in fusion.corrections:
-        known |= emit_scalar.captures(correction.operand, sources)
-        for leaf in subterms(correction.operand):
-            if isinstance(leaf, Leaf):
-                operands[leaf] = _operand(leaf, contraction, formula, sources, False)
-    if fusion.has_offset:
+    operands: dict[object, tuple[Value, Dims]] = {"total": (total, loops.output)}
+    known = emit_scalar.captures(formula, sources)
+    for correction in rescaling.corrections:
+        for load in loads_in(correction.operand):
+            operands[load] = _operand(load, contraction, formula, sources, False)
+    if rescaling.has_offset:
         operands["rows"] = _row_sums(contraction, other, element, cast_other)
     if not contraction.starts_at_zero:
         operands["init"] = (init, loops.output)
 
     def correct(arguments: Sequence[Value]) -> Value:
         given = dict(zip(operands, arguments, strict=False))
-        leaves: dict[Term, Value] = {t: value for t, value in given.items() if isinstance(t, Leaf)}
         value = given["total"]
-        for step in fusion.corrections:
-            operand = builder.convert(
-                emit_scalar.evaluate(step.operand, {**known, **leaves}), element
-            )
+        for step in rescaling.corrections:
+            operand = builder.convert(emit_scalar.evaluate(step.operand, known | given), element)
             if step.verb in ("add", "sub"):
                 operand = builder.arithmetic("mul", operand, given["rows"])
             value = builder.arithmetic(step.verb, value, operand)
         value = builder.convert(value, wide)
         return builder.arithmetic("add", value, given["init"]) if "init" in given else value
 
-    if len(operands) > 1 or fusion.corrections or narrowed:
+    if len(operands) > 1 or rescaling.corrections or narrowed:
         inputs = [(v, [loops.output.index(n) for n in indexed]) for v, indexed in operands.values()]
         result = builder.empty(sizes, wide), range(len(sizes))
         total = builder.generic(inputs, result, len(sizes), correct)
@@ -142,22 +163,20 @@ def fuse(contraction: Contraction, formula: Formula, fusion: Fusion, sources: So
 def widen_tiles(contraction: Contraction, formula: Formula, sources: Sources) -> None:
     """Replaces the contraction's result by that of a dispatch that also holds the widening."""
     op, loops = contraction.op.handle, contraction.loops
-    order = contraction.stored_order(formula)
+    order = stored_order(contraction, formula)
     indexed = [loops.dims[contraction.weight][dim] for dim in order]
     shape = [contraction.op.operands[contraction.weight].type.sizes[dim] for dim in order]
-    leaves = {leaf: _operand(leaf, contraction, formula, sources, False) for leaf in formula.leaves}
-    known = emit_scalar.captures(formula.term, sources)
+    loads = {load: _operand(load, contraction, formula, sources, False) for load in formula.loads}
+    known = emit_scalar.captures(formula, sources)
 
     def widen(arguments: Sequence[Value]) -> Value:
-        return emit_scalar.evaluate(
-            formula.term, known | dict(zip(leaves, arguments, strict=False))
-        )
+        return emit_scalar.evaluate(formula.term, known | dict(zip(loads, arguments, strict=False)))
 
     init = op.operands[2]
     sizes = builder.sizes_of(init)
 
     def contract() -> Value:
-        inputs = [(value, [indexed.index(n) for n in along]) for value, along in leaves.values()]
+        inputs = [(value, [indexed.index(n) for n in along]) for value, along in loads.values()]
         wide = builder.empty(shape, element_of(op.operands[contraction.weight]))
         weight = builder.generic(inputs, (wide, range(len(shape))), len(shape), widen)
         start = builder.zeros(sizes, element_of(init)) if contraction.starts_at_zero else init
@@ -167,18 +186,18 @@ def widen_tiles(contraction: Contraction, formula: Formula, sources: Sources) ->
 
 
 def widen_in_body(
-    contraction: Contraction, formula: Formula, payload: Leaf, sources: Sources
+    contraction: Contraction, formula: Formula, payload: Load, sources: Sources
 ) -> None:
     """Replaces the contraction by one that computes an element of the weight for each product."""
     op, loops = contraction.op.handle, contraction.loops
-    leaves = {
-        leaf: _operand(leaf, contraction, formula, sources, leaf is payload)
-        for leaf in formula.leaves
+    loads = {
+        load: _operand(load, contraction, formula, sources, load is payload)
+        for load in formula.loads
     }
-    known = emit_scalar.captures(formula.term, sources)
+    known = emit_scalar.captures(formula, sources)
 
     def accumulate(arguments: Sequence[Value]) -> Value:
-        elements = known | dict(zip(leaves, arguments[1:], strict=False))
+        elements = known | dict(zip(loads, arguments[1:], strict=False))
         factors = [arguments[0]]
         factors.insert(contraction.weight, emit_scalar.evaluate(formula.term, elements))
         for position, casts in enumerate(contraction.casts):
@@ -188,20 +207,22 @@ def widen_in_body(
 
     other = op.operands[contraction.other], loops.maps[contraction.other]
     output = op.operands[2], loops.output
-    inputs: list[builder.Operand] = [other, *leaves.values()]
+    inputs: list[builder.Operand] = [other, *loads.values()]
     total = builder.generic(inputs, output, loops.count, accumulate, loops.reductions)
     op.result.replace_all_uses_with(total)
 
 
 def _operand(
-    leaf: Leaf, contraction: Contraction, formula: Formula, sources: Sources, unit_dims: bool
+    load: Load, contraction: Contraction, formula: Formula, sources: Sources, unit_dims: bool
 ) -> tuple[Value, Dims]:
-    """Returns a leaf with a dimension for each loop that indexes it, in its stored order."""
-    dims = whole_dims(leaf, formula.dims)
+    """Returns a load with a dimension for each loop that indexes it, in its stored order."""
+    dims = formula.whole_dims(load)
     assert dims is not None
     sizes = contraction.op.operands[contraction.weight].type.sizes
     dims = [dim for dim, size in enumerate(sizes) if size == 1 and unit_dims] + dims
-    value = builder.reshape(sources.inline(leaf.node), [sizes[dim] for dim in dims])
+    value = builder.reshape(
+        sources.inline(formula.nodes[load.buffer]), [sizes[dim] for dim in dims]
+    )
     return value, tuple(contraction.loops.dims[contraction.weight][dim] for dim in dims)
 
 

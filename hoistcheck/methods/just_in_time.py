@@ -1,33 +1,35 @@
 """Widening just in time.
 
 Ensures that a weight is widened by a dispatch of its own, right before its consumer, with the same
-arithmetic as before. A large weight goes through in panels, each with its part of the consumer.
+arithmetic as before. A large weight goes through in slices, each with its part of the consumer.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from hoistcheck.analysis.chains.contraction import Contraction
-from hoistcheck.analysis.chains.formula import Axes, Axis, Formula, Leaf, Term, atoms
 from hoistcheck.analysis.records import Offer
+from hoistcheck.expr.indices import Axes, Axis, extent
+from hoistcheck.expr.terms import Load, Term
 from hoistcheck.ir import builder, mlir
 from hoistcheck.ir.barriers import barrier
 from hoistcheck.ir.graph import Op
 from hoistcheck.ir.mlir import Type, Value
 from hoistcheck.ir.types import element_bits, element_of, shape_of
+from hoistcheck.lifting.contractions import Contraction, loops_in
+from hoistcheck.lifting.formulas import Formula, axes_of
 from hoistcheck.methods import emit_scalar
 from hoistcheck.methods.base import Choice, Match, Method, Site
-from hoistcheck.methods.contractions import with_weight
+from hoistcheck.methods.contractions import stored_order, with_weight
 from hoistcheck.methods.settings import Widen
 from hoistcheck.methods.sources import Sources
 
-# Panels start on a multiple of this, so that IREE's vector tiles fit them.
-_PANEL_STEP = 32
+# Slices start on a multiple of this, so that IREE's vector tiles fit them.
+_SLICE_STEP = 32
 
 
 @dataclass(frozen=True)
-class _Panel:
+class _Slice:
     axis: Axis
     start: int
     size: int
@@ -41,10 +43,10 @@ class JustInTime(Method[Formula | None]):
     def match(self, site: Site) -> Match[Formula | None]:
         contraction = site.read.contraction
         formula = site.formula if site.may_replace_consumer else None
-        dim = contraction.panel_dim(formula) if contraction and formula else None
-        panels = formula.dims[dim][0].size if formula and dim is not None else 1
+        dim = _sliced_dim(contraction, formula) if contraction and formula else None
+        slices = formula.dims[dim][0].size.factor if formula and dim is not None else 1
         drawback = "IREE may need no scratch for it" if site.is_expansion else site.gpu_drawback
-        offer = Offer(self.name, "its consumer stays as it is", drawback, panels)
+        offer = Offer(self.name, "its consumer stays as it is", drawback, slices)
         return Match(offer, formula)
 
     def anchor(self, choice: Choice[Formula | None]) -> Op:
@@ -61,65 +63,81 @@ class JustInTime(Method[Formula | None]):
         if whole or not choice.found or not read.contraction:
             read.redirect(sources.in_scratch(read.node))
             return
-        repack = read.contraction.is_packed and candidate.sources_die and len(candidate.uses) == 1
+        repack = (
+            read.contraction.is_data_tiled and candidate.sources_die and len(candidate.uses) == 1
+        )
         widen_for(read.contraction, choice.found, sources, choice.panels, repack=repack)
 
 
+def _sliced_dim(contraction: Contraction, formula: Formula) -> int | None:
+    """Returns the weight's first dimension that the output has and the other input lacks."""
+    loops = contraction.loops
+    other = [loop for each in loops.maps[contraction.other].results for loop in loops_in(each)]
+    for dim, loop in enumerate(loops.dims[contraction.weight]):
+        if formula.dims[dim] and loop in loops.output and loop not in other:
+            return dim
+    return None
+
+
 def widen_for(
-    contraction: Contraction, formula: Formula, sources: Sources, panels: int, *, repack: bool
+    contraction: Contraction, formula: Formula, sources: Sources, slices: int, *, repack: bool
 ) -> None:
     """Replaces the contraction's result. The insertion point is before it.
 
     With `repack`, the narrow data is stored in the consumer's layout, which const-eval makes.
     """
     op = contraction.op.handle
-    order = contraction.stored_order(formula)
+    order = stored_order(contraction, formula)
     dims = [formula.dims[dim] for dim in order]
     loops = [axis for dim in dims for axis in dim]
-    tensors = {leaf: _tensor(leaf, loops if repack else None, sources) for leaf in formula.leaves}
-    captured = emit_scalar.captures(formula.term, sources)
+    tensors = {
+        load: _tensor(formula, load, loops if repack else None, sources) for load in formula.loads
+    }
+    captured = emit_scalar.captures(formula, sources)
     element = element_of(op.operands[contraction.weight])
 
-    def contract(panel: _Panel | None, init: Value) -> Value:
-        weight = _widen(formula.term, dims, tensors, captured, element, panel)
+    def contract(part: _Slice | None, init: Value) -> Value:
+        weight = _widen(formula.term, dims, tensors, captured, element, part)
         return with_weight(contraction, barrier(weight), order, init)
 
-    init, dim = op.operands[2], contraction.panel_dim(formula)
-    if panels == 1 or dim is None:
+    init, dim = op.operands[2], _sliced_dim(contraction, formula)
+    if slices == 1 or dim is None:
         op.result.replace_all_uses_with(contract(None, init))
         return
     axis, *inner = formula.dims[dim]
-    stride = prod(each.size for each in inner)
-    size = -(-axis.size // panels)
-    if size > _PANEL_STEP:
-        size += -size % _PANEL_STEP
+    stride = extent(inner).factor
+    size = -(-axis.size.factor // slices)
+    if size > _SLICE_STEP:
+        size += -size % _SLICE_STEP
     output_dim = contraction.loops.output.index(contraction.loops.dims[contraction.weight][dim])
     sizes, accumulator = builder.sizes_of(init), element_of(init)
     result = builder.empty(sizes, accumulator)
     # IREE would compute all of the initial value in each dispatch that takes a slice of it.
     whole = None if contraction.starts_at_zero else barrier(init)
-    for start in range(0, axis.size, size):
-        panel = _Panel(axis, start, min(size, axis.size - start))
-        sizes[output_dim] = width = panel.size * stride
+    for start in range(0, axis.size.factor, size):
+        part = _Slice(axis, start, min(size, axis.size.factor - start))
+        sizes[output_dim] = width = part.size * stride
         if whole is None:
-            part = builder.zeros(sizes, accumulator)
+            first = builder.zeros(sizes, accumulator)
         else:
-            part = builder.extract_slice(whole, output_dim, start * stride, width)
-        result = builder.insert_slice(contract(panel, part), result, output_dim, start * stride)
+            first = builder.extract_slice(whole, output_dim, start * stride, width)
+        result = builder.insert_slice(contract(part, first), result, output_dim, start * stride)
     op.result.replace_all_uses_with(result)
 
 
-def _tensor(leaf: Leaf, layout: list[Axis] | None, sources: Sources) -> tuple[Value, Axes]:
-    """Returns a leaf with a dimension for each of its axes, and those axes."""
-    axes = atoms(leaf.axes)
-    shape = [axis.size for axis in axes]
+def _tensor(
+    formula: Formula, load: Load, layout: list[Axis] | None, sources: Sources
+) -> tuple[Value, Axes]:
+    """Returns a load's tensor with a dimension for each of its axes, and those axes."""
+    node, axes = formula.nodes[load.buffer], axes_of(load)
+    shape = [axis.size.factor for axis in axes]
     wanted = tuple(sorted(axes, key=layout.index)) if layout else axes
-    constant = sources.constant(leaf.node)
+    constant = sources.constant(node)
     if wanted == axes or constant is None:
-        return builder.reshape(sources.inline(leaf.node), shape), axes
+        return builder.reshape(sources.inline(node), shape), axes
     transposed = builder.generic(
         [(builder.reshape(constant, shape), [wanted.index(axis) for axis in axes])],
-        (builder.empty([a.size for a in wanted], element_of(constant)), range(len(axes))),
+        (builder.empty([a.size.factor for a in wanted], element_of(constant)), range(len(axes))),
         len(axes),
         lambda arguments: arguments[0],
     )
@@ -129,21 +147,21 @@ def _tensor(leaf: Leaf, layout: list[Axis] | None, sources: Sources) -> tuple[Va
 def _widen(
     term: Term,
     dims: list[Axes],
-    tensors: dict[Leaf, tuple[Value, Axes]],
-    captured: dict[Term, Value],
+    tensors: dict[Load, tuple[Value, Axes]],
+    captured: emit_scalar.Known,
     element: Type,
-    panel: _Panel | None,
+    part: _Slice | None,
 ) -> Value:
     axes = [axis for dim in dims for axis in dim]
-    sizes = {axis: panel.size if panel and axis is panel.axis else axis.size for axis in axes}
-    pair = _pair_axis(axes, tensors, element, panel)
+    sizes = {axis: part.size if part and axis is part.axis else axis.size.factor for axis in axes}
+    pair = _pair_axis(axes, tensors, element, part)
     loops = [axis for axis in axes if axis is not pair]
     inputs = []
     for value, indexed in tensors.values():
         if pair in indexed:
             value = builder.bitcast(value, shape_of(value)[:-1], _doubled(element_of(value)))
-        if panel and panel.axis in indexed:
-            value = builder.extract_slice(value, indexed.index(panel.axis), panel.start, panel.size)
+        if part and part.axis in indexed:
+            value = builder.extract_slice(value, indexed.index(part.axis), part.start, part.size)
         inputs.append((value, [loops.index(axis) for axis in indexed if axis is not pair]))
 
     def element_at(half: int, arguments: Sequence[Value]) -> Value:
@@ -151,12 +169,12 @@ def _widen(
             if axis is pair:
                 return builder.index(half)
             value = builder.loop_index(loops.index(axis))
-            start = panel.start if panel and axis is panel.axis else 0
+            start = part.start if part and axis is part.axis else 0
             return builder.arithmetic("add", value, builder.index(start))
 
         known = dict(captured)
-        for (leaf, (tensor, indexed)), value in zip(tensors.items(), arguments, strict=False):
-            known[leaf] = _half(value, half, element_of(tensor)) if pair in indexed else value
+        for (load, (tensor, indexed)), value in zip(tensors.items(), arguments, strict=False):
+            known[load] = _half(value, half, element_of(tensor)) if pair in indexed else value
         return emit_scalar.evaluate(term, known, position)
 
     def body(arguments: Sequence[Value]) -> Value:
@@ -170,14 +188,14 @@ def _widen(
 
 
 def _pair_axis(
-    axes: list[Axis], tensors: dict[Leaf, tuple[Value, Axes]], element: Type, panel: _Panel | None
+    axes: list[Axis], tensors: dict[Load, tuple[Value, Axes]], element: Type, part: _Slice | None
 ) -> Axis | None:
     """Returns an innermost axis of 2, such as a byte's nibbles, if it can go inside the element.
 
     IREE vectorizes along the innermost loop. Computing both values at once, as the halves of one
     little-endian integer, is about three times as fast as a loop of 2.
     """
-    if len(axes) < 2 or axes[-1].size != 2 or (panel and panel.axis is axes[-1]):
+    if len(axes) < 2 or axes[-1].size.factor != 2 or (part and part.axis is axes[-1]):
         return None
     pair = axes[-1]
     spanning = [(value, indexed) for value, indexed in tensors.values() if pair in indexed]

@@ -1,14 +1,15 @@
 """Asks every method about every read of a candidate."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
-from hoistcheck.analysis.chains.formula import Formulas
-from hoistcheck.analysis.expressions import Expressions, Read
+from hoistcheck.analysis.expressions import Expressions, Read, moves_data
 from hoistcheck.analysis.records import Candidate, Placement, Refusal, Use
 from hoistcheck.ir.graph import Node
+from hoistcheck.lifting.formulas import Formula, formula_of
+from hoistcheck.lifting.tensors import Tensors
 from hoistcheck.methods.base import Match, Method, Site
 from hoistcheck.methods.registry import METHODS
 from hoistcheck.toolchain.targets import Target
@@ -22,7 +23,7 @@ class Matches:
 
     def __init__(self, expressions: Expressions, target: Target, barred: Barred) -> None:
         self.expressions = expressions
-        self._target = target
+        self._target, self._tensors = target, Tensors(expressions.graph)
         self._notes: dict[type, object] = {}
         self._barred = barred
         self._found: dict[tuple[Read, str], tuple[Site, object]] = {}
@@ -31,7 +32,7 @@ class Matches:
         self, records: dict[Node, Candidate], stored: Collection[Node] = ()
     ) -> dict[Node, Candidate]:
         """Returns the candidates with the answers on their uses. Chains start at `stored` ones."""
-        formulas = self.expressions.formulas(stored.__contains__)
+        formulas = self._formulas(stored)
         return {
             node: self._answer(node, candidate, Placement.INLINE, formulas, stored)
             for node, candidate in records.items()
@@ -39,18 +40,24 @@ class Matches:
 
     def add_stored(self, node: Node, candidate: Candidate, placement: Placement) -> Candidate:
         """The same for a tensor that its consumers read as it is."""
-        return self._answer(node, candidate, placement, self._plain_formulas, ())
+        return self._answer(node, candidate, placement, self._formulas(()), ())
 
-    @cached_property
-    def _plain_formulas(self) -> Formulas:
-        return self.expressions.formulas()
+    def _formulas(self, stored: Collection[Node]) -> Callable[[Node], Formula | None]:
+        """Their leaves are roots, cuts that compute, and `stored` values."""
+        expressions = self.expressions
+
+        def is_leaf(node: Node) -> bool:
+            computes = node in expressions.cuts and not moves_data(node)
+            return computes or node in expressions.hoisting.roots or node in stored
+
+        return partial(formula_of, self._tensors, is_leaf=is_leaf)
 
     def _answer(
         self,
         node: Node,
         candidate: Candidate,
         placement: Placement,
-        formulas: Formulas,
+        formulas: Callable[[Node], Formula | None],
         stored: Collection[Node],
     ) -> Candidate:
         rest = formulas, node, placement, stored, self._notes

@@ -13,6 +13,7 @@ from hoistcheck.analysis.stock.prediction import hoist_without_evaluating
 from hoistcheck.analysis.weights import describe_weights
 from hoistcheck.enforce.ordering import MARK, functions_to_order
 from hoistcheck.enforce.rewriting import carry_out
+from hoistcheck.expr.errors import UnsupportedError
 from hoistcheck.ir import mlir, mlir_io
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.outlining import outline_weights
@@ -120,7 +121,7 @@ def make_plan(
             module.attributes[MARK] = mlir.BoolAttr.get(bool(functions_to_order(plan)))
             try:
                 carry_out(matches, decided, direct)
-            except EmitError as error:
+            except (EmitError, UnsupportedError) as error:
                 raise RewriteError(plan, _own_fault(error), "its rewrite failed") from None
             if any(name in flags for name in ARCHIVE_EXPORTS):
                 # IREE exports only globals, and it is hoisting that would have made them.
@@ -129,7 +130,7 @@ def make_plan(
     return plan
 
 
-def _own_fault(error: EmitError) -> ToolError:
+def _own_fault(error: Exception) -> ToolError:
     return ToolError(
         "one of hoistcheck's own rewrites failed. Please report it; until then, put "
         f'`widen = "compiler"` in the policy. The cause: {error}'

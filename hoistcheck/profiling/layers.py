@@ -16,6 +16,7 @@ from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.ir.names import describe_location
 from hoistcheck.ir.sizes import resolve_sizes
 from hoistcheck.ir.walking import symbol_name
+from hoistcheck.lifting.contractions import as_contraction
 from hoistcheck.methods.settings import Widen
 from hoistcheck.policy.plan import Decision, Plan
 from hoistcheck.policy.widening import Widening
@@ -104,10 +105,8 @@ def _entry(graph: Graph, function: str) -> Op | None:
 
 
 def _sums_products(op: Op) -> bool:
-    if not op.loops or not op.loops.reductions or op.loops.inputs < 2:
-        return False
-    multiplies = any(each.name in ("arith.mulf", "arith.muli") for each in op.children)
-    return multiplies and len(list(_extents(op))) == op.loops.count
+    found = as_contraction(op) or as_contraction(op, 0)
+    return found is not None and len(list(_extents(op))) == found.loops.count
 
 
 def _extents(op: Op) -> Iterator[tuple[Value, int]]:

@@ -15,10 +15,7 @@ from enum import Enum, auto
 from hoistcheck.analysis.records import Reason
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.ir.graph import Graph, Node, Op
-from hoistcheck.ir.walking import (
-    DISPATCHES,
-    global_of,
-)
+from hoistcheck.ir.walking import DISPATCHES, global_of
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,7 @@ from hoistcheck.ir import constants
 from hoistcheck.ir.mlir import Operation
 from hoistcheck.ir.mlir_io import run_passes
 from hoistcheck.ir.types import value_type
-from hoistcheck.ir.walking import (
-    children,
-    global_of,
-    global_type,
-    ops_in,
-    symbol_name,
-)
+from hoistcheck.ir.walking import children, global_of, global_type, ops_in, symbol_name
 from hoistcheck.toolchain.flags import HoistingFlags
 
 FOLDED_SCOPE = "hoistcheck.folded"

@@ -11,18 +11,18 @@ from functools import partial
 
 from hoistcheck.analysis.records import Candidate, Offer, Placement, Refusal, Use
 from hoistcheck.analysis.stock.attribution import packed_label
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import extent
+from hoistcheck.expr.terms import bits_of
 from hoistcheck.ir.mlir import Block
-from hoistcheck.kernels.indices import extent
 from hoistcheck.kernels.machines import Tile, best_tile, machine_for
 from hoistcheck.kernels.panels import Panels
-from hoistcheck.kernels.terms import bits_of
 from hoistcheck.methods.base import Choice, Match, Method, Site
 from hoistcheck.methods.packed.formats import payload_of
 from hoistcheck.methods.packed.layers import Job
 from hoistcheck.methods.packed.look_ups import Table, flipped_bits
 from hoistcheck.methods.packed.matching import Matcher, Planned
 from hoistcheck.methods.packed.packing import Packer, Store
-from hoistcheck.methods.packed.scalars import UnsupportedError
 from hoistcheck.methods.packed.scheduling import schedule
 from hoistcheck.methods.settings import Costs, Widen
 from hoistcheck.methods.sources import Sources

@@ -1,13 +1,13 @@
 """Finds the kernels that make a product's input, if the three are attention's."""
 
+from hoistcheck.expr.terms import Buffer, loads_in
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.kernels.attention import HELD_ROWS, Attention
 from hoistcheck.kernels.contraction import Contraction
 from hoistcheck.kernels.mapping import Mapping
-from hoistcheck.kernels.terms import Buffer, loads_in
+from hoistcheck.lifting.tensors import Tensors
 from hoistcheck.methods.packed.dispatching import Dispatcher
 from hoistcheck.methods.packed.grouping import readers
-from hoistcheck.methods.packed.tensors import Tensors
 
 
 def as_attention(

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 
+from hoistcheck.expr.indices import Axes, Index, Indices, Size, atoms, logical_order
+from hoistcheck.expr.terms import Argument, Buffer, PushConstant
 from hoistcheck.ir import builder, executables, mlir
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.mlir import Value
 from hoistcheck.kernels.attention import HELD_ROWS, Attention
 from hoistcheck.kernels.contraction import Contraction
 from hoistcheck.kernels.executable import Kernel
-from hoistcheck.kernels.indices import Axes, Index, Size, atoms
 from hoistcheck.kernels.mapping import Mapping
-from hoistcheck.kernels.terms import Argument, Buffer, Passed
+from hoistcheck.lifting.tensors import Permuted, Tensors
 from hoistcheck.methods.packed.packing import Store
-from hoistcheck.methods.packed.tensors import Permuted, Tensors
-from hoistcheck.methods.packed.views import Indices
 
 _SLACK = 4
 
@@ -112,12 +111,7 @@ class Dispatcher:
         node = self._tensors.nodes[buffer]
         return self.replaced.get(node, node.value)
 
-    def _scalar(self, scalar: Argument | Passed) -> Value:
-        if isinstance(scalar, Passed):
-            return builder.constant(mlir.Attribute.parse(f"{scalar.text} : {scalar.type}"))
+    def _scalar(self, scalar: Argument | PushConstant) -> Value:
+        if isinstance(scalar, PushConstant):
+            return builder.parsed_constant(scalar.text, scalar.type)
         return self._tensors.nodes[scalar].value
-
-
-def logical_order(indices: Indices) -> Axes:
-    """Returns the atoms of a tensor's own indices, outermost first."""
-    return atoms(axis for index in indices for axis, _ in index.steps)

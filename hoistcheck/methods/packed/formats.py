@@ -8,14 +8,15 @@ That may read side values that change only from block to block, such as scales a
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from hoistcheck.kernels.indices import Axes, atoms, extent
-from hoistcheck.kernels.ranges import Range, range_of
-from hoistcheck.kernels.terms import (
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import Axes, atoms, extent
+from hoistcheck.expr.ranges import Range, range_of
+from hoistcheck.expr.terms import (
     Apply,
     Constant,
-    Given,
     Load,
     Term,
+    Variable,
     bits_of,
     free_axes,
     loads_in,
@@ -24,7 +25,6 @@ from hoistcheck.kernels.terms import (
     substitute,
     subterms,
 )
-from hoistcheck.methods.packed.scalars import UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class WeightFormat:
     codes: Term
     """What is stored, plus `offset`."""
     offset: int
-    code: Given
-    sides: Mapping[Given, Side]
+    code: Variable
+    sides: Mapping[Variable, Side]
     value: Term
     """The weight, from `code` and the `sides`."""
 
@@ -123,14 +123,14 @@ def _formats(
             if least <= low and high - least < 1 << coding.bits:
                 codings.append((coding, low if coding.low is None else 0))
     sides = {each: Side(each, _block(each, depth)) for each in _side_terms(term, codes)}
-    givens = {each: Given(each.type) for each in sides}
+    givens = {each: Variable(each.type) for each in sides}
     formats = []
     for coding, offset in codings:
         if all(
             side.block == extent(depth).factor or side.block % coding.fields == 0
             for side in sides.values()
         ):
-            code = Given(coding.stored)
+            code = Variable(coding.stored)
             value = substitute(term, {**givens, codes: _decoded(code, coding, offset, codes.type)})
             named = {givens[each]: side for each, side in sides.items()}
             formats.append(WeightFormat(coding, codes, offset, code, named, value))

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
+from hoistcheck.expr.indices import Axes, Indices, atoms
 from hoistcheck.ir.graph import Node, Op
-from hoistcheck.kernels.indices import Axes, atoms
-from hoistcheck.methods.packed.products import is_plain
-from hoistcheck.methods.packed.tensors import Tensors
-from hoistcheck.methods.packed.views import RESHAPES, Indices
+from hoistcheck.lifting.gemm_view import is_plain
+from hoistcheck.lifting.tensors import Tensors
+from hoistcheck.lifting.views import RESHAPES
 
 _MOST_OPS = 40
 # A reduction computes its operand anew, so the work of nested ones multiplies.
@@ -32,8 +32,7 @@ def readers(node: Node) -> list[Op]:
 
 
 def is_elementwise(tensors: Tensors, op: Op) -> bool:
-    found = tensors.loops(op)
-    return bool(found and found[0].is_elementwise) and op.name != "linalg.fill" and is_plain(op)
+    return tensors.is_elementwise(op) and op.name != "linalg.fill" and is_plain(op)
 
 
 def is_reduction(tensors: Tensors, op: Op) -> bool:

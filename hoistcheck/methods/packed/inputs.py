@@ -7,18 +7,18 @@ already is prepared by a kernel of its own, which also does the ops that made it
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import Index, Indices, flatten, logical_order, new_indices, product
+from hoistcheck.expr.terms import Apply, Buffer, Constant, Load, Term, free_axes, resize
 from hoistcheck.ir.walking import producer
-from hoistcheck.kernels.indices import Index, flatten, new_indices, product
 from hoistcheck.kernels.machines import Dot, Machine
 from hoistcheck.kernels.mapping import Mapping as MappingKernel
-from hoistcheck.kernels.terms import Apply, Buffer, Constant, Load, Term, free_axes, resize
-from hoistcheck.methods.packed.dispatching import Dispatcher, logical_order
+from hoistcheck.lifting.gemm_view import GemmView, Loop, axes_along, is_wide_integer
+from hoistcheck.lifting.reading import Reader
+from hoistcheck.lifting.scalars import why_no_kernel
+from hoistcheck.lifting.tensors import Tensors
+from hoistcheck.methods.packed.dispatching import Dispatcher
 from hoistcheck.methods.packed.grouping import inliner
-from hoistcheck.methods.packed.products import Loop, Product, axes_along, is_wide_integer
-from hoistcheck.methods.packed.reading import Reader
-from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
-from hoistcheck.methods.packed.tensors import Tensors
-from hoistcheck.methods.packed.views import Indices
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,10 @@ class Inputs:
         self._tensors, self._machine, self._dispatcher = tensors, machine, dispatcher
         self._prepared: dict[Hashable, Buffer] = {}
 
-    def as_bytes(self, contraction: Product, dot: Dot) -> Bytes | None:
+    def as_bytes(self, contraction: GemmView, dot: Dot) -> Bytes | None:
         return Bytes.of(self._term(contraction, self._own_indices(contraction)), dot)
 
-    def load(self, contraction: Product, along: Mapping[Loop, Index], dot: Dot | None) -> Load:
+    def load(self, contraction: GemmView, along: Mapping[Loop, Index], dot: Dot | None) -> Load:
         """Returns the input's element at a position along the contraction's loops."""
         indices = contraction.input_indices(along)
         run = axes_along(along, contraction.run if dot else contraction.channels)
@@ -74,19 +74,19 @@ class Inputs:
             return term
         return self._prepared_load(contraction, indices, dot)
 
-    def channels_last(self, depthwise: Product, along: Mapping[Loop, Index]) -> Term:
+    def channels_last(self, depthwise: GemmView, along: Mapping[Loop, Index]) -> Term:
         """Returns the input of a depthwise convolution, from a copy with its channels last."""
         return self._prepared_load(depthwise, depthwise.input_indices(along), None)
 
-    def _prepared_load(self, contraction: Product, indices: Indices, dot: Dot | None) -> Load:
+    def _prepared_load(self, contraction: GemmView, indices: Indices, dot: Dot | None) -> Load:
         order, shape = contraction.input_order, self._tensors.shapes.of(contraction.input)
         offset = flatten([indices[dim] for dim in order], [shape[dim] for dim in order])
         return Load(self._prepare(contraction, dot), offset)
 
-    def _own_indices(self, contraction: Product) -> Indices:
+    def _own_indices(self, contraction: GemmView) -> Indices:
         return new_indices(self._tensors.shapes.of(contraction.input))
 
-    def _term(self, contraction: Product, indices: Indices) -> Term:
+    def _term(self, contraction: GemmView, indices: Indices) -> Term:
         for inlines in (True, False):
             general = inliner(self._tensors, (), indices, inlines=inlines)
             computes = _also_integers(contraction, general) if inlines else general
@@ -100,10 +100,10 @@ class Inputs:
         reader = Reader(self._tensors, lambda *_: False, stops=lambda _: True)
         return contraction.input_term(reader, reader.element(contraction.input, indices))
 
-    def _prepare(self, contraction: Product, dot: Dot | None) -> Buffer:
+    def _prepare(self, contraction: GemmView, dot: Dot | None) -> Buffer:
         op, order = contraction.op, contraction.input_order
         # Contractions share an input if all that they do to it is the same casts.
-        steps, value = [], contraction.factors[0]
+        steps, value = [], contraction.factors[contraction.other]
         while (step := producer(value)) and len(step.operands) == 1:
             steps.append((step.name, step.result.type))
             value = step.operands[0]
@@ -119,7 +119,7 @@ class Inputs:
         return self._prepared[key]
 
 
-def _also_integers(contraction: Product, computes: Callable[..., bool]) -> Callable[..., bool]:
+def _also_integers(contraction: GemmView, computes: Callable[..., bool]) -> Callable[..., bool]:
     """Wide integers are never stored for an integer kernel, however many read them."""
     return lambda node, *rest: (
         (contraction.is_integer and is_wide_integer(node)) or computes(node, *rest)

@@ -4,38 +4,47 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from hoistcheck.ir.graph import Node, Op
-from hoistcheck.kernels.attention import Attention
-from hoistcheck.kernels.contraction import Contraction, Sums
-from hoistcheck.kernels.indices import Axes, Index, extent, new_indices, product
-from hoistcheck.kernels.machines import Dot, Machine, Tile, best_tile
-from hoistcheck.kernels.mapping import Mapping as MappingKernel
-from hoistcheck.kernels.panels import Panels
-from hoistcheck.kernels.points import Access, access, scattered_loads
-from hoistcheck.kernels.ranges import range_of
-from hoistcheck.kernels.staging import Plain
-from hoistcheck.kernels.terms import (
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import (
+    Axes,
+    Index,
+    Indices,
+    extent,
+    logical_order,
+    new_indices,
+    product,
+)
+from hoistcheck.expr.ranges import range_of
+from hoistcheck.expr.terms import (
     Apply,
     Buffer,
     Constant,
-    Given,
     Load,
     Reduce,
     Term,
+    Variable,
     loads_in,
     resize,
     substitute,
 )
+from hoistcheck.ir.graph import Node, Op
+from hoistcheck.kernels.attention import Attention
+from hoistcheck.kernels.contraction import Contraction, Sums
+from hoistcheck.kernels.machines import Dot, Machine, Tile, best_tile
+from hoistcheck.kernels.mapping import Mapping as MappingKernel
+from hoistcheck.kernels.panels import Panels
+from hoistcheck.kernels.points import Access, access, scattered_loads
+from hoistcheck.kernels.staging import Plain
+from hoistcheck.lifting.contractions import as_contraction
+from hoistcheck.lifting.gemm_view import GemmView, Loop, as_gemm, axes_along
+from hoistcheck.lifting.reading import Reader
+from hoistcheck.lifting.scalars import why_no_kernel
+from hoistcheck.lifting.tensors import Tensors
 from hoistcheck.methods.packed.attention import as_attention
-from hoistcheck.methods.packed.dispatching import Dispatcher, logical_order
+from hoistcheck.methods.packed.dispatching import Dispatcher
 from hoistcheck.methods.packed.grouping import Group, inliner, is_elementwise, is_widening
 from hoistcheck.methods.packed.inputs import Inputs
 from hoistcheck.methods.packed.matching import check_integers
-from hoistcheck.methods.packed.products import Loop, Product, as_product, axes_along
-from hoistcheck.methods.packed.reading import Reader
-from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
-from hoistcheck.methods.packed.tensors import Tensors
-from hoistcheck.methods.packed.views import Indices
 
 
 @dataclass(frozen=True)
@@ -55,15 +64,15 @@ class Result:
 
     indices: Indices
     term: Term
-    total: Given
+    total: Variable
     along: dict[Loop, Index]
 
 
-def as_activations(tensors: Tensors, machine: Machine, op: Op) -> Product | None:
+def as_activations(tensors: Tensors, machine: Machine, op: Op) -> GemmView | None:
     """Returns a matmul of two activations, if a kernel suits it. Its columns are innermost."""
     for operand in (1, 0):
         try:
-            found = as_product(tensors, op, operand)
+            found = as_gemm(tensors, as_contraction(op, operand))
             along = found.new_positions()
             columns = extent(axes_along(along, found.columns)).static
             innermost = [loop for loop in found.loops.output if loop in found.rows + found.columns]
@@ -99,18 +108,18 @@ class Layers:
         self._constants, self._is_replaced = constants, dispatcher.replaced.__contains__
         self._inputs = Inputs(tensors, machine, dispatcher)
 
-    def result(self, found: Product, group: Group) -> Result:
+    def result(self, found: GemmView, group: Group) -> Result:
         """Raises UnsupportedError unless each element of the result needs one sum of its own."""
         try:
             return self._result(found, group, inlines=True)
         except UnsupportedError:
             return self._result(found, group, inlines=False)
 
-    def _result(self, found: Product, group: Group, *, inlines: bool) -> Result:
+    def _result(self, found: GemmView, group: Group, *, inlines: bool) -> Result:
         tensors, op = self._tensors, found.op
         indices, total = (
             new_indices(tensors.shapes.of(group.result)),
-            Given(op.results[0].type.element),
+            Variable(op.results[0].type.element),
         )
         reached: list[Indices] = []
 
@@ -142,7 +151,7 @@ class Layers:
         }
         return Result(indices, term, total, along)
 
-    def emit(self, found: Product, group: Group, job: Job | None) -> None:
+    def emit(self, found: GemmView, group: Group, job: Job | None) -> None:
         """The insertion point is before the group's last op."""
         result = self.result(found, group)
         output = Buffer(result.term.type, product(self._tensors.shapes.of(group.result)))
@@ -173,7 +182,7 @@ class Layers:
         return read(Reader(tensors, computes, stops=lambda _: True))
 
     def _depthwise(
-        self, found: Product, result: Result, output: Buffer, job: Job | None
+        self, found: GemmView, result: Result, output: Buffer, job: Job | None
     ) -> tuple[MappingKernel, Axes]:
         along, type_ = result.along, result.total.type
         indices = found.input_indices(along)
@@ -198,7 +207,7 @@ class Layers:
         return mapping, order
 
     def _contraction(
-        self, found: Product, result: Result, output: Buffer, job: Job | None
+        self, found: GemmView, result: Result, output: Buffer, job: Job | None
     ) -> tuple[Contraction, Axes]:
         machine, along = self._machine, result.along
         quads = machine.quads if found.is_integer else None
@@ -218,10 +227,10 @@ class Layers:
         assert weights
         sums = Sums(batch, rows, columns, depth[:inner], depth[inner:], inputs, weights, dot)
 
-        total, weight_total = Given("i32" if dot else "f32"), None
+        total, weight_total = Variable("i32" if dot else "f32"), None
         exact: Term = total
         if group == 4 and as_bytes and as_bytes.shift:
-            weight_total = Given("i32")
+            weight_total = Variable("i32")
             missing = Apply("arith.muli", (as_bytes.shift, weight_total), "i32")
             exact = Apply("arith.addi", (total, missing), "i32")
         term = substitute(result.term, {result.total: resize(exact, result.total.type)})
@@ -234,7 +243,7 @@ class Layers:
         return Contraction(machine, tile, sums, total, term, target, weight_total), order
 
 
-def _name(kind: str, found: Product, along: Mapping[Loop, Index]) -> str:
+def _name(kind: str, found: GemmView, along: Mapping[Loop, Index]) -> str:
     groups = found.batch, found.rows, found.windows + found.channels, found.columns
     sizes = (extent(axes_along(along, loops)).static or "D" for loops in groups if loops)
     return f"{kind}_{'x'.join(map(str, sizes))}"

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hoistcheck.expr.evaluation import Array, as_unsigned
+from hoistcheck.expr.terms import bits_of
 from hoistcheck.ir import builder, mlir
 from hoistcheck.ir.barriers import is_barrier
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.ir.types import shape_of
-from hoistcheck.kernels.evaluation import Array, as_unsigned
 from hoistcheck.kernels.panels import Panels, Section
-from hoistcheck.kernels.terms import bits_of
+from hoistcheck.lifting.views import RESHAPES
 from hoistcheck.methods.packed.packing import Store
-from hoistcheck.methods.packed.views import RESHAPES
 
 
 def flipped_bits(table: Array, type_: str, stored: Array, bits: int) -> int | None:

@@ -9,19 +9,20 @@ from dataclasses import dataclass
 
 from hoistcheck.analysis.expressions import Expressions, Read
 from hoistcheck.analysis.records import Placement
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import atoms, extent
+from hoistcheck.expr.ranges import range_of
+from hoistcheck.expr.terms import loads_in, resize
 from hoistcheck.ir.graph import Node
-from hoistcheck.kernels.indices import atoms, extent
 from hoistcheck.kernels.machines import Machine
-from hoistcheck.kernels.ranges import range_of
 from hoistcheck.kernels.staging import Plain
-from hoistcheck.kernels.terms import loads_in, resize
+from hoistcheck.lifting.gemm_view import GemmView, as_gemm, axes_along
+from hoistcheck.lifting.scalars import why_no_kernel
+from hoistcheck.lifting.tensors import Tensors
 from hoistcheck.methods.base import Site
 from hoistcheck.methods.packed.formats import WeightFormat, payload_of
 from hoistcheck.methods.packed.look_ups import flipped_bits
 from hoistcheck.methods.packed.packing import Packer
-from hoistcheck.methods.packed.products import Product, as_product, axes_along
-from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
-from hoistcheck.methods.packed.tensors import Tensors
 from hoistcheck.methods.packed.weights import Constants, Weight, packed_format
 
 _FEW_ROWS = 8
@@ -74,10 +75,7 @@ class Matcher:
     def _weight(self, read: Read) -> Weight:
         if read not in self._weights:
             try:
-                if read.op.operands.count(read.node) != 1:
-                    raise UnsupportedError("its consumer is no matmul or convolution")
-                position = read.op.operands.index(read.node)
-                product = as_product(self._constants.tensors, read.op, position)
+                product = as_gemm(self._constants.tensors, read.contraction)
                 if self._expressions.has_data(product.input) or not read.node.type.is_static:
                     raise UnsupportedError("its consumer has no input that a call gives")
                 self._weights[read] = Weight.of(product, self._constants.reader())
@@ -128,7 +126,7 @@ class Matcher:
 
     def _is_look_up(self, site: Site, read: Read) -> bool:
         computed = self._expressions.is_computed(read.node)
-        return bool(read.look_ups) and (not computed or site.formulas.of(read.node) is not None)
+        return bool(read.look_ups) and (not computed or site.formulas(read.node) is not None)
 
     def _can_look_up(self, root: Node, weight: Weight, found: WeightFormat) -> bool:
         if weight.product.is_integer or weight.product.is_depthwise:
@@ -176,7 +174,7 @@ class Matcher:
             raise UnsupportedError(f"{why}, and {reason}" if reason != why else why)
 
 
-def check_integers(product: Product, tensors: Tensors, largest_weight: int) -> None:
+def check_integers(product: GemmView, tensors: Tensors, largest_weight: int) -> None:
     """Raises UnsupportedError unless sums of 16-bit products in 32 bits are exact."""
     low, high = product.input_range(tensors)
     if low < -32768 or high > 32767:

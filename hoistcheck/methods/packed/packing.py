@@ -7,24 +7,24 @@ from functools import cache
 
 import numpy as np
 
-from hoistcheck.ir import constants as ir_constants
-from hoistcheck.ir import global_ops, mlir
-from hoistcheck.ir.mlir import Operation, Value
-from hoistcheck.kernels.evaluation import DTYPES, Array, evaluate
-from hoistcheck.kernels.few_rows import LARGEST_OFFSET, LARGEST_SCALE
-from hoistcheck.kernels.indices import Axes, Index, Size, atoms, extent
-from hoistcheck.kernels.panels import Linear, Panels, Section, in_panels, in_words
-from hoistcheck.kernels.terms import (
+from hoistcheck.expr.evaluation import DTYPES, Array, evaluate
+from hoistcheck.expr.indices import Axes, Index, Size, atoms, extent
+from hoistcheck.expr.terms import (
     Apply,
     Buffer,
-    Given,
     Load,
     LookUp,
-    Passed,
+    PushConstant,
     Term,
+    Variable,
     substitute,
     subterms,
 )
+from hoistcheck.ir import constants as ir_constants
+from hoistcheck.ir import global_ops, mlir
+from hoistcheck.ir.mlir import Operation, Value
+from hoistcheck.kernels.few_rows import LARGEST_OFFSET, LARGEST_SCALE
+from hoistcheck.kernels.panels import Linear, Panels, Section, in_panels, in_words
 from hoistcheck.methods.packed.formats import Side, WeightFormat
 from hoistcheck.methods.packed.weights import Constants, Weight
 
@@ -128,15 +128,15 @@ class Packer:
         values = np.pad(values, [(0, 0)] * 3 + [(0, -values.shape[-1] % group)])
         values = values.reshape(batch, columns, -1)
         type_ = f"i{8 * group}"
-        value: Term = (code := Given(type_))
+        value: Term = (code := Variable(type_))
         sides = {}
         if group == 2 and high - low < 256:
             twice = int(np.full(2, low, np.int16).view(np.int32)[0])
-            values, value = values - low, Passed.of(twice, "i32")
+            values, value = values - low, PushConstant.of(twice, "i32")
         elif group == 2:
             least = np.minimum(values.min(axis=2, keepdims=True), 0)
             words = np.repeat(least, 2, axis=2).view(np.int32).transpose(0, 2, 1)
-            values, value = values - least, (offset := Given("i32"))
+            values, value = values - least, (offset := Variable("i32"))
             sides[offset] = Section(add(in_panels(words, width, lanes), "i32"), 1)
         words = in_words(values.astype(np.uint8).transpose(0, 2, 1), 8, 8 * group)
         codes = Section(add(in_panels(words, width, lanes), type_), words.shape[1])
@@ -173,7 +173,7 @@ class Packer:
         }
         return substitute(value, tables)
 
-    def _linear(self, sides: dict[Given, Array]) -> Linear | None:
+    def _linear(self, sides: dict[Variable, Array]) -> Linear | None:
         """Tries every code on the weight's own side values."""
         value, code = self.format.value, self.format.code
         if not isinstance(value, Apply) or value.name != "arith.mulf":

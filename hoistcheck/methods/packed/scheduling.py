@@ -9,30 +9,32 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import Axes, Axis, Size, logical_order, new_indices, product
+from hoistcheck.expr.terms import Buffer, Term, loads_in
 from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Graph, Node, Op
 from hoistcheck.ir.mlir import Operation
-from hoistcheck.kernels.indices import Axes, Axis, Size, new_indices, product
 from hoistcheck.kernels.machines import Machine
 from hoistcheck.kernels.mapping import Mapping as MappingKernel
-from hoistcheck.kernels.terms import Buffer, Term, loads_in
+from hoistcheck.lifting.contractions import as_contraction
+from hoistcheck.lifting.gemm_view import GemmView, as_gemm
+from hoistcheck.lifting.reading import Reader
+from hoistcheck.lifting.scalars import IN_MEMORY, why_no_kernel
+from hoistcheck.lifting.tensors import Tensors
+from hoistcheck.lifting.views import is_view
 from hoistcheck.methods.packed import grouping
-from hoistcheck.methods.packed.dispatching import Dispatcher, logical_order
+from hoistcheck.methods.packed.dispatching import Dispatcher
 from hoistcheck.methods.packed.grouping import Group
 from hoistcheck.methods.packed.layers import Job, Layers, as_activations
 from hoistcheck.methods.packed.packing import Store
-from hoistcheck.methods.packed.products import Product, as_product
-from hoistcheck.methods.packed.reading import Reader
-from hoistcheck.methods.packed.scalars import IN_MEMORY, UnsupportedError, why_no_kernel
-from hoistcheck.methods.packed.tensors import Tensors
-from hoistcheck.methods.packed.views import is_view
 
 _NO_INPUT = ("arith.constant", "tensor.empty", "util.global.load", "flow.tensor.constant")
 
 
 @dataclass(frozen=True)
 class _Claim:
-    product: Product
+    product: GemmView
     group: Group
     job: Job | None
 
@@ -68,7 +70,11 @@ class _Scheduler:
         claims: dict[Op, _Claim] = {}
         for op in reversed(self._ops):
             job = jobs.get(op.handle)
-            found = as_product(self._tensors, op, job.operand) if job else self._of_activations(op)
+            found = (
+                as_gemm(self._tensors, as_contraction(op, job.operand))
+                if job
+                else self._of_activations(op)
+            )
             if found and (group := self._claim(found)):
                 claims[group.ops[-1]] = _Claim(found, group, job)
             elif job:
@@ -80,7 +86,7 @@ class _Scheduler:
             elif op not in self._taken and op.results[0] not in self._constants:
                 self._try_mapping(op)
 
-    def _of_activations(self, op: Op) -> Product | None:
+    def _of_activations(self, op: Op) -> GemmView | None:
         if (
             not op.loops
             or not op.loops.reductions
@@ -95,7 +101,7 @@ class _Scheduler:
         )
         return [group for group in found if group.result.type.element in IN_MEMORY]
 
-    def _claim(self, found: Product) -> Group | None:
+    def _claim(self, found: GemmView) -> Group | None:
         for group in self._groups(found.op, reductions=False):
             with suppress(UnsupportedError):
                 self._layers.result(found, group)

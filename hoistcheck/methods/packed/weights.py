@@ -7,17 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from hoistcheck.analysis.expressions import Expressions
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.evaluation import DTYPES, Array, as_signed, can_evaluate, evaluate
+from hoistcheck.expr.indices import Axes, atoms, extent, new_indices
+from hoistcheck.expr.ranges import Range, range_of
+from hoistcheck.expr.terms import Apply, Buffer, Load, LookUp, Term, free_axes, subterms
 from hoistcheck.ir.graph import Node
-from hoistcheck.kernels.evaluation import DTYPES, Array, as_signed, can_evaluate, evaluate
-from hoistcheck.kernels.indices import Axes, atoms, extent, new_indices
-from hoistcheck.kernels.ranges import Range, range_of
-from hoistcheck.kernels.terms import Apply, Buffer, Load, LookUp, Term, free_axes, subterms
+from hoistcheck.lifting.gemm_view import GemmView, axes_along
+from hoistcheck.lifting.reading import Reader
+from hoistcheck.lifting.scalars import why_no_kernel
+from hoistcheck.lifting.tensors import Tensors
+from hoistcheck.lifting.views import indices_at
 from hoistcheck.methods.packed.formats import WeightFormat, read_format
-from hoistcheck.methods.packed.products import Product, axes_along
-from hoistcheck.methods.packed.reading import Reader
-from hoistcheck.methods.packed.scalars import UnsupportedError, why_no_kernel
-from hoistcheck.methods.packed.tensors import Tensors
-from hoistcheck.methods.packed.views import indices_at
 
 _MOST_GROWTH = 1.03
 _SPARE_BYTES = 512
@@ -94,7 +95,7 @@ class Constants:
 class Weight:
     """A weight's term, at a position along the axes of its matrix."""
 
-    product: Product
+    product: GemmView
     element: Term
     """An element of the operand."""
     term: Term
@@ -105,7 +106,7 @@ class Weight:
     run: Axes
 
     @classmethod
-    def of(cls, product: Product, reader: Reader) -> "Weight":
+    def of(cls, product: GemmView, reader: Reader) -> "Weight":
         """A depthwise filter is a single matrix, with a column for each channel."""
         along = product.new_positions()
         indices = indices_at(product.loops.maps[product.weight], along)

@@ -1,20 +1,17 @@
-"""Recognises a matmul or a convolution, and sorts its loops by what they index."""
+"""A contraction as a GEMM: its loops, sorted by what they index."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hoistcheck.ir import mlir
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import ONE, Axes, Axis, Index, Size, atoms
+from hoistcheck.expr.ranges import Range, range_of
+from hoistcheck.expr.terms import Term
 from hoistcheck.ir.graph import Node, Op
-from hoistcheck.ir.loops import Loops
-from hoistcheck.ir.mlir import Value
-from hoistcheck.ir.walking import ops_in, producer
-from hoistcheck.kernels.indices import ONE, Axes, Axis, Index, Size, atoms
-from hoistcheck.kernels.ranges import Range, range_of
-from hoistcheck.kernels.terms import Term
-from hoistcheck.methods.packed.reading import Reader
-from hoistcheck.methods.packed.scalars import UnsupportedError
-from hoistcheck.methods.packed.tensors import Tensors
-from hoistcheck.methods.packed.views import indices_at
+from hoistcheck.lifting.contractions import Contraction, loops_in
+from hoistcheck.lifting.reading import Reader
+from hoistcheck.lifting.tensors import Tensors
+from hoistcheck.lifting.views import indices_at
 
 _HOSTS = frozenset({"util.func", "func.func", "scf.for", "scf.if", "scf.while"})
 _USERS_OWN = ("stream.affinity", "lowering_config", "compilation_info")
@@ -30,16 +27,10 @@ def is_plain(op: Op) -> bool:
 
 
 @dataclass(frozen=True)
-class Product:
-    """An op that sums the products of its input and its weight. Loops of size 1 are left out."""
+class GemmView(Contraction):
+    """Loops of size 1 are left out."""
 
-    op: Op
-    loops: Loops
     sizes: Mapping[Loop, Size]
-    weight: int
-    """The weight's operand number: 0 or 1."""
-    factors: tuple[Value, Value]
-    """The input and the weight as the body multiplies them."""
     batch: tuple[Loop, ...]
     """Those that index the input, the weight and the result."""
     rows: tuple[Loop, ...]
@@ -58,10 +49,6 @@ class Product:
         return self.op.results[0].type.element != "f32"
 
     @property
-    def input(self) -> Node:
-        return self.op.operands[1 - self.weight]
-
-    @property
     def run(self) -> tuple[Loop, ...]:
         """The reductions along which a channels-last input lies side by side."""
         if not self.windows or self.batch:
@@ -78,7 +65,7 @@ class Product:
     @property
     def input_order(self) -> list[int]:
         """The input's dimensions, with its channels last."""
-        dims = self.loops.dims[1 - self.weight]
+        dims = self.loops.dims[self.other]
         sizes = self.input.type.shape or ()
         last = self.batch[-1:] if self.is_depthwise else self.channels
         return sorted(range(len(dims)), key=lambda dim: (sizes[dim] != 1, dims[dim] in last))
@@ -90,15 +77,15 @@ class Product:
         }
 
     def input_indices(self, along: Mapping[Loop, Index]) -> tuple[Index, ...]:
-        return indices_at(self.loops.maps[1 - self.weight], along)
+        return indices_at(self.loops.maps[self.other], along)
 
     def input_term(self, reader: Reader, element: Term) -> Term:
         """Returns what the body makes of one element of the input."""
-        known = {self.loops.body.arguments[1 - self.weight]: element}
-        return reader.body(self.loops, self.op.operands, {}, known)(self.factors[0])
+        known = {self.loops.body.arguments[self.other]: element}
+        return reader.body(self.loops, self.op.operands, {}, known)(self.factors[self.other])
 
     def weight_term(self, reader: Reader, along: Mapping[Loop, Index]) -> Term:
-        return reader.body(self.loops, self.op.operands, along)(self.factors[1])
+        return reader.body(self.loops, self.op.operands, along)(self.factors[self.weight])
 
     def input_range(self, tensors: Tensors) -> Range:
         reader = Reader(tensors, lambda node, *_: is_wide_integer(node))
@@ -117,12 +104,11 @@ def axes_along(along: Mapping[Loop, Index], loops: tuple[Loop, ...]) -> Axes:
     return atoms(axis for loop in loops for axis in along[loop].as_axes() or ())
 
 
-def as_product(tensors: Tensors, op: Op, weight: int) -> Product:
-    """Returns an op as a product with this operand as its weight, or raises UnsupportedError."""
-    loops = op.loops
-    factors = _factors(op, weight) if loops and len(op.results) == 1 and weight < 2 else None
-    if not loops or not factors or None in loops.output or None in loops.dims[weight]:
+def as_gemm(tensors: Tensors, contraction: Contraction | None) -> GemmView:
+    """Raises UnsupportedError unless a kernel's loops can be the contraction's."""
+    if not contraction:
         raise UnsupportedError("its consumer is no matmul or convolution")
+    op, loops, weight = contraction.op, contraction.loops, contraction.weight
     if (element := op.results[0].type.element) not in ("f32", "i32", "i64"):
         raise UnsupportedError(f"its consumer sums in {element}")
     if not is_plain(op) or any("," in str(each.value.type) for each in op.operands):
@@ -130,7 +116,7 @@ def as_product(tensors: Tensors, op: Op, weight: int) -> Product:
     sizes = tensors.loop_sizes(loops, op.operands)
     if any(size.factor == 0 for size in sizes.values()):
         raise UnsupportedError("its consumer has nothing to compute")
-    mentions = [_loops_in(result) for result in loops.maps[1 - weight].results]
+    mentions = [loops_in(result) for result in loops.maps[1 - weight].results]
     in_input = [loop for each in mentions for loop in each if sizes[loop] != ONE]
     in_weight = [loop for loop in loops.dims[weight] if loop is not None and sizes[loop] != ONE]
     kept = [loop for loop in loops.output if loop is not None and sizes[loop] != ONE]
@@ -142,52 +128,19 @@ def as_product(tensors: Tensors, op: Op, weight: int) -> Product:
         raise UnsupportedError("its consumer sums along one operand only")
     if not {*kept} <= {*in_input, *in_weight} or not summed:
         raise UnsupportedError("its consumer is no matmul or convolution")
-    product = Product(
+    view = GemmView(
         op,
         loops,
-        sizes,
         weight,
-        factors,
+        contraction.factors,
+        sizes,
         batch=tuple(loop for loop in kept if loop in in_input and loop in in_weight),
         rows=tuple(loop for loop in kept if loop not in in_weight),
         columns=tuple(loop for loop in kept if loop not in in_input),
         windows=tuple(sliding),
         channels=tuple(loop for loop in summed if loop not in sliding),
     )
-    product.input_indices(product.new_positions())
-    if not product.columns and not product.is_depthwise:
+    view.input_indices(view.new_positions())
+    if not view.columns and not view.is_depthwise:
         raise UnsupportedError("it is a vector, which leaves a kernel no columns")
-    return product
-
-
-def _loops_in(expression: mlir.AffineExpr) -> list[Loop]:
-    if isinstance(expression, mlir.AffineBinaryExpr):
-        return _loops_in(expression.lhs) + _loops_in(expression.rhs)
-    return [expression.position] if isinstance(expression, mlir.AffineDimExpr) else []
-
-
-def _factors(op: Op, weight: int) -> tuple[Value, Value] | None:
-    """Each factor may also read scalars, such as a zero point."""
-    assert op.loops
-    steps, arguments = ops_in(op.loops.body), list(op.loops.body.arguments)
-    scalars = op.operands[2:-1]
-    if op.loops.inputs < 2 or any(each.type.shape for each in scalars):
-        return None
-    add = producer(steps[-1].operands[0])
-    if not add or add.name not in ("arith.addf", "arith.addi"):
-        return None
-    terms = [each for each in add.operands if each != arguments[-1]]
-    multiply = producer(terms[0]) if len(terms) == 1 else None
-    if not multiply or multiply.name not in ("arith.mulf", "arith.muli"):
-        return None
-    reads = {each: {each} for each in (*arguments[:2], arguments[-1])}
-    for step in steps[:-1]:
-        if step.name in ("linalg.index", "tensor.extract"):
-            return None
-        found = {each for operand in step.operands for each in reads.get(operand, ())}
-        reads |= dict.fromkeys(step.results, found)
-    left, right = multiply.operands
-    for pair in (left, right), (right, left):
-        if [reads.get(each) for each in pair] == [{arguments[1 - weight]}, {arguments[weight]}]:
-            return pair
-    return None
+    return view

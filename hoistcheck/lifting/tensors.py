@@ -3,26 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hoistcheck.analysis.chains.decomposition import DEQUANTIZE, QUANTIZE, Decompositions
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import Axes, Index, Indices, Size, product, unflatten
+from hoistcheck.expr.terms import Argument, Buffer, Load
 from hoistcheck.ir.graph import Graph, Node, Op
 from hoistcheck.ir.loops import Loops
-from hoistcheck.kernels.indices import (
-    Axes,
-    Index,
-    Size,
-    product,
-    unflatten,
-)
-from hoistcheck.kernels.terms import (
-    Argument,
-    Buffer,
-    Load,
-)
-from hoistcheck.methods.packed.scalars import UnsupportedError
-from hoistcheck.methods.packed.shapes import (
-    Shapes,
-)
-from hoistcheck.methods.packed.views import Indices
+from hoistcheck.lifting.decomposition import Decompositions
+from hoistcheck.lifting.shapes import Shapes
 
 
 @dataclass(frozen=True)
@@ -50,9 +37,7 @@ class Tensors:
 
     graph: Graph
     shapes: Shapes = field(default_factory=Shapes)
-    decompositions: Decompositions = field(
-        default_factory=lambda: Decompositions(DEQUANTIZE, QUANTIZE)
-    )
+    decompositions: Decompositions = field(default_factory=Decompositions)
     permuted: dict[Node, Permuted] = field(default_factory=dict)
     nodes: dict[Buffer | Argument, Node] = field(default_factory=dict)
     _buffers: dict[Node, Buffer] = field(default_factory=dict)
@@ -72,6 +57,10 @@ class Tensors:
         if found := self.decompositions.of(op.handle):
             return found.loops, [*(op.operands[n] for n in found.operands), op.operands[-1]]
         return None
+
+    def is_elementwise(self, op: Op) -> bool:
+        found = self.loops(op)
+        return bool(found and found[0].is_elementwise)
 
     def loop_sizes(self, loops: Loops, operands: Sequence[Node]) -> dict[int, Size]:
         """A static size goes before a dynamic one, and the result's before an input's."""

@@ -4,12 +4,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
-from hoistcheck.kernels.indices import Axes, Axis, Index, Size, atoms
+from hoistcheck.expr.indices import Axes, Axis, Index, Size, atoms, extent
 
 
 def bits_of(type_: str) -> int:
     """Returns the width of a scalar type, such as `i8`, `bf16` or `f8E4M3FN`."""
-    return int(type_.lstrip("bfi").partition("E")[0])
+    return int(type_.lstrip("bfit").partition("E")[0])
+
+
+def is_integer(type_: str) -> bool:
+    return type_.startswith("i")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,11 @@ class Load:
     def type(self) -> str:
         return self.buffer.type
 
+    @property
+    def is_whole(self) -> bool:
+        """Does it have as many positions as its buffer has elements?"""
+        return extent(self.offset.strides) == self.buffer.size
+
 
 @dataclass(frozen=True, eq=False)
 class Constant:
@@ -42,7 +51,7 @@ class Constant:
 
 
 @dataclass(frozen=True, eq=False)
-class Passed(Constant):
+class PushConstant(Constant):
     """A constant that the caller passes, so that layers which differ only in it share a kernel.
 
     IREE folds it back in where all calls pass the same.
@@ -51,7 +60,7 @@ class Passed(Constant):
 
 @dataclass(frozen=True, eq=False)
 class Position:
-    """An index as a number. Only NumPy evaluates this."""
+    """An index as a number."""
 
     index: Index
     type: str = "i64"
@@ -65,8 +74,8 @@ class Argument:
 
 
 @dataclass(frozen=True, eq=False)
-class Given:
-    """A value that the kernel itself supplies, such as a contraction's sum."""
+class Variable:
+    """A value that is bound later, such as a contraction's sum or a weight's code."""
 
     type: str
 
@@ -120,7 +129,7 @@ class Reduce:
         return self.body.type
 
 
-Term = Load | Constant | Position | Argument | Given | Apply | LookUp | Padded | Reduce
+Term = Load | Constant | Position | Argument | Variable | Apply | LookUp | Padded | Reduce
 
 
 def operands_of(term: Term) -> tuple[Term, ...]:

@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 
-from hoistcheck.ir import mlir
-from hoistcheck.ir.graph import Op
-from hoistcheck.ir.mlir import Attribute, Operation
-from hoistcheck.ir.walking import attributes_of, number_in
-from hoistcheck.kernels.terms import (
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.terms import (
     Apply,
     Argument,
     Constant,
     Load,
     LookUp,
-    Passed,
     Position,
+    PushConstant,
     Term,
     resize,
     subterms,
 )
-from hoistcheck.methods.base import EmitError
+from hoistcheck.ir import mlir
+from hoistcheck.ir.graph import Op
+from hoistcheck.ir.mlir import Attribute, Operation
+from hoistcheck.ir.walking import attributes_of, number_in
 
 IN_MEMORY = frozenset({"i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"})
 """The types that a kernel loads and stores."""
@@ -47,10 +47,6 @@ _VECTOR_OPS = frozenset(
 _HINTS = ("fastmath", "overflowFlags")
 
 
-class UnsupportedError(EmitError):
-    """Some IR has no term. The message says why, for a user."""
-
-
 def type_name(type_: mlir.Type | str) -> str:
     """An index is computed as an i64."""
     return "i64" if str(type_) == "index" else str(type_)
@@ -61,7 +57,7 @@ def constant(attribute: Attribute, *, passed: bool) -> Constant:
     if number is None:
         raise UnsupportedError(f"a kernel has no constants of {attribute.type}")
     type_ = type_name(attribute.type)
-    kind = Passed if passed and number and type_ in ("f32", "i8", "i32", "i64") else Constant
+    kind = PushConstant if passed and number and type_ in ("f32", "i8", "i32", "i64") else Constant
     return kind(str(attribute).partition(" : ")[0], type_, -number if type_ == "i1" else number)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from hoistcheck.kernels.indices import Axes, Index, atoms
-from hoistcheck.kernels.terms import (
+from hoistcheck.expr.indices import Axes, Index, atoms
+from hoistcheck.expr.terms import (
     Apply,
     Buffer,
     Constant,

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable
 from functools import reduce
 
+from hoistcheck.expr.indices import Size, Symbol, product
 from hoistcheck.ir import builder, mlir
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.ir.mlir import Value
 from hoistcheck.ir.walking import number_in
-from hoistcheck.kernels.indices import Size, Symbol, product
 
 SAME_DATA = frozenset(
     {"iree_tensor_ext.compute_barrier.start", "iree_tensor_ext.compute_barrier.end", "tensor.cast"}

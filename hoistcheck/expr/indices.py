@@ -132,7 +132,16 @@ class Index:
         return all(strides.get(axis) == step for axis, step in Index.over(axes).strides.items())
 
 
-def new_indices(shape: Sequence[Size]) -> tuple[Index, ...]:
+Indices = tuple[Index, ...]
+"""An element of a tensor: an index for each dimension."""
+
+
+def logical_order(indices: Indices) -> Axes:
+    """Returns the atoms of a tensor's own indices, outermost first."""
+    return atoms(axis for index in indices for axis, _ in index.steps)
+
+
+def new_indices(shape: Sequence[Size]) -> Indices:
     """Returns an index over a new axis for each dimension that is longer than 1."""
     return tuple(Index() if size == ONE else Index.over([Axis(size)]) for size in shape)
 

@@ -2,22 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import Index, Indices, flatten, unflatten
 from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Node, Op
-from hoistcheck.kernels.indices import (
-    Index,
-    flatten,
-    unflatten,
-)
-from hoistcheck.methods.packed.scalars import UnsupportedError
-from hoistcheck.methods.packed.shapes import (
-    SAME_DATA,
-    Shapes,
-    integers,
-    reassociation,
-)
-
-Indices = tuple[Index, ...]
+from hoistcheck.lifting.shapes import SAME_DATA, Shapes, integers, reassociation
 
 RESHAPES = frozenset(
     {"tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape", "flow.tensor.reshape"}
@@ -27,6 +16,9 @@ RESHAPES = frozenset(
 def is_view(op: Op) -> bool:
     if op.name in ("tensor.pad", "tensor.extract_slice"):
         return len(op.operands) == 1
+    if op.name == "linalg.pack":
+        source, result = op.operands[0].type, op.results[0].type
+        return source.is_static and result.is_static and source.elements == result.elements
     if op.loops:
         return op.loops.copies and len(op.results) == 1
     return (op.name in RESHAPES or op.name in SAME_DATA) and op.operands[0].type.is_tensor
@@ -69,6 +61,16 @@ def unsliced(op: Op, indices: Indices) -> Indices:
         *(integers(op, f"static_{name}") for name in ("offsets", "sizes", "strides")), strict=True
     )
     return tuple((Index() if size == 1 else next(long)) * step + at for at, size, step in parts)
+
+
+def unpacked(op: Op, indices: Indices) -> Indices:
+    """A pack permutes the dimensions, and cuts tiles out of some."""
+    rank, sizes = len(op.operands[0].type.sizes), op.results[0].type.sizes
+    order = integers(op, "outer_dims_perm") if "outer_dims_perm" in op.handle.attributes else []
+    found = [indices[order.index(dim) if order else dim] for dim in range(rank)]
+    for tile, dim in enumerate(integers(op, "inner_dims_pos"), rank):
+        found[dim] = found[dim] * sizes[tile] + indices[tile]
+    return tuple(found)
 
 
 def unreshaped(op: Op, indices: Indices, shapes: Shapes) -> Indices | None:

@@ -6,21 +6,9 @@ always looked through. The caller says which computing ops are.
 
 from collections.abc import Callable, Mapping, Sequence
 
-from hoistcheck.ir import mlir
-from hoistcheck.ir.graph import Node, Op
-from hoistcheck.ir.loops import Loops
-from hoistcheck.ir.mlir import Value
-from hoistcheck.ir.walking import ops_in, producer
-from hoistcheck.kernels.indices import (
-    ONE,
-    ZERO,
-    Axes,
-    Axis,
-    Index,
-    Size,
-    flatten,
-)
-from hoistcheck.kernels.terms import (
+from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.expr.indices import ONE, ZERO, Axes, Axis, Index, Indices, Size, flatten
+from hoistcheck.expr.terms import (
     Apply,
     Argument,
     Constant,
@@ -32,18 +20,19 @@ from hoistcheck.kernels.terms import (
     Term,
     resize,
 )
-from hoistcheck.methods.packed import scalars
-from hoistcheck.methods.packed.scalars import UnsupportedError
-from hoistcheck.methods.packed.shapes import (
-    constant_number,
-    integers,
-)
-from hoistcheck.methods.packed.tensors import Tensors
-from hoistcheck.methods.packed.views import (
-    Indices,
+from hoistcheck.ir import mlir
+from hoistcheck.ir.graph import Node, Op
+from hoistcheck.ir.loops import Loops
+from hoistcheck.ir.mlir import Value
+from hoistcheck.ir.walking import ops_in, producer
+from hoistcheck.lifting import scalars
+from hoistcheck.lifting.shapes import constant_number, integers
+from hoistcheck.lifting.tensors import Tensors
+from hoistcheck.lifting.views import (
     behind_reshapes,
     indices_at,
     is_view,
+    unpacked,
     unreshaped,
     unsliced,
 )
@@ -126,6 +115,8 @@ class Reader:
         # Done in the kernel, such arithmetic saves the host a wait for the device.
         if op and scalars.is_vector_op(op) and self._depth < _DEEPEST:
             return scalars.applied(op.handle, lambda number: self.element(op.operands[number], ()))
+        if not node.type.bits or node.type.element.startswith(("index", "complex")):
+            raise UnsupportedError(f"it reads a scalar of type {node.type.element}")
         argument = Argument(node.type.element)
         self._tensors.nodes[argument] = node
         return argument
@@ -138,6 +129,8 @@ class Reader:
             return self._padded(op, indices)
         if op.name == "tensor.extract_slice":
             return self.element(source, unsliced(op, indices))
+        if op.name == "linalg.pack":
+            return self.element(source, unpacked(op, indices))
 
         def is_special(node: Node) -> bool:
             return node in self._given or node in self._tensors.permuted or self._stops(node)

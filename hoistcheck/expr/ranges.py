@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from hoistcheck.kernels.terms import Apply, Constant, Load, Padded, Term, bits_of, subterms
+from hoistcheck.expr.terms import Apply, Constant, Load, Padded, Term, bits_of, is_integer, subterms
 
 Range = tuple[int, int]
 """The least and the greatest value, read as signed."""
@@ -15,14 +15,24 @@ def full_range(type_: str) -> Range:
 
 def range_of(term: Term, of_load: Callable[[Load], Range | None] = lambda _: None) -> Range:
     """`of_load` may know more of a tensor than its type."""
+    return _ranges(term, of_load)[term]
+
+
+def wraps(term: Term) -> bool:
+    """Could the last op of an integer term overflow its type?"""
+    found, (low, high) = _range(term, _ranges(term, lambda _: None)), full_range(term.type)
+    return not found or found[0] < low or found[1] > high
+
+
+def _ranges(term: Term, of_load: Callable[[Load], Range | None]) -> dict[Term, Range]:
     ranges: dict[Term, Range] = {}
     for part in subterms(term):
-        if not part.type.startswith("i"):
+        if not is_integer(part.type):
             continue
         low, high = full_range(part.type)
         found = of_load(part) if isinstance(part, Load) else _range(part, ranges)
         ranges[part] = found if found and low <= found[0] and found[1] <= high else (low, high)
-    return ranges[term]
+    return ranges
 
 
 def _range(term: Term, ranges: dict[Term, Range]) -> Range | None:

@@ -7,13 +7,9 @@ from hoistcheck.ir import builder, mlir
 from hoistcheck.ir.loops import Loops, read_loops
 from hoistcheck.ir.mlir import Operation
 from hoistcheck.ir.mlir_io import run_passes
-from hoistcheck.ir.walking import (
-    attributes_of,
-    ops_in,
-)
+from hoistcheck.ir.walking import attributes_of, ops_in
 
-DEQUANTIZE = "iree_linalg_ext.dequantize_affine"
-QUANTIZE = "iree_linalg_ext.quantize_affine"
+_OPS = ("iree_linalg_ext.dequantize_affine", "iree_linalg_ext.quantize_affine")
 
 
 @dataclass(frozen=True)
@@ -30,12 +26,11 @@ class Decomposed:
 class Decompositions:
     """Decomposes a copy of each kind of op once, leaving the module as stock IREE sees it."""
 
-    def __init__(self, *names: str) -> None:
-        self._names = names
+    def __init__(self) -> None:
         self._known: dict[Hashable, Decomposed | None] = {}
 
     def of(self, op: Operation) -> Decomposed | None:
-        if op.name not in self._names:
+        if op.name not in _OPS:
             return None
         key = (op.name, *attributes_of(op).items(), *(operand.type for operand in op.operands))
         if key not in self._known:

@@ -1,1 +1,0 @@
-"""A weight's chain as one expression, and the contraction that reads it."""

@@ -1,0 +1,1 @@
+"""The one form of expression: terms, their indices and ranges, and their values in NumPy."""
