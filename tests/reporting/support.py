@@ -9,7 +9,7 @@ import jsonschema
 
 from hoistcheck.analysis.records import Placement, Step
 from hoistcheck.reporting.model.records import BuildReport, Chain, Choice, Report, WeightRow
-from hoistcheck.runtime.records import Machine, Sample
+from hoistcheck.runtime.records import Machine, Sample, WorkloadReport
 from hoistcheck.runtime.statistics import median_interval
 
 SCHEMA_FILE = Path(__file__).parents[2] / "docs" / "report.schema.json"
@@ -105,6 +105,7 @@ def build(policy, rows, times=STEADY, scratch=1000, **changes):
         ),
         formats=("embedded-elf-x86_64",),
         function="main",
+        workloads=(WorkloadReport(name="main", function="main", scratch_bytes=scratch),),
         driver="local-sync",
         machine=Machine("Linux", "x86_64", "a CPU", 2, 1 << 30, "3.11"),
         samples=tuple(Sample(0.1, time, time, 5, None) for time in times),

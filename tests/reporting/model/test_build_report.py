@@ -109,7 +109,7 @@ def test_variables_are_not_blamed_on_hoisting(tmp_path):
         ({"flags": ["--compile-to=flow"]}, "Remove --compile-to"),
         ({"flags": ["--output-format=vm-c"]}, "Remove --output-format"),
         ({"tolerance": float("nan")}, "tolerance"),
-        ({"onnxruntime": True}, "not an ONNX model"),
+        ({"reference": True}, "has no runtime of its own"),
     ],
 )
 def test_mistakes_are_found_before_compiling(tmp_path, options, message):
