@@ -20,15 +20,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import iree.runtime as rt
 import numpy as np
 import onnx
 import onnxruntime
 import psutil
 from numpy.typing import NDArray
 
+import hoistcheck
 from bench import language_models as models
-from examples.generate import Decoder, empty_cache, sliding_windows
 
 Array = NDArray[Any]
 
@@ -96,12 +95,14 @@ def session(model: Path, *, exact: bool = False) -> Any:
 
 
 class Reference:
-    """As `Decoder`, under onnxruntime."""
+    """As `Sequence.feed`, under onnxruntime."""
 
     def __init__(self, running: Any, empty: Array, windows: dict[str, int] | None = None) -> None:
         self._session, self._length = running, 0
         self._names = [each.name for each in running.get_inputs()]
-        self._cache = empty_cache(self._names, empty, windows)
+        self._cache = {name: empty for name in self._names if name.startswith("past")}
+        for name, length in (windows or {}).items():
+            self._cache[name] = np.zeros((*empty.shape[:2], length, empty.shape[3]), empty.dtype)
 
     def __call__(self, tokens: list[int]) -> Array:
         end = self._length + len(tokens)
@@ -110,7 +111,7 @@ class Reference:
         feed = {name: np.array([row]) for name, row in given.items() if name in self._names}
         logits, *cache = self._session.run(None, feed | self._cache)
         self._cache, self._length = dict(zip(self._cache, cache, strict=True)), end
-        return np.asarray(logits[0])
+        return np.asarray(logits[0, -1])
 
 
 def ports(model: Path, length: int = 0) -> tuple[list[str], Array]:
@@ -124,7 +125,17 @@ def ports(model: Path, length: int = 0) -> tuple[list[str], Array]:
 
 
 def _windows(model: Path) -> dict[str, int]:
-    return sliding_windows(onnx.load(model, load_external_data=False).graph)
+    """Returns the cache inputs that hold only a sliding window, each with the window's length."""
+    windows = {}
+    for node in onnx.load(model, load_external_data=False).graph.node:
+        numbers = {attribute.name: attribute.i for attribute in node.attribute}
+        if numbers.get("sliding_window_cache"):
+            windows |= dict.fromkeys(node.input[3:5], numbers["local_window_size"])
+    return windows
+
+
+def started(module: Path, *archives: Path) -> hoistcheck.Sequence:
+    return hoistcheck.load(module, threads=1, parameters=archives).sequence()
 
 
 def weight_bytes(model: Path) -> int:
@@ -152,16 +163,15 @@ def ratio(name: str, what: str, ours: float, theirs: float, limit: float | None)
     return Row(name, what, ours / theirs, limit, f"{ours * 1e3:.1f} ms / {theirs * 1e3:.1f} ms")
 
 
-def logits_row(model: Path, decoder: Decoder, further: int = FURTHER) -> Row:
+def logits_row(model: Path, sequence: hoistcheck.Sequence, further: int = FURTHER) -> Row:
     reference = Reference(session(model, exact=True), ports(model)[1], _windows(model))
     calls = [TOKENS[:PROMPT], *([token] for token in TOKENS[PROMPT : PROMPT + further])]
-    worst = max(error(decoder(tokens), reference(tokens)) for tokens in calls)
+    worst = max(error(sequence.feed(tokens), reference(tokens)) for tokens in calls)
     return Row(model.parent.name, "error in logits, over the largest", worst, 1e-3)
 
 
 def token_row(model: Path, module: Path, limit: float | None) -> Row:
-    names, empty = ports(model)
-    ours, theirs = Decoder(module, names, empty), Reference(session(model), empty)
+    ours, theirs = started(module).feed, Reference(session(model), ports(model)[1])
     ours(TOKENS[:PROMPT]), theirs(TOKENS[:PROMPT])
     times = in_turns(FURTHER, lambda n: ours([TOKENS[n]]), lambda n: theirs([TOKENS[n]]))
     return ratio(model.parent.name, "a token, over onnxruntime", times[0], times[1], limit)
@@ -170,7 +180,7 @@ def token_row(model: Path, module: Path, limit: float | None) -> Row:
 def decode(args: argparse.Namespace) -> Iterator[Row]:
     model = models.smollm2_genai()
     name, built = model.parent.name, build(model, "growing", args.reuse, ONE_SEQUENCE)
-    yield logits_row(model, Decoder(built.module, *ports(model)))
+    yield logits_row(model, started(built.module))
     yield token_row(model, built.module, 1.0)
     size, weights = built.module.stat().st_size, weight_bytes(model)
     yield Row(name, ".vmfb over weights", size / weights, 1.05, f"{size:,} B / {weights:,} B")
@@ -181,9 +191,16 @@ def context(args: argparse.Namespace) -> Iterator[Row]:
     import onnxruntime_genai as genai
 
     model = models.smollm2_genai()
-    built = build(model, "in_place", args.reuse, ONE_SEQUENCE, f"--cache-length={CACHE_LENGTH}")
+    built = build(
+        model,
+        "in_place",
+        args.reuse,
+        ONE_SEQUENCE,
+        f"--cache-length={CACHE_LENGTH}",
+        "--last-token",
+    )
     name, (names, cache) = f"{model.parent.name}, in place", ports(model, CACHE_LENGTH)
-    yield Row(**asdict(logits_row(model, Decoder(built.module, names, cache))) | {"model": name})
+    yield Row(**asdict(logits_row(model, started(built.module))) | {"model": name})
 
     config = genai.Config(str(model.parent))
     threads = {"session_options": {"intra_op_num_threads": 1}}
@@ -191,17 +208,17 @@ def context(args: argparse.Namespace) -> Iterator[Row]:
     loaded = genai.Model(config)
     settings = genai.GeneratorParams(loaded)
     settings.set_search_options(max_length=CACHE_LENGTH + 1, min_length=CACHE_LENGTH)
-    theirs, ours = genai.Generator(loaded, settings), Decoder(built.module, names, cache)
+    theirs, ours = genai.Generator(loaded, settings), started(built.module)
     theirs.append_tokens(TOKENS[:CONTEXT])
     theirs.generate_next_token()
-    _fill(ours)
+    ours.feed(TOKENS[:CONTEXT])
     times = in_turns(
-        20, lambda n: ours([TOKENS[n]]).argmax(), lambda _: theirs.generate_next_token()
+        20, lambda n: ours.feed([TOKENS[n]]).argmax(), lambda _: theirs.generate_next_token()
     )
     yield ratio(name, f"a token at {CONTEXT:,}, over onnxruntime-genai", times[0], times[1], 1.0)
 
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        growth = pool.apply(_memory_growth, (built.module, model))
+        growth = pool.apply(_memory_growth, (built.module,))
     held = weight_bytes(model) + cache.nbytes * (len(names) - 2)
     detail = f"{growth / 1e6:.1f} MB, for {held / 1e6:.1f} MB of weights and cache"
     yield Row(
@@ -210,29 +227,23 @@ def context(args: argparse.Namespace) -> Iterator[Row]:
 
     exact, prompt = session(model, exact=True), TOKENS[:128]
 
-    def from_the_start(_: int) -> None:
-        ours.length = 0
-        ours(prompt)
+    module = hoistcheck.load(built.module, threads=1)
+    fresh = [module.sequence() for _ in range(7)]
 
-    times = in_turns(7, from_the_start, lambda _: Reference(exact, cache[:, :, :0])(prompt))
+    times = in_turns(
+        7, lambda n: fresh[n].feed(prompt), lambda _: Reference(exact, cache[:, :, :0])(prompt)
+    )
     yield ratio(name, "a prompt of 128, over exact onnxruntime", times[0], times[1], 1.0)
 
 
-def _fill(decoder: Decoder) -> None:
-    """In pieces, since a call returns the logits of each of its tokens, at 200 kB apiece."""
-    for start in range(0, CONTEXT, 40):
-        decoder(TOKENS[start : start + 40])
-
-
-def _memory_growth(module: Path, model: Path) -> int:
+def _memory_growth(module: Path) -> int:
     """From before the module is loaded to the peak, with the cache filled and then decoding."""
-    names, cache = ports(model, CACHE_LENGTH)
     Path("/proc/self/clear_refs").write_text("5")
     before = psutil.Process().memory_info().rss
-    decoder = Decoder(module, names, cache)
-    _fill(decoder)
+    sequence = started(module)
+    sequence.feed(TOKENS[:CONTEXT])
     for token in TOKENS[CONTEXT:]:
-        decoder([token])
+        sequence.feed([token])
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) * 1024 - int(before)
 
@@ -240,14 +251,14 @@ def _memory_growth(module: Path, model: Path) -> int:
 def architectures(args: argparse.Namespace) -> Iterator[Row]:
     for model in map(models.architecture, models.ARCHITECTURES):
         module = build(model, "growing", args.reuse, ONE_SEQUENCE).module
-        yield logits_row(model, Decoder(module, *ports(model), windows=_windows(model)))
+        yield logits_row(model, started(module))
 
 
 def exports(args: argparse.Namespace) -> Iterator[Row]:
     for exporter in models.EXPORTERS:
         model = models.torch_export(exporter, args.layers)
         module = build(model, "growing", args.reuse, ONE_SEQUENCE).module
-        yield logits_row(model, Decoder(module, *ports(model)))
+        yield logits_row(model, started(module))
         yield token_row(model, module, None)
 
 
@@ -262,21 +273,19 @@ def _minilm_rows(model: Path, reuse: bool) -> Iterator[Row]:
     feed = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * mask}
     fixed = "--dim=batch_size=2", "--dim=sequence_length=64"
     modules = build(model, "dynamic", reuse), build(model, "static", reuse, *fixed)
-    calls = [partial(_entry(each.module), *feed.values()) for each in modules]
+    calls = [
+        partial(hoistcheck.load(each.module, threads=1).run, list(feed.values()))
+        for each in modules
+    ]
     calls.append(partial(session(model).run, None, feed))
     name = model.parent.name
     # Dynamic quantization rounds to 8 bits 24 times, and q4f16 computes in 11.
     limit = 0.1 if "quantized" in name else 0.01 if "f16" in name else 1e-4
-    worst = error(np.asarray(calls[0]()), calls[2]()[0])
+    worst = error(calls[0]()[0], calls[2]()[0])
     yield Row(name, "error, over the largest", worst, limit)
     dynamic, static, theirs = in_turns(21, *(lambda _, call=call: call() for call in calls))  # type: ignore[misc]
     yield ratio(name, "dynamic over static, at 2 x 64", dynamic, static, 1.15)
     yield ratio(name, "dynamic over onnxruntime", dynamic, theirs, 1.5)
-
-
-def _entry(module: Path) -> Any:
-    loaded = rt.load_vm_flatbuffer_file(str(module), driver="local-sync")
-    return loaded[next(n for n in loaded.vm_module.function_names if "$" not in n)]
 
 
 def large(args: argparse.Namespace) -> Iterator[Row]:
@@ -297,7 +306,7 @@ def large(args: argparse.Namespace) -> Iterator[Row]:
     )
     stored = (size + archive.stat().st_size) / weights
     yield Row(name, "module and archive, over weights", stored, 1.05, f"the module has {size:,} B")
-    yield logits_row(model, Decoder(built.module, *ports(model), archive=archive), further=3)
+    yield logits_row(model, started(built.module, archive), further=3)
 
 
 PARTS = {part.__name__: part for part in (decode, context, architectures, exports, minilm, large)}

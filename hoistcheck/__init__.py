@@ -12,13 +12,18 @@ from hoistcheck.version import __version__
 if TYPE_CHECKING:
     from hoistcheck.analysis.records import Candidate, Placement
     from hoistcheck.api import analyze, compile, measure, report, tune
+    from hoistcheck.artifacts.records import ParameterFile
+    from hoistcheck.calling.entry_point import EntryPoint
+    from hoistcheck.calling.module import Module, load
+    from hoistcheck.calling.sequence import Sequence
+    from hoistcheck.calling.tensors import TensorInfo
     from hoistcheck.frontend.options import OnnxOptions
     from hoistcheck.policy.loading import load_policy
     from hoistcheck.policy.model import Override, Policy
     from hoistcheck.policy.plan import Plan
     from hoistcheck.policy.rules import Rule, Verdict
     from hoistcheck.reporting.model.records import Report
-    from hoistcheck.runtime.options import Input, ParameterFile, RunOptions, Workload
+    from hoistcheck.runtime.options import Input, RunOptions, Workload
     from hoistcheck.support.errors import CheckError, HoistcheckError, InputError, ToolError
     from hoistcheck.tuning.options import Limits, TuneOptions
     from hoistcheck.tuning.records import Tuning
@@ -26,10 +31,12 @@ if TYPE_CHECKING:
 __all__ = [
     "Candidate",
     "CheckError",
+    "EntryPoint",
     "HoistcheckError",
     "Input",
     "InputError",
     "Limits",
+    "Module",
     "OnnxOptions",
     "Override",
     "ParameterFile",
@@ -39,6 +46,8 @@ __all__ = [
     "Report",
     "Rule",
     "RunOptions",
+    "Sequence",
+    "TensorInfo",
     "ToolError",
     "TuneOptions",
     "Tuning",
@@ -47,6 +56,7 @@ __all__ = [
     "__version__",
     "analyze",
     "compile",
+    "load",
     "load_policy",
     "measure",
     "report",
@@ -57,7 +67,12 @@ _HOMES = {
     "analysis.records": ("Candidate", "Placement"),
     "api": ("analyze", "compile", "measure", "report", "tune"),
     "support.errors": ("CheckError", "HoistcheckError", "InputError", "ToolError"),
-    "runtime.options": ("Input", "ParameterFile", "RunOptions", "Workload"),
+    "runtime.options": ("Input", "RunOptions", "Workload"),
+    "artifacts.records": ("ParameterFile",),
+    "calling.entry_point": ("EntryPoint",),
+    "calling.module": ("Module", "load"),
+    "calling.sequence": ("Sequence",),
+    "calling.tensors": ("TensorInfo",),
     "frontend.options": ("OnnxOptions",),
     "policy.loading": ("load_policy",),
     "policy.model": ("Override", "Policy"),

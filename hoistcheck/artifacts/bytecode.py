@@ -17,7 +17,6 @@ from pathlib import Path
 from hoistcheck.artifacts.container import Container, damaged, write_skeleton
 from hoistcheck.artifacts.runtime_tools import complaint, find_tool
 from hoistcheck.support import processes
-from hoistcheck.support.files import temporary_folder
 
 _TIME_LIMIT = 120
 _REGISTER = re.compile(r"%([a-zA-Z]\d+)")
@@ -77,8 +76,8 @@ def _disassemble(path: Path, data: mmap.mmap, container: Container) -> str:
     # The tool prints every segment in hex, so it gets a copy without them.
     command = [str(find_tool("iree-dump-module")), "--output=disassembly"]
     if sys.platform == "win32":
-        with temporary_folder() as folder:
-            with (folder / "skeleton").open("wb") as named:
+        with tempfile.TemporaryDirectory() as folder:
+            with Path(folder, "skeleton").open("wb") as named:
                 write_skeleton(data, container, named)
             result = processes.run([*command, named.name], _TIME_LIMIT)
     else:

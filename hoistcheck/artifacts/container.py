@@ -5,7 +5,6 @@ the FlatBuffer or, in a ZIP, after it. Nothing here says what a segment is for.
 """
 
 import mmap
-import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,8 +12,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import IO
-
-from flatbuffers.table import Table
 
 from hoistcheck.artifacts.interface import ATTRIBUTE
 from hoistcheck.support.errors import InputError
@@ -102,8 +99,6 @@ def open_container(path: Path) -> Iterator[tuple[mmap.mmap, Container]]:
             container = _read(data, start, _zip_overhead(file, len(data)) if zipped else 0)
         except _DamageError as error:
             raise damaged(path, str(error)) from None
-        except (struct.error, TypeError):
-            raise damaged(path, "its tables point outside the file") from None
         yield data, container
 
 
@@ -174,19 +169,26 @@ class _Table:
 
     def __init__(self, data: mmap.mmap, bounds: Span, pointer: int) -> None:
         self._data, self._bounds = data, bounds
-        self._table = Table(data, Table(data, 0).Indirect(pointer))
+        self._start = pointer + self._read(pointer, 4)
+        self._slots = self._start - self._read(self._start, 4, signed=True)
+        """Where the table's vtable is: two sizes, and then each field's offset."""
 
     def _checked(self, offset: int, length: int) -> Span:
         if offset < self._bounds.offset or offset + length > self._bounds.end:
             raise _DamageError("its tables point outside the file")
         return Span(offset, length)
 
+    def _read(self, offset: int, width: int, *, signed: bool = False) -> int:
+        span = self._checked(offset, width)
+        return int.from_bytes(self._data[span.offset : span.end], "little", signed=signed)
+
     def _slot(self, field: int) -> int:
-        return int(self._table.Offset(4 + 2 * field))
+        entry = 4 + 2 * field
+        return self._read(self._slots + entry, 2) if entry < self._read(self._slots, 2) else 0
 
     def scalar(self, field: int, width: int) -> Span:
         slot = self._slot(field)
-        return self._checked(self._table.Pos + slot, width) if slot else Span(0, 0)
+        return self._checked(self._start + slot, width) if slot else Span(0, 0)
 
     def number(self, field: int, width: int) -> int:
         span = self.scalar(field, width)
@@ -196,7 +198,8 @@ class _Table:
         slot = self._slot(field)
         if not slot:
             return Span(self._bounds.offset, 0)
-        return self._checked(self._table.Vector(slot), self._table.VectorLen(slot) * width)
+        start = self._start + slot + self._read(self._start + slot, 4)
+        return self._checked(start + 4, self._read(start, 4) * width)
 
     def text(self, field: int) -> str:
         span = self.vector(field)

@@ -35,7 +35,12 @@ def from_code(code: int) -> str:
 
 def from_dtype(dtype: np.dtype[np.generic]) -> str | None:
     """Returns the MLIR name of a NumPy type."""
-    return _BY_NUMPY_NAME.get(dtype.name)
+    return from_numpy_name(dtype.name)
+
+
+def from_numpy_name(name: str) -> str | None:
+    """Returns the MLIR name of the NumPy type with a name, such as `uint8`."""
+    return _BY_NUMPY_NAME.get(name)
 
 
 def to_code(element: str) -> int:

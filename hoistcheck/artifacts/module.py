@@ -17,6 +17,7 @@ from hoistcheck.artifacts.devices import Need, read_needs
 from hoistcheck.artifacts.parameters import ParameterUse, read_uses
 from hoistcheck.artifacts.records import Function, Row
 from hoistcheck.artifacts.signatures import read_functions
+from hoistcheck.artifacts.upgrades import upgrade
 from hoistcheck.support.cpus import find_cpus
 
 _Role = Literal["code", "mapped", "copied", "metadata"]
@@ -82,6 +83,12 @@ class CompiledModule:
         return self.label or str(self.path)
 
     @property
+    def entry_points(self) -> tuple[Function, ...]:
+        """Its functions, without the asynchronous twins that torch gives them."""
+        twins = {f"{function.name}$async" for function in self.functions}
+        return tuple(function for function in self.functions if function.name not in twins)
+
+    @property
     def embedded_bytes(self) -> int:
         return sum(segment.length for segment in self.constants)
 
@@ -99,12 +106,19 @@ class CompiledModule:
         )
 
 
-def read_module(path: Path) -> CompiledModule:
-    """Reads a .vmfb, without reading its weights."""
+def read_module(path: Path, *, quickly: bool = False) -> CompiledModule:
+    """Reads a .vmfb, without reading its weights.
+
+    `quickly` is for a caller that needs no sizes. The bytecode is then decoded only if nothing else
+    tells the functions' types, or if the module reads parameters.
+    """
     with open_container(path) as (data, container):
         calls, undecodable = [], None
+        exports = (each for each in container.exports if each.name not in ("__init", "__deinit"))
+        is_declared = all(export.declaration for export in exports)
         try:
-            calls = read_calls(path, data, container)
+            if not (quickly and is_declared) or "io_parameters" in container.dependencies:
+                calls = read_calls(path, data, container)
         except ForeignBytecodeError as error:
             undecodable = str(error)
         return _describe(path, data, container, calls, undecodable)
@@ -126,6 +140,8 @@ def _describe(
     parameters = read_uses(calls, lambda index: data[spans[index].offset : spans[index].end])
     # The target is spelled out in the message for a device that is not found.
     messages = data[container.bytecode.offset : container.bytecode.end].decode("latin-1")
+    needs, functions = read_needs(messages), read_functions(container.exports, calls, str(path))
+    kinds = tuple(dict.fromkeys(f"{choice.kind}*" for need in needs for choice in need))
     return CompiledModule(
         path=path,
         file_bytes=len(data),
@@ -136,11 +152,11 @@ def _describe(
             for span, role in by_role
             if role in ("mapped", "copied")
         ),
-        functions=read_functions(container.exports, calls, str(path)),
+        functions=tuple(upgrade(function, messages) for function in functions),
         formats=formats or tuple(dict.fromkeys(filter(_FORMAT.fullmatch, texts.values()))),
-        devices=_queried(calls, texts, "hal.device.id"),
+        devices=_queried(calls, texts, "hal.device.id") or kinds,
         cpu_features=tuple(cpu.enabled for cpu in find_cpus(messages)),
-        needs=read_needs(messages),
+        needs=needs,
         dependencies=container.dependencies,
         parameters=None
         if undecodable and "io_parameters" in container.dependencies

@@ -1,7 +1,10 @@
 """What a module's file tells, as plain data."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+
+from hoistcheck.artifacts.indexes import Entry
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Port:
     """The bound that an integer input's values stay below, if it is known."""
     updated_by: int | None = None
     """For an input, the position of the result that takes its place in the next call."""
+    source_element: str | None = None
+    """The source model's type, where that is known. A compiler flag may have narrowed it."""
+    window: int | None = None
+    """For a cache that keeps only the latest positions, the least length that it may be given."""
 
     @property
     def type(self) -> str:
@@ -56,3 +63,27 @@ class Function:
     asynchronous: bool
     max_context: int | None = None
     """The fixed length of a key/value cache that it updates in place."""
+    last_token: bool = False
+    """Whether its logits are those of the last token only, where the source gives all."""
+
+
+@dataclass(frozen=True)
+class ParameterFile:
+    """A parameter archive (.irpa, safetensors or GGUF), and the scope that it serves."""
+
+    path: Path
+    scope: str = ""
+    """It can be left out if the module reads only one."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path))
+
+
+@dataclass(frozen=True)
+class ArchiveFile:
+    """A parameter archive whose index has been read."""
+
+    path: str
+    format: str
+    scope: str
+    entries: tuple[Entry, ...]

@@ -8,6 +8,8 @@ from pathlib import Path
 from hoistcheck.support.errors import ToolError
 from hoistcheck.support.workers import WorkerError
 
+_LONGEST_CAUSE = 400
+
 
 def find_tool(name: str) -> Path:
     """Returns one of the wheel's binaries. The one on PATH is a slow Python launcher."""
@@ -22,7 +24,13 @@ def complaint(text: str) -> str:
     match = re.search(r"\b[A-Z_]{5,}; (.*)", text, re.DOTALL)
     cause = re.split(r"\n|; *(?:while invoking|stack:)", match[1] if match else text.strip())[0]
     cause = cause.strip(";:. ")
-    return cause if len(cause) <= 200 else cause[:200] + "..."
+    return cause if len(cause) <= _LONGEST_CAUSE else cause[:_LONGEST_CAUSE] + "..."
+
+
+def status_code(text: str) -> str | None:
+    """Returns the code of an IREE status, such as `OUT_OF_RANGE`."""
+    match = re.search(r"\b([A-Z_]{5,}); ", text)
+    return match[1] if match else None
 
 
 def worker_complaint(error: WorkerError) -> str:

@@ -3,7 +3,7 @@
 The calling convention tells scalars from references. The types that the function asserts on its
 inputs are the authority on tensors. The source declaration, where there is one, adds names,
 signedness, results, and inputs that are never looked at. A front end's interface adds the source
-model's names for ports and dimensions.
+model's names for ports and dimensions, and its element types.
 """
 
 import re
@@ -50,15 +50,7 @@ def _named(function: Function, interface: Interface) -> Function:
     def described(ports: Sequence[Port], infos: Sequence[PortInfo]) -> tuple[Port, ...]:
         if len(ports) != len(infos):
             return tuple(ports)
-        return tuple(
-            replace(
-                port,
-                name=info.name,
-                dims=info.dims if len(info.dims) == len(port.shape) else (),
-                limit=info.limit,
-            )
-            for port, info in zip(ports, infos, strict=True)
-        )
+        return tuple(map(_described, ports, infos))
 
     updates = {info.updates: index for index, info in enumerate(interface.outputs)}
     inputs = described(function.inputs, interface.inputs)
@@ -67,6 +59,22 @@ def _named(function: Function, interface: Interface) -> Function:
         inputs=tuple(replace(port, updated_by=updates.get(port.name)) for port in inputs),
         results=described(function.results, interface.outputs),
         max_context=interface.max_context,
+        last_token=interface.last_token,
+    )
+
+
+def _described(port: Port, info: PortInfo) -> Port:
+    source = elements.from_numpy_name(info.dtype or "")
+    if port.kind == "tensor" and source and not port.element and info.shape is not None:
+        port = replace(port, element=source, shape=info.shape)
+    return replace(
+        port,
+        name=info.name,
+        element=source if source == f"u{port.element}" else port.element,
+        dims=info.dims if len(info.dims) == len(port.shape) else (),
+        limit=info.limit,
+        source_element=source,
+        window=info.window,
     )
 
 

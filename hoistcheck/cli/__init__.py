@@ -23,6 +23,7 @@ COMMANDS = {
     "analyze": "list the values that IREE could hoist, and what happens to each",
     "explain": "show one weight's chain and each rule's verdict",
     "compile": "compile a model under a policy",
+    "run": "call a compiled module with arrays from files",
     "measure": "measure the file, memory and latency of a compiled module",
     "report": "compile, verify and measure policies side by side",
     "diff": "show what changed between two reports or modules",

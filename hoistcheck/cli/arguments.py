@@ -131,7 +131,7 @@ def add_onnx_arguments(parser: argparse.ArgumentParser, *, can_skip: bool = True
     group = parser.add_argument_group("ONNX models")
     group.add_argument("--lossy", action="store_true", help="allow rewrites that change results")
     group.add_argument("--strict", action="store_true", help="refuse a model with stale shapes")
-    parser.set_defaults(prepare=True, cache_length=None)
+    parser.set_defaults(prepare=True, cache_length=None, last_token=False)
     if can_skip:
         group.add_argument(
             "--cache-length",
@@ -140,13 +140,20 @@ def add_onnx_arguments(parser: argparse.ArgumentParser, *, can_skip: bool = True
             help="give a language model's key/value cache N positions, and update it in place",
         )
         group.add_argument(
+            "--last-token",
+            action="store_true",
+            help="have a language model compute the logits of only the last token of each call",
+        )
+        group.add_argument(
             "--no-prepare", dest="prepare", action="store_false", help="import the model as it is"
         )
 
 
 def onnx_options(args: argparse.Namespace) -> OnnxOptions:
     """Returns the options that `add_onnx_arguments` added."""
-    return OnnxOptions(dict(args.dim), args.prepare, args.lossy, args.strict, args.cache_length)
+    return OnnxOptions(
+        dict(args.dim), args.prepare, args.lossy, args.strict, args.cache_length, args.last_token
+    )
 
 
 def named_size(text: str) -> tuple[str, int]:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,12 @@ def add_run_arguments(
     """Adds the options that `run_options` reads. `dims` is for a command that compiles nothing."""
     defaults = defaults or RunOptions()
     add = parser.add_argument_group("running a module").add_argument
-    add("--function", metavar="NAME", help="the function to call (default: each entry point)")
+    add_call_arguments(
+        add,
+        function="each entry point",
+        driver="local-sync (the default on a CPU), local-task, cuda, hip, vulkan, or a device URI",
+        missing="The rest are generated",
+    )
     add(
         "--workload",
         action="append",
@@ -35,27 +41,6 @@ def add_run_arguments(
             metavar="NAME=N",
             help="the size of a named dimension",
         )
-    add(
-        "--driver",
-        metavar="NAME",
-        help="local-sync (the default on a CPU), local-task, cuda, hip, vulkan, or a device URI",
-    )
-    add(
-        "--parameters",
-        action="append",
-        default=[],
-        type=_parameter_file,
-        metavar="[SCOPE=]FILE",
-        help="a .irpa, safetensors or GGUF archive",
-    )
-    add(
-        "--input",
-        action="append",
-        default=[],
-        type=_input,
-        metavar="[NAME=]FILE",
-        help="a .npy file for one input, or a .npz for several (default: generated)",
-    )
     add(
         "--shape",
         action="append",
@@ -83,6 +68,34 @@ def add_run_arguments(
             metavar=metavar,
             help=f"{summary} (default: {default})",
         )
+
+
+def add_call_arguments(
+    add: Callable[..., object], *, function: str, driver: str, missing: str
+) -> None:
+    """Adds what any call needs. The keywords are the parts of their help that differ by command."""
+    add("--function", metavar="NAME", help=f"the function to call (default: {function})")
+    add(
+        "--driver",
+        metavar="NAME",
+        help=driver,
+    )
+    add(
+        "--parameters",
+        action="append",
+        default=[],
+        type=_parameter_file,
+        metavar="[SCOPE=]FILE",
+        help="a .irpa, safetensors or GGUF archive",
+    )
+    add(
+        "--input",
+        action="append",
+        default=[],
+        type=_input,
+        metavar="[NAME=]FILE",
+        help=f"a .npy file for one input, or a .npz for several. {missing}",
+    )
 
 
 def run_options(args: argparse.Namespace, *, dims: bool = False) -> RunOptions:

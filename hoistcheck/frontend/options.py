@@ -18,6 +18,8 @@ class OnnxOptions:
     """Whether stale shapes are an error rather than a warning."""
     cache_length: int | None = None
     """A fixed length for a language model's key/value cache, which calls then update in place."""
+    last_token: bool = False
+    """Whether a language model computes the logits of only the last token of each call."""
     for_cpu: bool = field(default=False, repr=False, compare=False)
     """Whether the import may hold dispatches for llvm-cpu. It is set from the compiler's flags."""
 
@@ -27,6 +29,7 @@ class OnnxOptions:
             "--no-prepare": not self.prepare,
             "--lossy": self.lossy,
             "--strict": self.strict,
+            "--last-token": self.last_token,
         }
         dims = [f"--dim={name}={size}" for name, size in self.dims.items()]
         cache = [] if self.cache_length is None else [f"--cache-length={self.cache_length}"]

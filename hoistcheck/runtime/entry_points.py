@@ -8,10 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from time import perf_counter
 
-from iree._runtime.libs import _runtime as rt
-
-from hoistcheck.runtime.requests import ArchiveFile
-from hoistcheck.runtime.worker import open_device, parameter_providers
+from hoistcheck.artifacts.records import ArchiveFile
+from hoistcheck.calling.program import Devices, Program
 
 Times = dict[tuple[str, str], list[float]]
 """The seconds of each call, by module and entry point."""
@@ -32,17 +30,13 @@ def run(
     seconds: float,
 ) -> Times:
     """Times the entry points of each module file. `drivers` has one for each device."""
-    instance = rt.VmInstance()
-    devices = {driver: open_device(driver) for driver in set(drivers)}
-    hal = rt.create_hal_module(instance, devices=[devices[driver] for driver in drivers])
-    parameters = rt.create_io_parameters_module(instance, *parameter_providers(archives))
+    devices = Devices(drivers)
+    parameters = devices.parameters(archives)
     calls = {}
     for path, names in modules.items():
-        module = rt.VmModule.mmap(instance, path)
-        context = rt.VmContext(instance, [hal, parameters, module])
+        program = Program(devices, path, parameters)
         for name in names:
-            lists = rt.VmVariantList(0), rt.VmVariantList(0)
-            calls[path, name] = partial(context.invoke, module.lookup_function(name), *lists)
+            calls[path, name] = partial(program.call, program.lookup(name), ())
     return time_in_turns(calls, rounds, seconds)
 
 

@@ -1,95 +1,20 @@
-"""The inputs of a language model, known by the names that exporters give them.
-
-Their sizes and values depend on each other. A call has some new tokens, and a context of earlier
-ones in its key/value cache. The mask covers both, and the positions go on from the context.
-"""
-
-import re
-from enum import Enum, auto
-from typing import Any
+"""Generated values for the inputs of a language model, which have to suit their roles."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hoistcheck.artifacts.records import Port
-
-
-class Role(Enum):
-    """What an input is to a language model."""
-
-    TOKENS = auto()
-    EMBEDDINGS = auto()
-    MASK = auto()
-    POSITIONS = auto()
-    CACHE = auto()
-    HAS_CONTEXT = auto()
-
-
-_ROLES = (
-    # A name, and the ranks that it can have.
-    (Role.TOKENS, r"(decoder_)?input_ids|token_ids|tokens", (1, 2)),
-    (Role.EMBEDDINGS, r"inputs?_embeds", (3,)),
-    (Role.MASK, r"(decoder_)?attention_mask", (2, 4)),
-    (Role.POSITIONS, r"position_ids|cache_position|input_pos", (1, 2, 3)),
-    (Role.CACHE, r"(?!.*(encoder|cross))(past|(key|value|kv?|v)_cache).*", (3, 4, 5)),
-    (Role.HAS_CONTEXT, r"use_cache_branch", (0, 1)),
-)
-
-
-def role_of(port: Port) -> Role | None:
-    """Returns an input's role, if its name and rank give it one."""
-    for role, name, ranks in _ROLES:
-        if len(port.shape) in ranks and re.fullmatch(name, port.name):
-            return role
-    return None
-
-
-def is_state(port: Port) -> bool:
-    """Does a caller keep this input from one call to the next?"""
-    return port.updated_by is not None or role_of(port) is Role.CACHE
-
-
-def token_axis(port: Port) -> int | None:
-    """Returns the axis that counts an input's new tokens, if it has one."""
-    role, rank = role_of(port), len(port.shape)
-    if role in (Role.TOKENS, Role.POSITIONS):
-        return rank - 1
-    return rank - 2 if role is Role.EMBEDDINGS or (role is Role.MASK and rank == 4) else None
-
-
-def batch_axis(port: Port) -> int | None:
-    """Returns the axis that counts an input's sequences, if it has one."""
-    role, rank = role_of(port), len(port.shape)
-    if role is None or rank < 2:
-        return None
-    if role is Role.CACHE:
-        return max(rank - 4, 0)  # Keys and values may be stacked in front of it.
-    return rank - 2 if role is Role.POSITIONS else 0
-
-
-def context_axis(cache: Port) -> int:
-    """Returns the axis along which a cache grows."""
-    named = (axis for axis, name in enumerate(cache.dims) if re.search("past|seq", name or ""))
-    return next(named, len(cache.shape) - 2)
+from hoistcheck.calling import roles
+from hoistcheck.calling.roles import Role
+from hoistcheck.calling.tensors import Array
 
 
 def valid_values(
     port: Port, shape: tuple[int, ...], context: int, random: np.random.Generator
-) -> NDArray[Any] | None:
+) -> Array | None:
     """Returns values that suit an input's role, or None if any will do."""
-    role = role_of(port)
-    if role is Role.POSITIONS:
-        return np.broadcast_to(context + np.arange(shape[-1]), shape)
-    if role is Role.HAS_CONTEXT:
-        return np.full(shape, context > 0)
-    if role is Role.MASK and len(shape) == 2:
-        return np.ones(shape, bool)
-    if role is Role.MASK:
-        seen = np.broadcast_to(np.tri(shape[-2], shape[-1], context, dtype=bool), shape)
-        # A mask of floats is added to the scores.
-        return np.where(seen, 0, -1e4) if "f" in (port.element or "") else seen
-    if role is Role.CACHE:
-        values = random.random(shape, np.float32)
-        np.moveaxis(values, context_axis(port), 0)[context:] = 0
-        return values
-    return None
+    role = roles.role_of(port)
+    if role is not Role.CACHE:
+        return roles.derived_values(role, port, shape, context, max(shape, default=0))
+    values = random.random(shape, np.float32)
+    np.moveaxis(values, roles.context_axis(port), 0)[context:] = 0
+    return values

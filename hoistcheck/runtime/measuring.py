@@ -15,13 +15,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from hoistcheck.artifacts.archives import Archive, read_archive
-from hoistcheck.artifacts.module import CompiledModule, read_module
+from hoistcheck.artifacts.module import read_module
 from hoistcheck.runtime import host
-from hoistcheck.runtime.inputs import Invocation, plan_call, prepare_call
+from hoistcheck.runtime.inputs import Invocation, plan_call
 from hoistcheck.runtime.options import ParameterFile, RunOptions, Workload
 from hoistcheck.runtime.parameter_binding import find_supply
 from hoistcheck.runtime.records import Measurement, Sample
 from hoistcheck.runtime.requests import RunModule
+from hoistcheck.runtime.size_search import accepted_call
 from hoistcheck.runtime.trials import Run, Trial, conclude, take_sample
 from hoistcheck.runtime.workloads import describe_workload, is_implied, list_workloads, notes_on
 from hoistcheck.support.errors import InputError, ToolError
@@ -120,7 +121,7 @@ def _prepare(
         driver = host.choose_driver(module, options.driver)
         trial.drivers = (driver, *host.other_drivers(module, driver))
         for index, workload in enumerate(list_workloads(module, options)):
-            trial.runs.append(_start(module, options, index, workload, calls))
+            trial.runs.append(_start(trial, options, index, workload, calls))
             if call := trial.runs[-1].call:
                 trial.notes += notes_on(trial.runs[-1].report, call)
     if module.undecodable:
@@ -133,7 +134,7 @@ def _prepare(
 
 
 def _start(
-    module: CompiledModule,
+    trial: Trial,
     options: RunOptions,
     index: int,
     workload: Workload,
@@ -141,9 +142,10 @@ def _start(
 ) -> Run:
     """Modules with the same functions share their inputs in `calls`, as a cache can be large."""
     optional = index > 0 and is_implied(options, workload)
+    module, where = trial.module, (trial.drivers, trial.supply.files, options.timeout)
     key = module.functions, index
     try:
-        calls[key] = call = calls.get(key) or prepare_call(module, workload)
+        calls[key] = call = calls.get(key) or accepted_call(module, workload, *where)
     except InputError as error:
         if not optional:
             raise

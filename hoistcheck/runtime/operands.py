@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from hoistcheck.artifacts import elements
 from hoistcheck.artifacts.records import Port
+from hoistcheck.calling import tensors
 from hoistcheck.runtime.requests import Operand, Tensor
 
 
@@ -21,11 +22,9 @@ def to_array(operand: Operand | None, port: Port) -> NDArray[Any]:
     """Returns a result. Packed sub-byte elements come as bytes, and a non-tensor as no elements."""
     if not isinstance(operand, Tensor):
         return np.empty(0) if operand is None else np.asarray(operand)
-    element = elements.from_code(operand.code)
-    dtype = elements.to_dtype(f"u{element}" if port.element == f"u{element}" else element)
-    if dtype is None:
-        return np.frombuffer(operand.data, np.uint8)
-    return np.frombuffer(operand.data, dtype).reshape(operand.shape)
+    return tensors.to_array(
+        np.frombuffer(operand.data, np.uint8), operand.shape, operand.code, port
+    )
 
 
 def _element(array: NDArray[Any], port: Port) -> str:

@@ -6,6 +6,7 @@ from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hoistcheck.artifacts.records import ParameterFile as ParameterFile
 from hoistcheck.support import claims
 from hoistcheck.support.errors import InputError
 
@@ -13,18 +14,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _MAX_SECONDS = 1_000_000
-
-
-@dataclass(frozen=True)
-class ParameterFile:
-    """A parameter archive (.irpa, safetensors or GGUF), and the scope that it serves."""
-
-    path: Path
-    scope: str = ""
-    """It can be left out if the module reads only one."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "path", Path(self.path))
 
 
 @dataclass(frozen=True)

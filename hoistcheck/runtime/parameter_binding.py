@@ -1,17 +1,16 @@
-"""Matches the parameters that a module reads with the archives that the user gave."""
+"""How many bytes of parameters a module reads, and from which archives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from hoistcheck.artifacts.archives import Archive
-from hoistcheck.artifacts.indexes import Entry
 from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.artifacts.parameters import ParameterUse, used_bytes
-from hoistcheck.runtime.options import ParameterFile
+from hoistcheck.artifacts.records import ArchiveFile, ParameterFile
+from hoistcheck.calling.parameters import bind_archives, held_by, require_parameters
 from hoistcheck.runtime.records import ArchiveUse
-from hoistcheck.runtime.requests import ArchiveFile
-from hoistcheck.support.errors import InputError
 
 MAPPING_ALIGNMENT = 64
 """The CPU drivers use data in place only if it is aligned to this. Otherwise they copy it."""
@@ -38,22 +37,18 @@ def find_supply(
     required: bool,
 ) -> Supply:
     """Checks that `files` hold what `module` reads. Unless `required`, there may be no files."""
-    archives = [(_scope(module, file), read(file.path)) for file in files]
-    # The runtime takes the first entry with a key.
-    held = {
-        (scope, entry.key): (index, entry)
-        for index, (scope, archive) in reversed(list(enumerate(archives)))
-        for entry in reversed(archive.entries)
-    }
+    read = cache(read)
+    bound = bind_archives(module, files, read)
+    archives = [(each.scope, read(Path(each.path))) for each in bound]
+    held = held_by(bound)
     uses = module.parameters
     if uses is None:
         uses = tuple(ParameterUse(*name, 0, e.length, False) for name, (_, e) in held.items())
     if files or required:
-        for use in uses:
-            _check(module, use, held.get((use.scope, use.key), (0, None))[1], bool(files))
+        require_parameters(module, bound, "--parameters {}FILE")
     found = [(use, *held[use.scope, use.key]) for use in uses] if files else []
     return Supply(
-        files=tuple(ArchiveFile(str(a.path), a.format, scope, a.entries) for scope, a in archives),
+        files=bound,
         archives=tuple(
             ArchiveUse(
                 str(archive.path),
@@ -73,22 +68,3 @@ def find_supply(
             if not use.copied and (entry.offset is None or entry.offset % MAPPING_ALIGNMENT)
         ),
     )
-
-
-def _scope(module: CompiledModule, file: ParameterFile) -> str:
-    """A file without a scope serves the module's, if it has just one."""
-    scopes = {use.scope for use in module.parameters or ()}
-    return scopes.pop() if not file.scope and len(scopes) == 1 else file.scope
-
-
-def _check(module: CompiledModule, use: ParameterUse, entry: Entry | None, given: bool) -> None:
-    name = f"{use.scope}::{use.key}" if use.scope else use.key
-    if entry is None:
-        flag = f"--parameters {use.scope}=FILE" if use.scope else "--parameters FILE"
-        lack = "none of the archives has it" if given else "no archive was given"
-        raise InputError(f"{module.name} reads the parameter {name!r}, and {lack}. Add `{flag}`.")
-    if entry.length < use.offset + use.length:
-        raise InputError(
-            f"{module.name} reads {use.offset + use.length:,} bytes of the parameter {name!r}, "
-            f"which has {entry.length:,}. Give the archive that was made for this module."
-        )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hoistcheck.artifacts.indexes import Entry
+from hoistcheck.artifacts.records import ArchiveFile
 from hoistcheck.runtime.records import Sample
 
 
@@ -16,16 +16,6 @@ class Tensor:
 
 
 Operand = Tensor | int | float
-
-
-@dataclass(frozen=True)
-class ArchiveFile:
-    """A parameter archive whose index has been read."""
-
-    path: str
-    format: str
-    scope: str
-    entries: tuple[Entry, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

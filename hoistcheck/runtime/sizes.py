@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from hoistcheck.artifacts.records import Function, Port
+from hoistcheck.calling import roles
+from hoistcheck.calling.roles import Role
 from hoistcheck.frontend.dimensions import Dimension
-from hoistcheck.runtime import language
-from hoistcheck.runtime.language import Role
 from hoistcheck.runtime.options import Workload
 from hoistcheck.support.errors import InputError
 
@@ -34,19 +34,25 @@ def find_sizes(
     given: Mapping[int, tuple[int, ...]],
     default: int | None,
     subject: str,
+    batch: int | None = None,
 ) -> Sizes:
     """Returns the sizes that follow from a workload, and from the shapes `given` by position.
 
     Axes with one name have one size. Every other size is `default`, and a cache is then empty.
+    If there is a `batch`, it takes the place of `default` on the first of an input's several axes.
     """
     axes = _Axes(function, given, subject)
     for axis, names in dimension_names(function).items():
         if name := next((name for name in names if name in workload.dims), None):
             axes.require([axis], workload.dims[name], f"{name}={workload.dims[name]}")
     lengths = _Lengths(function)
+    firsts = [(index, 0) for index, shape in enumerate(axes.shapes) if len(shape) > 1]
+    if batch is not None:
+        axes.offer([axis for axis in firsts if axes.size(axis) is None], batch)
     tokens, context = (
         _size_step(axes, lengths, workload) if workload.step else _agree(axes, lengths, default)
     )
+    _size_encoder(axes, lengths, context, default)
     if function.max_context and tokens + context > function.max_context:
         raise InputError(
             f"{subject} has a cache for {function.max_context:,} tokens, and this workload needs "
@@ -133,12 +139,16 @@ class _Lengths:
             return [(index, axis) for index, axis in picked if axis is not None]
 
         def having(role: Role) -> list[tuple[int, Port]]:
-            return [(i, p) for i, p in enumerate(function.inputs) if language.role_of(p) is role]
+            return [(i, p) for i, p in enumerate(function.inputs) if roles.role_of(p) is role]
 
-        self.batches = where(language.batch_axis)
-        self.tokens = where(language.token_axis)
+        self.batches = where(roles.batch_axis)
+        self.tokens = where(roles.token_axis)
         self.masks = [(index, len(port.shape) - 1) for index, port in having(Role.MASK)]
-        self.caches = [(index, language.context_axis(port)) for index, port in having(Role.CACHE)]
+        self.caches = [(index, roles.context_axis(port)) for index, port in having(Role.CACHE)]
+        self.encoded = where(roles.encoder_axis)
+        crossed = [(index, roles.context_axis(port)) for index, port in having(Role.CROSS_CACHE)]
+        self.unread = crossed if having(Role.HAS_CONTEXT) else []
+        """A merged decoder does not read these in its first call."""
         self.contexts = [] if function.max_context else self.caches
         """A cache in place keeps its length, and only the mask tells how much of it is used."""
 
@@ -154,6 +164,15 @@ def _size_step(axes: _Axes, lengths: _Lengths, workload: Workload) -> tuple[int,
     axes.require(lengths.masks, tokens + context, step)
     axes.offer(lengths.batches, axes.first(lengths.batches) or workload.dynamic_size or 1)
     return tokens, context
+
+
+def _size_encoder(axes: _Axes, lengths: _Lengths, context: int, default: int | None) -> None:
+    """Gives one length to the encoder's output, its mask and its cache, whatever they call it."""
+    used = [axis for axis in lengths.encoded if context or axis not in lengths.unread]
+    length = axes.first(used) or axes.first(lengths.encoded) or default
+    if length is not None:
+        axes.offer(used, length)
+    axes.offer([] if context else lengths.unread, 0)
 
 
 def _agree(axes: _Axes, lengths: _Lengths, default: int | None) -> tuple[int, int]:

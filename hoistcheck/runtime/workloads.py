@@ -5,8 +5,9 @@ from dataclasses import fields, replace
 
 from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.artifacts.records import Function
-from hoistcheck.runtime import language
-from hoistcheck.runtime.inputs import CallPlan, choose_function, entry_points
+from hoistcheck.calling import roles
+from hoistcheck.calling.roles import Role
+from hoistcheck.runtime.inputs import CallPlan, choose_function
 from hoistcheck.runtime.options import RunOptions, Workload
 from hoistcheck.runtime.records import WorkloadReport
 
@@ -35,7 +36,7 @@ def asked_workloads(options: RunOptions) -> list[Workload]:
 
 def list_workloads(module: CompiledModule, options: RunOptions) -> list[Workload]:
     """Returns the calls to measure, each with its function and a name."""
-    several = len(entry_points(module)) > 1
+    several = len(module.entry_points) > 1
     found = []
     for asked in asked_workloads(options):
         for function in _functions(module, asked):
@@ -80,24 +81,34 @@ def _functions(module: CompiledModule, asked: Workload) -> Sequence[Function]:
     """Inputs, shapes and tokens describe one function. A workload without them covers all."""
     if asked.function or asked.inputs or asked.shapes or asked.step or not module.functions:
         return [choose_function(module, asked.function)]
-    return sorted(entry_points(module), key=lambda function: function.name != "main")
+    return sorted(module.entry_points, key=lambda function: function.name != "main")
 
 
 def _steps(function: Function, asked: Workload) -> Iterator[Workload]:
-    """A language model that is given no length is timed on a prompt and on a next token."""
+    """A language model that is given no length is timed on a prompt and on a next token.
+
+    Each half of a split decoder serves only one of them.
+    """
+    found = {port: roles.role_of(port) for port in function.inputs}
     lengths = [
         (port, axis)
-        for port in function.inputs
+        for port, role in found.items()
         for axis in range(len(port.shape))
-        if language.role_of(port) and axis != language.batch_axis(port)
+        if role and role not in roles.ENCODER_ROLES and axis != roles.batch_axis(port)
     ]
-    tokens = [port.shape[axis] for port, axis in lengths if axis == language.token_axis(port)]
+    tokens = {port.shape[axis] for port, axis in lengths if axis == roles.token_axis(port)}
     named = {name for port, axis in lengths for name in port.dims[axis : axis + 1]}
-    has_cache = any(language.role_of(port) is language.Role.CACHE for port in function.inputs)
     sized = asked.step or asked.inputs or asked.shapes or asked.dynamic_size is not None
-    if not has_cache or set(tokens) != {None} or sized or named & asked.dims.keys():
+    has = set(found.values())
+    is_second_half = Role.CROSS_CACHE in has and Role.HAS_CONTEXT not in has
+    prompts = tokens == {None} and not is_second_half and has & {Role.CACHE, Role.ENCODER_STATES}
+    decodes = Role.CACHE in has and (tokens == {None} or (is_second_half and tokens <= {None, 1}))
+    if not (prompts or decodes) or sized or named & asked.dims.keys():
         yield asked
         return
     count = min(DEFAULT_TOKENS, function.max_context or DEFAULT_TOKENS)
-    yield replace(asked, prompt=count, name=None)
-    yield replace(asked, decode=count - 1 if count == function.max_context else count, name=None)
+    if prompts:
+        yield replace(asked, prompt=count, name=None)
+    if decodes:
+        context = count - 1 if count == function.max_context else count
+        yield replace(asked, decode=context, name=None)

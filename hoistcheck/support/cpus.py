@@ -1,9 +1,11 @@
 """CPUs as IREE spells them out, in its IR and in a compiled module's messages."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 _CPU = re.compile(r'(?:\bcpu = "([^"]*)", )?\bcpu_features = "([^"]*)"')
+_FAMILIES = {"avx512": "AVX-512", "amx": "AMX", "sme": "SME", "sve": "SVE"}
 _IMPLIES = {
     # x86-64
     "sse2": "sse",
@@ -86,6 +88,19 @@ class Cpu:
 def _with_implied(name: str) -> list[str]:
     direct = _IMPLIES.get(name, "").split()
     return [name, *(each for implied in direct for each in _with_implied(implied))]
+
+
+def describe_features(names: Collection[str]) -> str:
+    """Returns a few features in words, such as `AVX-512 (avx512f, avx512vl)`."""
+    groups: dict[str, list[str]] = {}
+    for name in sorted(names, key=lambda name: (len(_with_implied(name)), name)):
+        family = next((word for start, word in _FAMILIES.items() if name.startswith(start)), name)
+        groups.setdefault(family, []).append(name)
+    words = []
+    for family, own in groups.items():
+        shown = own if len(own) <= 2 else [*own[:2], "..."]
+        words.append(family if own == [family] else f"{family} ({', '.join(shown)})")
+    return ", ".join(words)
 
 
 def find_cpus(text: str) -> list[Cpu]:

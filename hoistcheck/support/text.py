@@ -1,14 +1,16 @@
 """Users' text: read from bytes, and made safe to print."""
 
 import re
+from collections.abc import Iterable
 
-import webencodings
-
+_MOST_LISTED = 8
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def decode(data: bytes, errors: str = "strict") -> str:
     """Returns `data` as text: UTF-8, or what its byte order mark says."""
+    import webencodings  # A device that only calls modules does not have it.
+
     return str(webencodings.decode(data, "utf-8", errors)[0])
 
 
@@ -26,3 +28,10 @@ def printable(text: str) -> str:
     """Returns `text` on one line, with control characters spelled out."""
     text = spell_stray_bytes(text)
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def listed(names: Iterable[str], separator: str = ", ") -> str:
+    """Returns the first few of some names."""
+    names = list(names)
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return (separator.join(names[:_MOST_LISTED]) or "none") + more

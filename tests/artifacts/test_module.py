@@ -131,8 +131,10 @@ def test_a_cpu_without_a_feature_cannot_run_it(tmp_path, monkeypatch):
     module = read_module(build(tmp_path, SCALED, *LLVM, *flags))
     absent = {"avx512vnni", "amx-tile"}
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
-    monkeypatch.setattr("hoistcheck.runtime.host.absent_features", lambda: absent)
-    assert why_not_runnable(module) == "it was compiled for avx512vnni, which this CPU lacks"
+    monkeypatch.setattr("hoistcheck.calling.drivers.absent_features", lambda: absent)
+    assert (
+        why_not_runnable(module) == "it was compiled for AVX-512 (avx512vnni), which this CPU lacks"
+    )
     absent.remove("avx512vnni")
     assert why_not_runnable(module) is None
 

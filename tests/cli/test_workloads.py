@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from bench.decoders import Config, write_decoder
-from hoistcheck.artifacts.interface import ATTRIBUTE, Interface, PortInfo
+from hoistcheck.artifacts.interface import Interface, PortInfo
 from hoistcheck.cli import main
+from tests.calling.models import reflected
 from tests.programs import command
 from tests.reporting.support import accounted
 from tests.runtime.support import VMVX, build
@@ -23,10 +24,6 @@ STEP = Interface(
     (PortInfo("next", updates="memory"),),
 )
 WIDE = Interface((PortInfo("x", ("rows", None)),), (PortInfo("y"),))
-
-
-def reflected(interface):
-    return f'attributes {{iree.reflection = {{"{ATTRIBUTE}" = {json.dumps(interface.to_text())}}}}}'
 
 
 MODEL = f"""
@@ -134,6 +131,34 @@ def test_a_report_of_the_first_release_cannot_vouch_for_sizes(capsys):
     for words, message in (([], "given no value"), (["--dynamic-size=8"], "Save the report again")):
         status, _, error = command(capsys, "check", "old.json", "--max-footprint=1GB", *words)
         assert status == 2 and message in error
+
+
+def demanding(name, axis, comparison, size):
+    return f"""
+    func.func @{name}(%x: tensor<?x?xf32>) -> tensor<?x?xf32> {{
+      %axis = arith.constant {axis} : index
+      %size = tensor.dim %x, %axis : tensor<?x?xf32>
+      %wanted = arith.constant {size} : index
+      %fits = arith.cmpi {comparison}, %size, %wanted : index
+      cf.assert %fits, "node 'conv1' needs a size of {size}"
+      return %x : tensor<?x?xf32>
+    }}"""
+
+
+def test_sizes_that_nobody_gave_are_ones_that_the_model_accepts(tmp_path, capsys):
+    forms = ("main", 1, "sge", 400), ("exact", 1, "eq", 80), ("first", 0, "sge", 3)
+    module = build(tmp_path, "".join(demanding(*form) for form in forms), *VMVX)
+    measured = json.loads(command(capsys, "measure", module, *QUICK, "--json")[1])
+    assert [w["inputs"] for w in measured["workloads"]] == [
+        ["1x512xf32"],
+        ["1x80xf32"],
+        ["3x3xf32"],
+    ]
+    assert "taken as 512, in a batch of 1, as the model does not accept 1." in measured["notes"][0]
+    check = "check", module, "--function=main"
+    assert command(capsys, *check, "--max-constants=1MB")[0] == 0
+    assert "given no value" in command(capsys, *check, "--max-footprint=1MB")[2]
+    assert "needs a size of 400" in command(capsys, *check, "--max-file=1MB", "--dynamic-size=2")[2]
 
 
 def test_an_entry_point_that_fails_is_noted_and_passes_no_budget(tmp_path, capsys):

@@ -5,13 +5,16 @@ The samples are as each commit wrote them. Never write them again: add a folder 
 
 import json
 import shutil
+import subprocess
 import tomllib
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hoistcheck
+from hoistcheck.artifacts.runtime_tools import find_tool
 from hoistcheck.tuning.experiment_file import read_grid
 from hoistcheck.tuning.search.trial_log import TrialLog
 from tests.programs import command
@@ -170,6 +173,18 @@ def test_a_report_keeps_its_keys_and_rows(capsys):
     assert report["schema"] == earlier["schema"]
     for now, then in zip(report["builds"], earlier["builds"], strict=True):
         assert now["rows"][0]["id"] == then["rows"][0]["id"]
+
+
+@second
+@pytest.mark.compiles
+def test_a_module_is_called_by_its_names():
+    module = hoistcheck.load("named.vmfb")
+    assert module.inputs == (("t1", np.float32, (1, 2, 64)),)
+    x = np.random.default_rng(0).random((1, 2, 64), np.float32)
+    np.save("x.npy", x)
+    words = "--module=named.vmfb", "--function=main", "--input=@x.npy", "--output=@y.npy"
+    subprocess.run([find_tool("iree-run-module"), *words], check=True)
+    np.testing.assert_array_equal(module.run({"t1": x})["t5"], np.load("y.npy"), strict=True)
 
 
 @first

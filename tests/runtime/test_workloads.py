@@ -143,6 +143,26 @@ def test_a_language_model_with_no_lengths_gets_a_prompt_and_a_next_token():
     assert not asked.assumed_sizes
 
 
+def test_a_merged_decoder_reads_the_encoders_cache_only_after_its_first_call():
+    ports = (
+        port("input_ids", "i64", "batch", "tokens"),
+        port("encoder_hidden_states", "f32", "batch", "encoder_sequence_length / 2", 8),
+        port("encoder_attention_mask", "i64", "batch", "encoder_sequence_length"),
+        port("past_key_values.0.decoder.key", "f32", "batch", 2, "past_decoder_length", 4),
+        port("past_key_values.0.encoder.key", "f32", "batch", 2, "encoder_sequence_length_out", 4),
+        port("use_cache_branch", "i1", 1),
+    )
+    module = with_functions(Function("main", ports, (), False))
+    options = RunOptions(dims={"encoder_sequence_length": 30})
+    prompt, decode = (prepare_call(module, w).arrays for w in list_workloads(module, options))
+    for arrays, tokens, own, cross in ((prompt, 16, 0, 0), (decode, 1, 16, 30)):
+        assert [array.shape for array in arrays[:-1]] == [
+            *((1, tokens), (1, 30, 8), (1, 30)),
+            *((1, 2, own, 4), (1, 2, cross, 4)),
+        ]
+        assert (arrays[2].all(), arrays[-1].tolist()) == (True, [bool(own)])
+
+
 def test_each_entry_point_is_covered_unless_one_is_meant():
     names = ("other", "other$async", "main")
     several = with_functions(*(Function(n, (port("x", "f32", "n"),), (), "$" in n) for n in names))

@@ -1,6 +1,6 @@
 import pytest
 
-from hoistcheck.runtime import host
+from hoistcheck.calling import drivers
 from hoistcheck.support import processes
 from hoistcheck.support.cpus import Cpu
 
@@ -28,4 +28,4 @@ def test_features_apply_in_order_with_all_that_they_imply(features, expected):
 def test_absent_features_are_read_whatever_the_line_ends(monkeypatch):
     report = processes.Finished(0, b"avx2      1\r\navx512f   0\r\nxop       0\r\n", b"")
     monkeypatch.setattr(processes, "run", lambda *_: report)
-    assert host.absent_features.__wrapped__() == {"avx512f", "xop"}
+    assert drivers.absent_features.__wrapped__() == {"avx512f", "xop"}

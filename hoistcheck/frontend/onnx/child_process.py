@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from hoistcheck.frontend.onnx import doubles, graphs, inference, native, operators, ports, writing
 from hoistcheck.frontend.onnx.editing import Session
+from hoistcheck.frontend.onnx.last_token import keep_last_token
 from hoistcheck.frontend.onnx.preparation import prepare
 from hoistcheck.frontend.onnx.reading import find_data_files, read_model
 from hoistcheck.frontend.onnx.records import Change, DataFile, Imported, Prepared
@@ -102,7 +103,9 @@ def _start(path: Path, model: ir.Model, options: OnnxOptions) -> Session:
         raise InputError(f"{path}: --cache-length changes the model. Leave out --no-prepare.")
     if options.prepare:
         operators.correct_domains(model)
+    head = keep_last_token(model) if options.last_token else None
     session = Session(model, options)
+    session.changes += [Change("last-token", "logits", head)] if head else []
     if options.dims:
         inference.fix_dimensions(model, options.dims)
         session.changes += (

@@ -1,33 +1,27 @@
 """A model's inputs and outputs: which carry a cache, and what a caller must know of them."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
+from hoistcheck.artifacts import interface
 from hoistcheck.artifacts.interface import Interface, PortInfo
 from hoistcheck.frontend.onnx import graphs
+from hoistcheck.frontend.onnx.last_token import LAST_TOKEN
+from hoistcheck.frontend.onnx.operators.windowed_cache import WINDOW
 
 DimensionNames = Mapping[str, tuple[str | None, ...]]
 """For each port, the name of each axis that has one."""
 
-_CACHE_WORD = re.compile(r"(?:past|present)(?:_key_values?(?![a-z]))?", re.IGNORECASE)
 _MOVES = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def cache_pairs(graph: ir.Graph) -> list[tuple[ir.Value, ir.Value]]:
     """Returns each input with `past` in its name, and the output with `present` there instead."""
-    presents = {
-        _CACHE_WORD.sub("", str(value.name)): value
-        for value in graph.outputs
-        if "present" in str(value.name).lower()
-    }
-    return [
-        (value, presents[stem])
-        for value in graphs.runtime_inputs(graph)
-        if "past" in str(value.name).lower()
-        and (stem := _CACHE_WORD.sub("", str(value.name))) in presents
-    ]
+    inputs = {str(value.name): value for value in graphs.runtime_inputs(graph)}
+    outputs = {str(value.name): value for value in graph.outputs}
+    pairs = interface.cache_pairs(list(inputs), list(outputs))
+    return [(inputs[past], outputs[present]) for past, present in pairs]
 
 
 def named_dimensions(model: ir.Model) -> DimensionNames:
@@ -40,18 +34,25 @@ def named_dimensions(model: ir.Model) -> DimensionNames:
 
 def describe(model: ir.Model, names: DimensionNames, cache_length: int | None) -> Interface:
     """Returns what the compiled module says of its ports."""
-    updates = {present: past.name for past, present in cache_pairs(model.graph)}
 
-    def dims(value: ir.Value) -> tuple[str | None, ...]:
-        found = names.get(str(value.name), ())
-        return found if any(found) and len(found) == len(value.shape or ()) else ()
+    def port(value: ir.Value) -> PortInfo:
+        shape = None if value.shape is None else tuple(graphs.dims(value))
+        dims = names.get(str(value.name), ())
+        return PortInfo(
+            str(value.name),
+            dims=dims if any(dims) and len(dims) == len(shape or ()) else (),
+            limit=min(_table_sizes(value), default=None) if value.is_graph_input() else None,
+            dtype=value.type.dtype.numpy().name if isinstance(value.type, ir.TensorType) else None,
+            shape=shape,
+            window=value.meta.get(WINDOW),
+        )
 
-    inputs = [
-        PortInfo(str(value.name), dims(value), limit=min(_table_sizes(value), default=None))
-        for value in graphs.runtime_inputs(model.graph)
-    ]
-    outputs = [PortInfo(str(v.name), dims(v), updates.get(v)) for v in model.graph.outputs]
-    return Interface(tuple(inputs), tuple(outputs), cache_length)
+    return interface.build_interface(
+        map(port, graphs.runtime_inputs(model.graph)),
+        map(port, model.graph.outputs),
+        cache_length,
+        last_token=LAST_TOKEN in model.meta,
+    )
 
 
 def _table_sizes(value: ir.Value) -> Iterator[int]:

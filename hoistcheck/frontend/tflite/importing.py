@@ -7,7 +7,7 @@ from typing import Any
 from hoistcheck.artifacts.interface import Interface, PortInfo
 from hoistcheck.frontend.dimensions import BATCH, Dimension, check_dims
 from hoistcheck.frontend.tflite import litert, reading
-from hoistcheck.frontend.tflite.graph import Entry, Graph, Imported
+from hoistcheck.frontend.tflite.graph import Entry, Graph, Imported, Tensor
 from hoistcheck.frontend.tflite.module import ModuleWriter
 from hoistcheck.ir import mlir, mlir_io
 from hoistcheck.support.errors import InputError
@@ -71,12 +71,16 @@ def _fix_sizes(
 
 
 def _interface(entry: Entry, graph: Graph, dimensions: list[Dimension]) -> Interface:
+    names: dict[object, str]
     names = {(each.position, each.axis): each.name if each.axis else BATCH for each in dimensions}
-    inputs = (
-        PortInfo(name, tuple(names.get((position, axis)) for axis in range(len(tensor.shape))))
-        for position, (name, tensor) in enumerate(zip(entry.input_names, graph.inputs, strict=True))
-    )
-    return Interface(tuple(inputs), tuple(map(PortInfo, entry.output_names)))
+
+    def port(name: str, tensor: Tensor, position: int | None = None) -> PortInfo:
+        dims = tuple(names.get((position, axis)) for axis in range(len(tensor.shape)))
+        dtype = "uint8" if tensor.was_unsigned else tensor.dtype.name
+        return PortInfo(name, () if position is None else dims, dtype=dtype, shape=tensor.shape)
+
+    inputs = map(port, entry.input_names, graph.inputs, range(len(graph.inputs)))
+    return Interface(tuple(inputs), tuple(map(port, entry.output_names, graph.outputs)))
 
 
 def _describe_failures(label: str, failures: Mapping[str, list[str]]) -> str:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from hoistcheck.calling import roles
 from hoistcheck.frontend.base import Source
 from hoistcheck.reporting.model.records import BuildReport
-from hoistcheck.runtime import language
 from hoistcheck.runtime.inputs import Array, Invocation
 from hoistcheck.runtime.measuring import Outcome
 from hoistcheck.verify.builds import compare_builds
@@ -65,14 +65,17 @@ def _run_source(source: Source, call: Invocation) -> list[Array]:
     in_place = [
         (index, port)
         for index, port in enumerate(function.inputs)
-        if function.max_context and language.role_of(port) is language.Role.CACHE
+        if function.max_context and roles.role_of(port) is roles.Role.CACHE
     ]
     for index, port in in_place:
-        arrays[index] = arrays[index].take(range(call.context), language.context_axis(port))
+        arrays[index] = arrays[index].take(range(call.context), roles.context_axis(port))
     outputs = list(source.frontend.run_reference(source, arrays, function.name))
     for index, port in in_place:
         if port.updated_by is not None:
             grown = outputs[port.updated_by]
             room = zip(call.shapes[index], grown.shape, strict=True)
             outputs[port.updated_by] = np.pad(grown, [(0, max(a - b, 0)) for a, b in room])
+    if function.last_token:
+        position = [port.name for port in function.results].index("logits")
+        outputs[position] = outputs[position][:, -1:]
     return outputs

@@ -11,6 +11,7 @@ import numpy as np
 
 from hoistcheck.artifacts.archives import read_archive
 from hoistcheck.artifacts.module import CompiledModule, read_module
+from hoistcheck.artifacts.records import ArchiveFile
 from hoistcheck.artifacts.runtime_tools import worker_complaint
 from hoistcheck.pipeline.layer_records import Call
 from hoistcheck.pipeline.workspace import Workspace
@@ -20,7 +21,6 @@ from hoistcheck.runtime.measuring import Outcome, Subject, measure_side_by_side
 from hoistcheck.runtime.options import Input, RunOptions
 from hoistcheck.runtime.parameter_binding import find_supply
 from hoistcheck.runtime.records import Interval
-from hoistcheck.runtime.requests import ArchiveFile
 from hoistcheck.runtime.workloads import asked_workloads, list_workloads
 from hoistcheck.support import workers
 from hoistcheck.support.errors import HoistcheckError, InputError, ToolError

@@ -1,0 +1,184 @@
+"""A language model's cache for one sequence of tokens, which stays on the device between calls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hoistcheck.artifacts.records import Port
+from hoistcheck.calling import roles
+from hoistcheck.calling.entry_point import EntryPoint
+from hoistcheck.calling.program import result
+from hoistcheck.calling.roles import Role
+from hoistcheck.calling.tensors import Array
+from hoistcheck.support.errors import InputError
+from hoistcheck.support.text import listed
+
+PIECE_LENGTH = 256
+"""Enough tokens to use each weight well, and few enough that their logits stay small."""
+
+_PER_CALL = (Role.TOKENS, Role.MASK, Role.POSITIONS, Role.HAS_CONTEXT)
+
+
+class Sequence:
+    """The tokens that a language model has been fed, as its cache. `Module.sequence` makes one.
+
+    A sequence is for one thread at a time. A module may serve any number of them.
+
+    Attributes:
+        length: How many tokens it holds.
+        max_length: The most that it can hold, or None if its cache grows.
+    """
+
+    def __init__(self, entry: EntryPoint, given: Mapping[str, ArrayLike], piece: int) -> None:
+        if not isinstance(piece, int) or piece < 1:
+            raise InputError(f"the length of a piece is {piece!r}. Give at least 1.")
+        self._entry, function = entry, entry.signature
+        self._ports, self._roles = function.inputs, list(map(roles.role_of, function.inputs))
+        self._tokens, self._logits = _find_ports(entry, self._roles)
+        self._per_call = [index for index, role in enumerate(self._roles) if role in _PER_CALL]
+        self._piece = self._tokens.shape[-1] or piece
+        # The graph that optimum exports for a step with a cache has no causal mask.
+        self._steps_singly = not {Role.HAS_CONTEXT, Role.CROSS_CACHE}.isdisjoint(self._roles)
+        masks = (p for p, role in zip(self._ports, self._roles, strict=True) if role is Role.MASK)
+        self.max_length = function.max_context or next((port.shape[-1] for port in masks), None)
+        values = {entry.position(name): value for name, value in given.items()}
+        self.length = 0
+        self._arguments = self._first_arguments(values)
+        self._carried = [
+            (index, port.updated_by)
+            for index, port in enumerate(self._ports)
+            if port.updated_by is not None
+            and not (self._roles[index] is Role.CROSS_CACHE and index in values)
+        ]
+
+    def feed(self, tokens: ArrayLike) -> Array:
+        """Appends tokens, and returns the logits that follow the last of them, as one row.
+
+        Args:
+            tokens: One token's id, or several. A long prompt goes to the model in pieces.
+
+        Raises:
+            InputError: A token is not in the vocabulary, or the cache has no room for them all.
+                The sequence is then as it was.
+        """
+        ids = self._checked(tokens)
+        while ids.size:
+            count = 1 if self._steps_singly and self.length else self._piece
+            results = self._step(ids[:count])
+            ids = ids[count:]
+        port = self._entry.signature.results[self._logits]
+        return self._entry.download_last_row(result(results, self._logits), port)
+
+    def _checked(self, tokens: ArrayLike) -> Array:
+        ids, subject, limit = np.asarray(tokens), self._entry.subject, self._tokens.limit
+        if not ids.size or ids.dtype.kind not in "iu" or ids.size != (*ids.shape, 1)[ids.ndim - 1]:
+            raise InputError(
+                f"{subject} must be fed one or more token ids, not {ids.dtype}{list(ids.shape)}."
+            )
+        ids = ids.reshape(-1)
+        least, most = min(listed_ids := ids.tolist()), max(listed_ids)
+        if least < 0 or (limit and most >= limit):
+            span = f"0 to {limit - 1:,}" if limit else "0 or more"
+            raise InputError(f"{subject} has no token {least if least < 0 else most}. Give {span}.")
+        if self.max_length and self.length + ids.size > self.max_length:
+            raise InputError(
+                f"{subject} has a cache for {self.max_length:,} tokens, and this sequence needs "
+                f"{self.length + ids.size:,}. Compile with a larger --cache-length."
+            )
+        if ids.size % (fixed := self._tokens.shape[-1] or 1):
+            raise InputError(
+                f"{subject} was compiled for {fixed} tokens a call, and was fed {ids.size}. "
+                "Compile it without a --dim for their number."
+            )
+        return ids
+
+    def _step(self, ids: Array) -> Any:
+        entry, arguments = self._entry, self._arguments
+        for index in self._per_call:
+            port, role = self._ports[index], self._roles[index]
+            shape = self._shape(port, role, ids.size)
+            values = roles.derived_values(role, port, shape, self.length, ids.size)
+            values = ids.reshape(shape) if values is None else values
+            arguments[index] = entry.upload(index, values.astype(entry.inputs[index].dtype))
+        results = entry.call(arguments)
+        for index, position in self._carried:
+            # After its first call, a merged decoder returns placeholders for the encoder's keys.
+            if not self.length or self._roles[index] is not Role.CROSS_CACHE:
+                arguments[index] = results.get_as_ref(position)
+        self.length += ids.size
+        return results
+
+    def _shape(self, port: Port, role: Role | None, count: int) -> tuple[int, ...]:
+        """Returns the shape of an input that is made for each call."""
+        if role is Role.MASK:
+            last = (count, self.length + count)[2 - len(port.shape) // 2 :]
+        else:
+            last = () if role is Role.HAS_CONTEXT else (count,)
+        wanted = (1,) * (len(port.shape) - len(last)) + last
+        return tuple(size or own for size, own in zip(port.shape, wanted, strict=True))
+
+    def _first_arguments(self, given: Mapping[int, ArrayLike]) -> list[Any]:
+        """Returns the arguments that are kept between calls, with None for each of the others."""
+        entry, encoded = self._entry, None
+        arguments: list[Any] = [None] * len(self._ports)
+        for index, value in given.items():
+            port, role = self._ports[index], self._roles[index]
+            if role in _PER_CALL:
+                raise InputError(f"a sequence makes {port.name!r} from its tokens. Leave it out.")
+            arguments[index] = entry.upload(index, value)
+            if role is Role.CACHE:
+                if port.window or port.shape[roles.context_axis(port)] is not None:
+                    raise InputError(f"{port.name!r} does not tell how full it is. Leave it out.")
+                self.length = np.shape(value)[roles.context_axis(port)]
+            if (axis := roles.encoder_axis(port)) is not None:
+                encoded = np.shape(value)[axis]
+        missing = []
+        for index, (port, role) in enumerate(zip(self._ports, self._roles, strict=True)):
+            if index in given or role in _PER_CALL:
+                continue
+            if role is Role.ENCODER_MASK and encoded is not None:
+                arguments[index] = entry.upload(index, [[1] * encoded])
+            elif (shape := self._empty_shape(port, role)) is not None:
+                arguments[index] = entry.upload(index, np.zeros(shape, entry.inputs[index].dtype))
+            else:
+                missing.append(repr(entry.inputs[index]))
+        if missing:
+            raise InputError(
+                f"{entry.subject} also needs {listed(missing, '; ')}. "
+                "Give that to `sequence`, in a dictionary by name."
+            )
+        return arguments
+
+    def _empty_shape(self, port: Port, role: Role | None) -> list[int] | None:
+        """Returns the shape of a state before the first token, if the module tells it."""
+        is_made_elsewhere = role is Role.CROSS_CACHE and Role.HAS_CONTEXT not in self._roles
+        if port.updated_by is None or self.length or is_made_elsewhere:
+            return None
+        defaults = {roles.batch_axis(port) or 0: 1}
+        if role in (Role.CACHE, Role.CROSS_CACHE):
+            defaults[roles.context_axis(port)] = port.window or 0
+        sizes = [defaults.get(a) if size is None else size for a, size in enumerate(port.shape)]
+        return None if None in sizes else [size or 0 for size in sizes]
+
+
+def _find_ports(entry: EntryPoint, found: list[Role | None]) -> tuple[Port, int]:
+    """Returns a language model's input for tokens, and the position of its logits."""
+    function = entry.signature
+    updates = {port.updated_by for port in function.inputs} - {None}
+    others = [index for index in range(len(function.results)) if index not in updates]
+    if Role.TOKENS not in found or not updates or not others:
+        raise InputError(
+            f"{entry.subject} is not a language model with a cache, which takes input_ids and "
+            "inputs named like past_key_values.0.key, and returns logits and present.0.key. "
+            "Call it with `run`."
+        )
+    tokens = function.inputs[found.index(Role.TOKENS)]
+    if len(tokens.shape) == 2 and tokens.shape[0] not in (None, 1):
+        raise InputError(
+            f"{entry.subject} was compiled for a batch of {tokens.shape[0]}, and a sequence is "
+            "one. Compile it with a batch of 1."
+        )
+    named = (index for index in others if function.results[index].name == "logits")
+    return tokens, next(named, others[0])
