@@ -8,19 +8,19 @@ unexport PYTHONDONTWRITEBYTECODE
 APT = [ "$$(id -u)" = 0 ] && apt-get update -qq && \
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
-.PHONY: browser demo docs emulator lint test test-aarch64 test-guides test-quick test-versions
+.PHONY: browser demo docs emulator lint test test-aarch64 test-guides test-quick test-versions x86-emulator
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-test: lint docs browser
+test: lint docs browser x86-emulator
 	$(BIN)/pytest -q -n 2
 
 test-quick: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m "not compiles"
 
 test-aarch64: .venv/installed-dev emulator
-	$(BIN)/pytest -q -n 2 tests/kernels --aarch64
+	$(BIN)/pytest -q -n 2 tests/kernels tests/pipeline/test_cpus.py --aarch64
 
 test-versions: .venv/installed-dev
 	tools/test-versions -n 2
@@ -41,6 +41,10 @@ lint: .venv/installed-dev
 browser:
 	-@command -v chromium || command -v chromium-browser || command -v google-chrome || \
 	{ $(APT) chromium; }
+
+# Modules are run on older x86-64 CPUs under qemu-user. Those tests skip in the same way.
+x86-emulator:
+	-@command -v qemu-x86_64 || { $(APT) qemu-user; }
 
 EMULATOR := qemu-user libc6-arm64-cross libstdc++6-arm64-cross
 emulator:

@@ -61,11 +61,12 @@ def run(
         words = [f"--module={module}", f"--function={function}"]
         words += [f"--input=@{path}" for path in given]
         words += [f"--output=@{path}" for path in results]
-        subprocess.run([*_command(cpu), *words], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*command(cpu), *words], check=True, stdout=subprocess.DEVNULL)
         return [np.load(path) for path in results]
 
 
-def _command(cpu: str) -> list[str]:
+def command(cpu: str) -> list[str]:
+    """Returns the start of a command line that runs iree-run-module on an emulated CPU."""
     if not has_emulator():
         sys.exit("Run `apt-get install qemu-user libc6-arm64-cross libstdc++6-arm64-cross`.")
     if not runner_path().exists():
@@ -88,4 +89,4 @@ def _fetch(runner: Path) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(subprocess.run([*_command("max"), *sys.argv[1:]]).returncode)
+    sys.exit(subprocess.run([*command("max"), *sys.argv[1:]]).returncode)

@@ -149,7 +149,10 @@ def _resume(
 def _finish(
     workspace: Workspace, ir: Path, flags: Flags, done: int, end: int, output: Path
 ) -> None:
+    from hoistcheck.pipeline.cpu_check import with_cpu_check
+
     flags = flags.for_stage(Stage.FINISH)
+    ir = with_cpu_check(workspace, ir, flags) if done == _LAST_HOISTING else ir
     if done == end and ir != workspace.source.path:
         workspace.reprint(ir, flags, output)
     else:

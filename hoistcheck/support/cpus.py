@@ -1,10 +1,25 @@
 """CPUs as IREE spells them out, in its IR and in a compiled module's messages."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 _CPU = re.compile(r'(?:\bcpu = "([^"]*)", )?\bcpu_features = "([^"]*)"')
+DETECTED = {
+    "x86_64": (
+        *("sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512vl"),
+        *("avx512bw", "avx512dq", "avx512cd", "avx512vnni", "avx512bf16", "avx512fp16"),
+        *("avx512ifma", "avx512vbmi", "avx512vbmi2", "avx512bitalg", "avx512vpopcntdq"),
+        *("amx-tile", "amx-int8", "amx-bf16", "sse4a", "fma4", "xop"),
+    ),
+    "aarch64": (
+        *("fp-armv8", "dotprod", "fullfp16", "fp16fml", "i8mm", "bf16", "lse", "lse128"),
+        *("sve", "sve2", "sve2p1", "sve2-bitperm", "f32mm", "f64mm"),
+        *("sme", "sme2", "sme2p1", "sme-f16f16", "sme-f64f64", "sme-i16i64"),
+    ),
+}
+"""The features that IREE's runtime can detect. Every CPU in use has the first of its list."""
+
 _FAMILIES = {"avx512": "AVX-512", "amx": "AMX", "sme": "SME", "sve": "SVE"}
 _IMPLIES = {
     # x86-64
@@ -88,6 +103,17 @@ class Cpu:
 def _with_implied(name: str) -> list[str]:
     direct = _IMPLIES.get(name, "").split()
     return [name, *(each for implied in direct for each in _with_implied(implied))]
+
+
+def detectable(architecture: str, features: Collection[str]) -> list[str]:
+    """Returns those of some features that the runtime can detect and that a CPU may lack."""
+    return [name for name in DETECTED.get(architecture, ())[1:] if name in features]
+
+
+def without_implied(features: Sequence[str]) -> list[str]:
+    """Returns the fewest of some features that imply the rest."""
+    implied = {each for name in features for each in _with_implied(name)[1:]}
+    return [name for name in features if name not in implied]
 
 
 def describe_features(names: Collection[str]) -> str:

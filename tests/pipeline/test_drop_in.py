@@ -114,6 +114,12 @@ def test_a_command_line_through_both_programs(folder, capfdbinary, line, kind):
         stored_wide = re.compile(rb"dense(_resource)?<[^>]*> : tensor<64x64xf32>")
         assert stored_wide.search(expected)
         assert not stored_wide.search(output)
+    elif kind == "c":
+        arrays = (
+            re.findall(rb"uint8_t \w+\[\d*\] = \{(.*?)\}", text) for text in (expected, output)
+        )
+        stock, ours = ({array.count(b",") + 1 for array in each} for each in arrays)
+        assert (WIDE in stock, WIDE in ours, NARROW in ours) == (True, False, True)
     else:
         assert len(output) < len(expected) - (WIDE - NARROW)
 
