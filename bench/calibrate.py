@@ -65,7 +65,7 @@ def built(model: Path, extends: str, widen: str):
     module = model.with_suffix(f".{extends}.{widen}")
     plan = hoistcheck.compile(model, module, policy_from_table(table, widen)).plan
     function = iree.runtime.load_vm_flatbuffer(module.read_bytes(), driver="local-sync").main
-    return function, [entry.candidate for entry in plan.entries]
+    return function, [entry.candidate for entry in plan.placed]
 
 
 def added_ns(model: Path, shape: tuple[int, ...], build: tuple, baseline: tuple) -> float:

@@ -50,7 +50,7 @@ def analyze(
     from hoistcheck.pipeline.planning import plan_model
 
     loaded = load_policy(policy)
-    with open_workspace(model, flags, onnx) as workspace:
+    with open_workspace(model, flags, onnx, policy=loaded) as workspace:
         return plan_model(workspace, loaded, as_is=as_is)
 
 
@@ -81,7 +81,7 @@ def compile(
     """
     claims.writes(Path(output), "the output")
     loaded = load_policy(policy)
-    with open_workspace(model, flags, onnx) as workspace:
+    with open_workspace(model, flags, onnx, policy=loaded) as workspace:
         return replace(build(workspace, loaded, Path(output)), ir=None)
 
 

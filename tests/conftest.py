@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 COMPILERS = {"iree-compile", "hoistcheck-compile"}
-QUESTIONS = {"--version", "--help", "--help-hidden", "--help-list-hidden"}
+QUESTIONS = {"--version", "--help", "--help-hidden", "--help-list-hidden", os.devnull}
 
 
 def pytest_addoption(parser):
@@ -27,7 +27,7 @@ def pytest_configure(config):
 class CompilerGuard:
     """Fails a test that compiles without the mark `compiles`, so that the quick tests stay quick.
 
-    Asking the compiler for its version or its flags is not compiling.
+    Asking the compiler for its version, its flags or a target's features is not compiling.
     """
 
     def __init__(self):
@@ -39,7 +39,7 @@ class CompilerGuard:
         if event != "subprocess.Popen" or not self.test:
             return
         program, *words = map(os.fsdecode, arguments[1])
-        if Path(program).stem in COMPILERS and QUESTIONS.isdisjoint(words):
+        if Path(program).stem in COMPILERS and QUESTIONS.isdisjoint(words[:1]):
             self.compilations += 1
             self.require_mark("starts the compiler")
 

@@ -5,12 +5,11 @@ import json
 from dataclasses import dataclass
 
 import numpy as np
-import pytest
 
 import hoistcheck
 from hoistcheck.cli import main
-from hoistcheck.methods import registry
 from hoistcheck.runtime.measuring import Subject, measure_side_by_side
+from hoistcheck.toolchain.targets import Target, TargetKind
 from tests.runtime.support import assert_rows_add_up, quick
 
 HOST = (
@@ -18,6 +17,7 @@ HOST = (
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
 )
+CPU = Target(TargetKind.CPU)
 _ELEMENTS = {"int8": "i8", "uint8": "i8", "int16": "i16", "int32": "i32", "int64": "i64"}
 _ELEMENTS |= {"float16": "f16", "float32": "f32"}
 _STOCK = {}
@@ -206,16 +206,6 @@ def policy_file(folder, text, extends="compact", name="policy.toml"):
     base = f'extends = "{extends}"\n' if extends else ""
     path.write_text(f"version = 1\n{base}{text}", encoding="utf-8")
     return path
-
-
-@pytest.fixture
-def general_methods():
-    """Leaves only the methods that serve every target."""
-    everything = list(registry.METHODS)
-    names = ("after-gather", "fused", "just-in-time", "compiler")
-    registry.METHODS[:] = [method for method in everything if method.name in names]
-    yield
-    registry.METHODS[:] = everything
 
 
 def measured(*modules, **options):

@@ -11,9 +11,9 @@ from hoistcheck.analysis.records import Candidate, Placement, Reason, Root, Step
 from hoistcheck.analysis.stock import hoistability
 from hoistcheck.analysis.uses import describe_use
 from hoistcheck.analysis.value_numbering import find_twins
+from hoistcheck.analysis.weights import describe_weights
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.names import describe_location
-from hoistcheck.ir.walking import symbol_name
 from hoistcheck.toolchain.flags import HoistingFlags
 
 _MOST_ROOTS = 8
@@ -23,8 +23,14 @@ _LINE_AND_COLUMN = re.compile(r":\d+:\d+$")
 
 
 def describe_candidates(expressions: Expressions, flags: HoistingFlags) -> dict[Node, Candidate]:
-    """Returns a record of each candidate, each after those that it is made from."""
-    return _Describer(expressions, flags).records
+    """Returns a record of each candidate, each after those that it is made from.
+
+    After them come the roots that a contraction reads as they are.
+    """
+    weights = (
+        {} if expressions.as_is else describe_weights(expressions, tiles_late=flags.tiles_late)
+    )
+    return _Describer(expressions, flags).records | weights
 
 
 class _Describer:
@@ -74,7 +80,7 @@ class _Describer:
         data.sort(key=lambda n: (-n.type.elements, -n.type.bytes, self._all.roots[n].name))
         roots = tuple(dict.fromkeys(self._all.roots[each] for each in data[:_MOST_ROOTS]))
         location = describe_location(node.op.handle.location)
-        function = symbol_name(node.op.function.handle).removesuffix("$async")
+        function = node.op.function_name
         size = node.type.bytes if node.type.is_tensor else (node.type.bits + 7) // 8
         obstacle = self._obstacle(node)
         sources = self._sources[node]
@@ -107,7 +113,6 @@ class _Describer:
             cannot_fold=obstacle,
             stock=self._first_run(node, obstacle),
             has_source=self._all.is_computed(node),
-            scalar=not node.type.is_tensor,
             twin_of=self.records[twin].id if twin else None,
             sources=tuple(self.records[each].id for each in self._upstream[node]),
             roots=roots,

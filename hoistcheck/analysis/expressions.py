@@ -107,6 +107,10 @@ class Expressions:
         """Returns `node` and the values that it is made from, in order, as far as `stop`."""
         return sorted(_upstream([node], lambda n: n is not node and stop(n)), key=self.rank)
 
+    def upstream(self, nodes: Iterable[Node], stop: Callable[[Node], bool]) -> set[Node]:
+        """Returns some values and those that they are made from, going no further than a `stop`."""
+        return set(_upstream(nodes, stop))
+
     def rank(self, node: Node) -> int:
         """Orders constant values so that each follows its inputs."""
         return self._ranks.get(node, -1)

@@ -1,6 +1,6 @@
 """What the analysis finds, as plain data. Sizes are bytes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from hoistcheck.toolchain.targets import TargetKind
@@ -158,6 +158,10 @@ class Offer:
     """Whether it stores the weight in a layout of its own, in place of its roots."""
     tiles: tuple[str, ...] = ()
     """The tiles that are worth trying for its kernel, the likeliest first."""
+    shares: str = ""
+    """The same for all the offers that would read one set of panels."""
+    skips: tuple[str, ...] = ()
+    """The ids of the candidates in the chain that it computes itself, and so does not read."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +170,14 @@ class Refusal:
 
     method: str
     reason: str
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the methods say of one use."""
+
+    offers: tuple[Offer, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -186,11 +198,21 @@ class Use:
     panels: int = 1
     """The most slices of the weight that the consumer can take one after another."""
     offers: tuple[Offer, ...] = ()
+    """For a candidate that is inline."""
     refusals: tuple[Refusal, ...] = ()
+    when_folded: Answers = Answers()
+    when_loaded: Answers = Answers()
     layer: str = ""
     """The consumer's name or place in the source."""
     id: str = ""
     """Tells it from the other uses in one lowering of the model."""
+
+    def at(self, placement: Placement) -> "Use":
+        """Returns the use with the offers and refusals for a candidate at some placement."""
+        if placement is Placement.INLINE:
+            return self
+        answers = self.when_folded if placement is Placement.FOLD else self.when_loaded
+        return replace(self, offers=answers.offers, refusals=answers.refusals)
 
 
 @dataclass(frozen=True)
@@ -241,7 +263,6 @@ class Candidate:
     stock: Stock
     has_source: bool = True
     """Whether a policy can place it: it has data behind it, or is a large table."""
-    scalar: bool = False
     twin_of: str | None = None
     """An earlier candidate with the same value, as in another function."""
     sources: tuple[str, ...] = ()
@@ -251,6 +272,19 @@ class Candidate:
     uses: tuple[Use, ...] = ()
     chain: tuple[Step, ...] = ()
     """The tensors that lead to it, ending with itself. A long chain keeps its last steps."""
+
+    @property
+    def is_root(self) -> bool:
+        """Is it a weight from which nothing is computed, so that there is nothing to place?"""
+        return self.stock.reason is Reason.ROOT
+
+    @property
+    def is_compact(self) -> bool:
+        return self.has_source and self.result_bytes <= self.compact_bytes
+
+    @property
+    def is_contracted(self) -> bool:
+        return any(use.consumer.contracts for use in self.uses)
 
     def net_bytes_at(self, placement: Placement) -> int:
         """Returns what a placement adds. A value made at load never frees its source."""
@@ -288,15 +322,16 @@ class Stored:
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
-    """The candidates of one module, each after those that it is made from."""
+    """The candidates of one module, each after those that it is made from.
+
+    The roots that a contraction reads as they are count as candidates, as they too get a method.
+    """
 
     candidates: tuple[Candidate, ...]
     roots: tuple[Root, ...]
     target: TargetKind
     threshold: int
     """IREE's own size threshold, under the user's flags."""
-    weights: tuple[Candidate, ...] = ()
-    """The roots that a matmul or a convolution reads as they are."""
     stock: tuple[Stored, ...] | None = None
     """What stock IREE keeps. None if its later hoisting runs were not observed."""
     precisions: frozenset[Precision] = frozenset()

@@ -10,7 +10,6 @@ from hoistcheck.analysis.expressions import Expressions
 from hoistcheck.analysis.records import Candidate, Placement, Reason, Step, Stock
 from hoistcheck.analysis.uses import describe_use
 from hoistcheck.ir.graph import Node
-from hoistcheck.ir.walking import symbol_name
 
 
 def describe_weights(expressions: Expressions, *, tiles_late: bool) -> dict[Node, Candidate]:
@@ -21,7 +20,7 @@ def describe_weights(expressions: Expressions, *, tiles_late: bool) -> dict[Node
         uses = tuple(describe_use(read, tiles_late=tiles_late) for read in reads) if root else ()
         if not root or not node.op or not any(use.consumer.contracts for use in uses):
             continue
-        function = symbol_name(node.op.function.handle).removesuffix("$async")
+        function = node.op.function_name
         identity = ascii((function, root.key, str(node.type)))
         kind = "parameter" if root.parameter else "constant"
         records[node] = Candidate(

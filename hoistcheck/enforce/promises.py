@@ -39,8 +39,7 @@ def broken_promises(
 
 
 def _keeps_narrow(use: Use, widening: Widening) -> bool:
-    offer = next(offer for offer in use.offers if offer.method == widening.method)
-    return offer.narrow or widening.panels > 1
+    return widening.offer_in(use).narrow or widening.panels > 1
 
 
 def _constant_results(module: Operation) -> Iterator[tuple[int, Attribute]]:

@@ -3,7 +3,7 @@
 Const-eval folds every initializer that it can. A barrier on the sources keeps it from one.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from hoistcheck.analysis.expressions import Expressions
 from hoistcheck.analysis.records import Placement
@@ -18,7 +18,7 @@ from hoistcheck.ir.walking import attributes_of
 from hoistcheck.policy.plan import Entry
 
 
-def store(expressions: Expressions, entries: dict[Node, Entry]) -> dict[Node, Value]:
+def store(expressions: Expressions, entries: Mapping[Node, Entry]) -> dict[Node, Value]:
     """Makes a global for each of `entries`, one for all twins. Returns a load of each, unused."""
     symbols: dict[Node, str] = {}
     folded: dict[Node, str] = {}

@@ -23,6 +23,8 @@ from hoistcheck.expr.terms import (
 )
 
 Array = NDArray[Any]
+Data = Callable[[Buffer], Array]
+"""Returns a tensor's elements in a row."""
 
 DTYPES: dict[str, Any] = {
     "i1": np.bool_,
@@ -81,7 +83,7 @@ def _has_rule(term: Term) -> bool:
 def evaluate(
     term: Term,
     axes: Axes,
-    data: Callable[[Buffer], Array],
+    data: Data,
     known: Mapping[Term, Array] = {},
     store: Callable[[Array], Array] = np.asarray,
 ) -> Array:
@@ -107,9 +109,7 @@ def evaluate(
 class _Slab:
     """Some positions along the first axis, and all along the others."""
 
-    def __init__(
-        self, axes: Axes, first: int, shape: list[int], data: Callable[[Buffer], Array]
-    ) -> None:
+    def __init__(self, axes: Axes, first: int, shape: list[int], data: Data) -> None:
         self._axes, self._first, self._shape, self._data = axes, first, shape, data
 
     def value(self, term: Term, known: Mapping[Term, Array]) -> Array:

@@ -202,6 +202,11 @@ def loads_in(term: Term) -> list[Load]:
     return [part for part in subterms(term) if isinstance(part, Load)]
 
 
+def buffers_in(term: Term) -> list[Buffer]:
+    parts = (part for part in subterms(term) if isinstance(part, Load | LookUp))
+    return [part.buffer if isinstance(part, Load) else part.table for part in parts]
+
+
 def substitute(term: Term, replacements: Mapping[Term, Term]) -> Term:
     """Returns a term with some of its parts replaced."""
     done = dict(replacements)

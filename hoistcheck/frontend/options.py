@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from hoistcheck.toolchain.targets import Target, TargetKind
+
 
 @dataclass(frozen=True)
 class OnnxOptions:
@@ -20,8 +22,8 @@ class OnnxOptions:
     """A fixed length for a language model's key/value cache, which calls then update in place."""
     last_token: bool = False
     """Whether a language model computes the logits of only the last token of each call."""
-    for_cpu: bool = field(default=False, repr=False, compare=False)
-    """Whether the import may hold dispatches for llvm-cpu. It is set from the compiler's flags."""
+    target: Target = field(default=Target(TargetKind.GPU), repr=False, compare=False)
+    """The device, which is set from the compiler's flags. An import for a CPU may hold kernels."""
 
     def as_arguments(self) -> list[str]:
         """Returns the same options as command-line flags."""

@@ -49,6 +49,11 @@ class Op:
     def function(self) -> "Op":
         return (self, *self.ancestors())[-1]
 
+    @property
+    def function_name(self) -> str:
+        """A torch function only forwards its arguments to an asynchronous twin of its name."""
+        return symbol_name(self.function.handle).removesuffix("$async")
+
     @cached_property
     def loops(self) -> Loops | None:
         """The loop nest of a structured linalg op."""

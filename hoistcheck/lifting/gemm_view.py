@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
-from hoistcheck.expr.indices import ONE, Axes, Axis, Index, Size, atoms
-from hoistcheck.expr.ranges import Range, range_of
+from hoistcheck.expr.indices import ONE, Axes, Axis, Index, Size, atoms, extent
+from hoistcheck.expr.ranges import range_of
 from hoistcheck.expr.terms import Term
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.lifting.contractions import Contraction, loops_in
@@ -87,10 +88,20 @@ class GemmView(Contraction):
     def weight_term(self, reader: Reader, along: Mapping[Loop, Index]) -> Term:
         return reader.body(self.loops, self.op.operands, along)(self.factors[self.weight])
 
-    def input_range(self, tensors: Tensors) -> Range:
-        reader = Reader(tensors, lambda node, *_: is_wide_integer(node))
-        element = reader.element(self.input, self.input_indices(self.new_positions()))
-        return range_of(self.input_term(reader, element))
+    def check_integers(self, tensors: Tensors, largest_weight: int) -> None:
+        """Raises UnsupportedError unless sums of 16-bit products in 32 bits are exact."""
+        reader, along = (
+            Reader(tensors, lambda node, *_: is_wide_integer(node)),
+            self.new_positions(),
+        )
+        element = reader.element(self.input, self.input_indices(along))
+        low, high = range_of(self.input_term(reader, element))
+        if low < -32768 or high > 32767:
+            raise UnsupportedError("its consumer's input does not fit 16 bits")
+        depth = extent(axes_along(along, self.windows + self.channels)).static
+        may_overflow = depth is None or depth * max(-low, high) * largest_weight >= 2**31
+        if may_overflow and self.op.results[0].type.bits > 32:
+            raise UnsupportedError("its consumer's sums may not fit 32 bits")
 
 
 def is_wide_integer(node: Node) -> bool:
@@ -109,8 +120,8 @@ def as_gemm(tensors: Tensors, contraction: Contraction | None) -> GemmView:
     if not contraction:
         raise UnsupportedError("its consumer is no matmul or convolution")
     op, loops, weight = contraction.op, contraction.loops, contraction.weight
-    if (element := op.results[0].type.element) not in ("f32", "i32", "i64"):
-        raise UnsupportedError(f"its consumer sums in {element}")
+    if (type_ := op.results[0].type.element) not in ("f32", "i32", "i64"):
+        raise UnsupportedError(f"its consumer sums in {type_}")
     if not is_plain(op) or any("," in str(each.value.type) for each in op.operands):
         raise UnsupportedError("the model says how to compile its consumer")
     sizes = tensors.loop_sizes(loops, op.operands)
@@ -140,7 +151,10 @@ def as_gemm(tensors: Tensors, contraction: Contraction | None) -> GemmView:
         windows=tuple(sliding),
         channels=tuple(loop for loop in summed if loop not in sliding),
     )
-    view.input_indices(view.new_positions())
+    reader = Reader.of_operands(tensors)
+    element = reader.element(view.input, view.input_indices(view.new_positions()))
+    if reason := why_no_kernel(view.input_term(reader, element)):
+        raise UnsupportedError(reason)
     if not view.columns and not view.is_depthwise:
         raise UnsupportedError("it is a vector, which leaves a kernel no columns")
     return view

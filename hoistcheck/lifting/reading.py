@@ -68,6 +68,11 @@ class Reader:
         self._within: Axes | None = None
         self._depth = 0
 
+    @classmethod
+    def of_operands(cls, tensors: Tensors) -> "Reader":
+        """Returns a reader that takes each tensor as it is."""
+        return cls(tensors, lambda *_: False, stops=lambda _: True)
+
     def element(self, node: Node, indices: Indices) -> Term:
         if (node, indices) not in self._terms:
             self._depth += 1

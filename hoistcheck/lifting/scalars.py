@@ -1,49 +1,15 @@
-"""The body of a structured op as a term, and which terms a kernel can compute."""
+"""The body of a structured op as a term."""
 
 from collections.abc import Callable
 
+from hoistcheck.expr.computable import IN_MEMORY, VECTOR_OPS
 from hoistcheck.expr.errors import UnsupportedError
-from hoistcheck.expr.terms import (
-    Apply,
-    Argument,
-    Constant,
-    Load,
-    LookUp,
-    Position,
-    PushConstant,
-    Term,
-    resize,
-    subterms,
-)
+from hoistcheck.expr.terms import Apply, Constant, PushConstant, Term, resize
 from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Op
 from hoistcheck.ir.mlir import Attribute, Operation
 from hoistcheck.ir.walking import attributes_of, number_in
 
-IN_MEMORY = frozenset({"i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"})
-"""The types that a kernel loads and stores."""
-
-_IN_REGISTERS = IN_MEMORY | {"i1", "i2", "i4"}
-_LARGEST_TABLE = 256
-# Integer division is missing because it could trap in a lane past the end of a row.
-_VECTOR_OPS = frozenset(
-    [
-        f"arith.{verb}"
-        for verb in (
-            *("addf", "subf", "mulf", "divf", "negf", "cmpf", "maximumf", "minimumf", "maxnumf"),
-            *("minnumf", "addi", "subi", "muli", "andi", "ori", "xori", "shli", "shrui", "shrsi"),
-            *("cmpi", "maxsi", "minsi", "maxui", "minui", "select", "extf", "truncf", "extsi"),
-            *("extui", "trunci", "sitofp", "uitofp", "fptosi", "fptoui", "bitcast"),
-        )
-    ]
-    + [
-        f"math.{verb}"
-        for verb in (
-            *("absf", "absi", "ceil", "floor", "roundeven", "sqrt", "rsqrt", "exp", "log", "erf"),
-            *("tanh", "fma"),
-        )
-    ]
-)
 _HINTS = ("fastmath", "overflowFlags")
 
 
@@ -63,7 +29,7 @@ def constant(attribute: Attribute, *, passed: bool) -> Constant:
 
 def is_vector_op(op: Op) -> bool:
     types = (each.type.element for each in (*op.operands, *op.results))
-    return op.name in _VECTOR_OPS and IN_MEMORY.issuperset(types)
+    return op.name in VECTOR_OPS and IN_MEMORY.issuperset(types)
 
 
 def applied(op: Operation, operand: Callable[[int], Term]) -> Term:
@@ -79,18 +45,3 @@ def applied(op: Operation, operand: Callable[[int], Term]) -> Term:
         return square if exponent == 2 else Apply("arith.mulf", (square, operands[0]), type_)
     attributes = (f"{k} = {v}" for k, v in attributes_of(op).items() if k not in _HINTS)
     return Apply(op.name, operands, type_, ", ".join(attributes))
-
-
-def why_no_kernel(term: Term) -> str | None:
-    """Says what in a term a kernel cannot compute, if anything."""
-    for part in subterms(term):
-        types = IN_MEMORY if isinstance(part, Load | Argument | LookUp) else _IN_REGISTERS
-        if part.type not in types:
-            return f"a kernel cannot read {part.type}"
-        if isinstance(part, Apply) and part.name not in _VECTOR_OPS:
-            return f"a kernel cannot compute {part.name}"
-        if isinstance(part, Position):
-            return "its values depend on their positions"
-        if isinstance(part, LookUp) and part.table.size.factor > _LARGEST_TABLE:
-            return f"it looks values up in a table of over {_LARGEST_TABLE}"
-    return None

@@ -23,9 +23,8 @@ class AfterGather(Method[Formula]):
             return Refusal(self.name, "its consumer is no plain look-up")
         if not site.formula:
             return Refusal(self.name, "its chain is not elementwise")
-        return Match(
-            Offer(self.name, "a look-up reads only a part of it", narrow=True), site.formula
-        )
+        detail = "a look-up reads only a part of it"
+        return Match(Offer(self.name, detail, narrow=True, skips=site.skips), site.formula)
 
     def cost(self, candidate: Candidate, use: Use, offer: Offer, costs: Costs) -> float:
         return 0

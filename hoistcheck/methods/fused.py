@@ -44,7 +44,7 @@ class Fused(Method[_Rewrite | None]):
         rescaling = plan_rescaling(contraction, formula, exact=site.read.quantized)
         tiles = _can_widen_tiles(contraction, formula)
         drawback = site.gpu_drawback
-        if site.target.kind is TargetKind.VMVX:
+        if site.scope.target.kind is TargetKind.VMVX:
             drawback = "VMVX would interpret a conversion for each product"
         if rescaling and (rescaling.exact or (rescaling.scales_only and not tiles)):
             rewrite, detail = partial(fuse, contraction, formula, rescaling), "sums the narrow data"
@@ -56,7 +56,14 @@ class Fused(Method[_Rewrite | None]):
         else:
             return Refusal(self.name, "its chain cannot be fused")
         rescales = rewrite.func is fuse
-        offer = Offer(self.name, f"its consumer {detail}", drawback, rescales=rescales, narrow=True)
+        offer = Offer(
+            self.name,
+            f"its consumer {detail}",
+            drawback,
+            rescales=rescales,
+            narrow=True,
+            skips=site.skips,
+        )
         return Match(offer, rewrite)
 
     def cost(self, candidate: Candidate, use: Use, offer: Offer, costs: Costs) -> float:

@@ -46,7 +46,13 @@ class JustInTime(Method[Formula | None]):
         dim = _sliced_dim(contraction, formula) if contraction and formula else None
         slices = formula.dims[dim][0].size.factor if formula and dim is not None else 1
         drawback = "IREE may need no scratch for it" if site.is_expansion else site.gpu_drawback
-        offer = Offer(self.name, "its consumer stays as it is", drawback, slices)
+        offer = Offer(
+            self.name,
+            "its consumer stays as it is",
+            drawback,
+            slices,
+            skips=site.skips if formula else (),
+        )
         return Match(offer, formula)
 
     def anchor(self, choice: Choice[Formula | None]) -> Op:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hoistcheck.analysis.expressions import Expressions, Read
 from hoistcheck.analysis.growth import is_view
-from hoistcheck.analysis.records import Analysis, Candidate, Consumer, Reason
+from hoistcheck.analysis.records import Analysis, Candidate, Consumer, Placement
 from hoistcheck.analysis.weights import describe_weights
 from hoistcheck.ir import builder, mlir, mlir_io
 from hoistcheck.ir.graph import Node, Op
@@ -49,23 +49,17 @@ class _Cut:
 def cut_layers(
     lowered: Path,
     analysis: Analysis,
-    direct: Sequence[Candidate],
     calls: Sequence[Call],
     output: Path,
 ) -> list[LayerShape]:
-    """Writes a module with entry points for each shape of layer that the calls run.
-
-    `direct` has the weights that are read as they are stored, with their methods' offers.
-    """
-    weights_by_id = {each.id: each for each in (*analysis.candidates, *direct)}
+    """Writes a module with entry points for each shape of layer that the calls run."""
     twins: dict[str, list[str]] = defaultdict(list)
-    for candidate in weights_by_id.values():
+    for candidate in {each.id: each for each in analysis.candidates}.values():
         twins[_value(candidate)].append(candidate.id)
     with mlir_io.opened(lowered) as module:
         expressions = Expressions(module, {}, analysis.threshold)
-        found = dict(zip(expressions.candidates, analysis.candidates, strict=True))
-        found |= describe_weights(expressions, tiles_late=False)
-        records = {node: weights_by_id[each.id] for node, each in found.items()}
+        nodes = *expressions.candidates, *describe_weights(expressions, tiles_late=False)
+        records = dict(zip(nodes, analysis.candidates, strict=True))
         by_weight: dict[str, list[_Cut]] = defaultdict(list)
         for call in calls:
             for cut in _cuts(expressions, records, call):
@@ -100,8 +94,7 @@ def convolves(path: Path) -> bool:
 
 def _value(candidate: Candidate) -> str:
     """Returns what a weight shares with its twins in other functions."""
-    is_root = candidate.stock.reason is Reason.ROOT
-    return candidate.roots[0].key if is_root else candidate.twin_of or candidate.id
+    return candidate.roots[0].key if candidate.is_root else candidate.twin_of or candidate.id
 
 
 def _cuts(expressions: Expressions, records: Mapping[Node, Candidate], call: Call) -> list[_Cut]:
@@ -173,7 +166,8 @@ def _is_elementwise(op: Op) -> bool:
 
 
 def _kind(cut: _Cut) -> Hashable:
-    offers = tuple((o.method, o.tiles) for use in cut.candidate.uses for o in use.offers)
+    uses = (use.at(placement) for use in cut.candidate.uses for placement in Placement)
+    offers = tuple((offer.method, offer.tiles) for use in uses for offer in use.offers)
     return _digest(cut.core, cut.sizes), offers, cut.candidate.cannot_fold
 
 

@@ -1,35 +1,39 @@
 """From a model to a plan, and from a plan to the rewritten IR."""
 
 import logging
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from hoistcheck.analysis.candidates import describe_candidates
 from hoistcheck.analysis.expressions import Expressions
-from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason
+from hoistcheck.analysis.records import Analysis
 from hoistcheck.analysis.stock.attribution import with_observed_stock
 from hoistcheck.analysis.stock.inventory import take_inventory
 from hoistcheck.analysis.stock.prediction import hoist_without_evaluating
-from hoistcheck.analysis.weights import describe_weights
+from hoistcheck.codegen.instruction_sets import instruction_set_for
+from hoistcheck.codegen.schedules import Tile
 from hoistcheck.enforce.ordering import MARK, functions_to_order
 from hoistcheck.enforce.rewriting import carry_out
 from hoistcheck.expr.errors import UnsupportedError
+from hoistcheck.fusion.launches import Request
+from hoistcheck.fusion.planner import plan_kernels
+from hoistcheck.fusion.weights import KernelWeight
 from hoistcheck.ir import mlir, mlir_io
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.outlining import outline_weights
-from hoistcheck.methods.base import EmitError
+from hoistcheck.methods.base import Choice, EmitError
 from hoistcheck.methods.matching import Barred, Matches
 from hoistcheck.pipeline.archives import imported_names
 from hoistcheck.pipeline.configuration import Configuration, configure
 from hoistcheck.pipeline.retrying import RewriteError
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
-from hoistcheck.policy.plan import Decision, Entry, Plan
-from hoistcheck.policy.planning import choose_again, choose_for_stored, decide
-from hoistcheck.policy.stored_uses import is_kept_as_it_is, without_bypassed
+from hoistcheck.policy.plan import Entry, Plan
+from hoistcheck.policy.planning import decide
 from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.support.files import atomic_output
-from hoistcheck.toolchain import targets
 from hoistcheck.toolchain.flags import ARCHIVE_EXPORTS, PHASES, Flags, Stage
 
 _log = logging.getLogger(__name__)
@@ -80,7 +84,7 @@ def make_plan(
     flags, label = configuration.ours, workspace.source.label
     path = workspace.source.path if as_is else workspace.lowered(flags)
     names = imported_names(flags) | dict(workspace.names)
-    observed = None
+    target, observed = workspace.target(flags), None
     if stock:
         with mlir_io.opened(stock) as module:
             observed = take_inventory(module, {})
@@ -89,13 +93,11 @@ def make_plan(
         expressions = Expressions(
             module, names, hoisting.threshold, as_is=as_is, foldable=hoisting.foldable
         )
-        target = targets.target_of(mlir_io.printed_devices(module), flags)
-        matches = Matches(expressions, target, barred or {})
-        records = matches.add(describe_candidates(expressions, hoisting))
-        weights = {} if as_is else describe_weights(expressions, tiles_late=hoisting.tiles_late)
+        matches = Matches(
+            expressions, describe_candidates(expressions, hoisting), target, barred or {}
+        )
         analysis = Analysis(
-            weights=tuple(weights.values()),
-            candidates=tuple(records.values()),
+            candidates=tuple(matches.candidates.values()),
             roots=tuple(dict.fromkeys(expressions.roots.values())),
             target=target.kind,
             threshold=hoisting.threshold,
@@ -103,25 +105,27 @@ def make_plan(
         )
         if observed is not None:
             analysis = with_observed_stock(analysis, observed)
-        decided = dict(zip(records, decide(analysis, policy), strict=True))
-        decided |= _from_stored_values(decided, matches, analysis, policy)
-        direct = {} if policy.is_stock else _direct(decided, weights, matches, analysis, policy)
-        entries = tuple(without_bypassed(list(decided.values())))
-        decided = dict(zip(decided, entries, strict=True))
-        analysis = replace(analysis, candidates=tuple(entry.candidate for entry in entries))
+        entries = decide(analysis, policy)
         plan = Plan(
-            model=label,
-            policy=policy.name,
-            flags=flags.words,
-            analysis=analysis,
-            entries=entries,
-            direct=tuple(direct.values()),
+            model=label, policy=policy.name, flags=flags.words, analysis=analysis, entries=entries
         )
+        decided = dict(zip(matches.candidates, entries, strict=True))
+        stored = {node: entry for node, entry in decided.items() if entry.decision.stored}
+        choices, requests = _chosen(expressions, matches, decided)
+        isa, kernels = instruction_set_for(target), None
+        if isa and requests:
+            try:
+                kernels = plan_kernels(expressions.graph, isa, requests, stored)
+            except UnsupportedError as error:
+                fault = _own_fault(error)
+                raise (RewriteError(plan, fault, str(error)) if rewritten else fault) from None
+            planned = tuple(launch.plan for launch in kernels.launches)
+            plan = replace(plan, kernels=planned, left_to_iree=tuple(kernels.left_to_iree))
         if rewritten:
             module.attributes[MARK] = mlir.BoolAttr.get(bool(functions_to_order(plan)))
             try:
-                carry_out(matches, decided, direct)
-            except (EmitError, UnsupportedError) as error:
+                carry_out(expressions, stored, choices, kernels)
+            except EmitError as error:
                 raise RewriteError(plan, _own_fault(error), "its rewrite failed") from None
             if any(name in flags for name in ARCHIVE_EXPORTS):
                 # IREE exports only globals, and it is hoisting that would have made them.
@@ -137,36 +141,29 @@ def _own_fault(error: Exception) -> ToolError:
     )
 
 
-def _from_stored_values(
-    decided: dict[Node, Entry], matches: Matches, analysis: Analysis, policy: Policy
-) -> dict[Node, Entry]:
-    """Matches and chooses again where a chain turns out to start at a value that is stored."""
-    stored = {node for node, entry in decided.items() if entry.decision.stored}
-    below = {decided[node].candidate.id for node in stored}
-    affected = {}
-    for node, entry in decided.items():
-        if not below.isdisjoint(entry.candidate.sources):
-            below.add(entry.candidate.id)
-            if entry.decision.widening:
-                affected[node] = entry.candidate
-    again = [Entry(c, decided[node].decision) for node, c in matches.add(affected, stored).items()]
-    return dict(zip(affected, choose_again(analysis, policy, again), strict=True)) if again else {}
+def _chosen(
+    expressions: Expressions, matches: Matches, decided: Mapping[Node, Entry]
+) -> tuple[list[Choice[object]], list[Request]]:
+    """Returns the matches that the plan chose, and a request for each that is for a kernel.
 
-
-def _direct(
-    decided: dict[Node, Entry],
-    weights: dict[Node, Candidate],
-    matches: Matches,
-    analysis: Analysis,
-    policy: Policy,
-) -> dict[Node, Entry]:
-    """Matches and chooses for the tensors that a contraction reads as they are stored."""
-    as_root = Decision(Placement.FOLD, "default", Reason.ROOT)
-    kept = {node: Entry(candidate, as_root) for node, candidate in weights.items()}
-    kept |= {node: entry for node, entry in decided.items() if is_kept_as_it_is(entry)}
-    answered = []
-    for node, entry in kept.items():
-        loaded = entry.decision.placement is Placement.LOAD
-        placement = Placement.LOAD if loaded else Placement.FOLD
-        answered.append(Entry(matches.add_stored(node, entry.candidate, placement), entry.decision))
-    return dict(zip(kept, choose_for_stored(analysis, policy, answered), strict=True))
+    They are in program order. One that may replace its consumer follows the op's other inputs.
+    """
+    uses = [
+        (read, entry, widening)
+        for node, entry in decided.items()
+        for read, widening in zip(
+            expressions.reads.get(node, ()), entry.decision.widening, strict=False
+        )
+    ]
+    readers = Counter((read.node, widening.method) for read, _, widening in uses)
+    choices, requests = [], []
+    for read, entry, widening in uses:
+        candidate, method = entry.candidate, widening.method
+        site, found = matches.of(read, entry.decision.read_at, method)
+        shared = readers[read.node, method] > 1
+        choices.append(Choice(method, site, found, candidate, widening.panels, shared))
+        if isinstance(found, KernelWeight):
+            tile = Tile.parse(widening.tile) if widening.tile else None
+            requests.append(Request(found, tile, candidate.id, site.use.id))
+    choices.sort(key=lambda each: (each.site.read.op.position, each.site.may_replace_consumer))
+    return choices, requests

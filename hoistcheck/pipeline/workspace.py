@@ -18,6 +18,8 @@ from hoistcheck.frontend.base import Source
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.frontend.source import open_source
 from hoistcheck.ir import set_aside
+from hoistcheck.policy.loading import load_policy
+from hoistcheck.policy.model import Policy
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import atomic_output, temporary_folder
 from hoistcheck.toolchain import targets
@@ -196,6 +198,16 @@ class Workspace:
         _log.info("no target was given, so compiling for %s: %s", host, " ".join(added))
         return flags.plus(*added)
 
+    def target(self, flags: Flags) -> targets.Target:
+        """Returns the device that the module itself names, or else the flags."""
+        target = targets.resolve_target(self.compiler, flags)
+        if not self._names_target and (target.architecture or not target.is_cpu):
+            return target
+        from hoistcheck.ir import mlir_io
+
+        with mlir_io.opened(self.converted(flags)) as module:
+            return targets.target_of(mlir_io.printed_devices(module), flags)
+
     @cached_property
     def _names_target(self) -> bool:
         source = self.source
@@ -219,9 +231,12 @@ def open_workspace(
     compiler: str | os.PathLike[str] | None = None,
     keep: str | os.PathLike[str] | None = None,
     adds_target: bool = True,
-    policy: str | None = None,
+    policy: str | Policy | None = None,
 ) -> Iterator[Workspace]:
-    """Reads a model. Its stages go to a temporary folder, or to a new one inside `keep`."""
+    """Reads a model. Its stages go to a temporary folder, or to a new one inside `keep`.
+
+    It is imported for the target that the flags name, together with those of `policy`.
+    """
     onnx = onnx or OnnxOptions()
     found = Compiler.find(compiler)
     with ExitStack() as stack:
@@ -229,15 +244,15 @@ def open_workspace(
         if keep is None:
             folder = stack.enter_context(temporary_folder())
             rerun = [os.fspath(model), *onnx.as_arguments()]
-            rerun += [f"--policy={policy}"] if policy else []
+            rerun += [f"--policy={policy}"] if isinstance(policy, str) else []
             rerun += [f"--iree-compile={found.path}"] if compiler else []
         else:
             folder = _new_folder(Path(keep), Path(model))
         given = Flags.parse(flags, found.takes_value)
-        complete = given
-        if adds_target and not targets.flag_names_target(given):
-            complete = given.plus(*targets.host_flags(given))
-        options = replace(onnx, for_cpu=targets.names_only_cpu(complete))
+        complete = given.merge(load_policy(policy).flags if policy else ())[0]
+        if adds_target and not targets.flag_names_target(complete):
+            complete = complete.plus(*targets.host_flags(complete))
+        options = replace(onnx, target=targets.resolve_target(found, complete))
         source = open_source(Path(model), options, folder)
         given = given.merge(source.flags)[0]
         yield Workspace(source, given, found, folder, tuple(rerun), adds_target)

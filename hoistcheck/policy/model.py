@@ -33,6 +33,8 @@ class Override:
     def matches(self, candidate: Candidate) -> bool:
         if not candidate.has_source or (self.id and candidate.id not in self.id):
             return False
+        if self.placement and candidate.is_root:
+            return False
         names = (candidate.name, *(alias for root in candidate.roots[:1] for alias in root.aliases))
         named = (n == pattern or fnmatchcase(n, pattern) for n in names for pattern in self.name)
         size = candidate.result_bytes

@@ -1,9 +1,11 @@
 """A plan: one decision for each candidate, with the reasons and numbers behind it."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason, Use
+from hoistcheck.fusion.plans import KernelPlan, Unfused
 from hoistcheck.policy.widening import Widening
 from hoistcheck.version import tool_versions
 
@@ -32,12 +34,18 @@ class Decision:
     enforced: bool = True
     """Whether hoistcheck carries it out and audits it, rather than leaving it to IREE."""
     widening: tuple[Widening, ...] = ()
-    """For an inline candidate, the choice for each of its uses."""
+    """The choice for each use, of a candidate that is inline or that a contraction reads."""
     opinions: tuple[Opinion, ...] = ()
 
     @property
     def absorbed(self) -> bool:
         return self.reason == Reason.ABSORBED
+
+    @property
+    def read_at(self) -> Placement:
+        """The placement for which its methods are chosen. One that is left to IREE is stored."""
+        is_left = self.placement is Placement.INLINE and not self.enforced
+        return Placement.FOLD if is_left else self.placement
 
     @property
     def stored(self) -> bool:
@@ -50,6 +58,21 @@ class Entry:
     candidate: Candidate
     decision: Decision
 
+    @property
+    def is_read_as_stored(self) -> bool:
+        """Does a contraction read the candidate with no widening?"""
+        is_left = self.candidate.is_compact and not self.decision.enforced
+        return self.candidate.is_contracted and (self.decision.stored or is_left)
+
+    @property
+    def choices(self) -> list[tuple[Use, Widening]]:
+        """Each use that has a method, with the offers for its placement."""
+        pairs = zip(self.candidate.uses, self.decision.widening, strict=False)
+        return [(use.at(self.decision.read_at), widening) for use, widening in pairs]
+
+    def with_widening(self, widening: Iterable[Widening]) -> "Entry":
+        return Entry(self.candidate, replace(self.decision, widening=tuple(widening)))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -60,8 +83,16 @@ class Plan:
     flags: tuple[str, ...]
     analysis: Analysis
     entries: tuple[Entry, ...]
-    direct: tuple[Entry, ...] = ()
-    """The roots and stored candidates that a matmul or a convolution reads as they are."""
+    """The candidates, and then the roots that a matmul or a convolution reads as they are."""
+    kernels: tuple[KernelPlan, ...] = ()
+    """The dispatches that hoistcheck writes, in program order."""
+    left_to_iree: tuple[Unfused, ...] = ()
+    """The ops between the kernels that were refused one of their own."""
+
+    @property
+    def placed(self) -> list[Entry]:
+        """The entries of the values that are computed, and so have a placement to decide."""
+        return [entry for entry in self.entries if not entry.candidate.is_root]
 
     @property
     def weight_bytes(self) -> int:
@@ -85,11 +116,7 @@ class Plan:
     @property
     def choices(self) -> list[tuple[Candidate, Use, Widening]]:
         """Each use that has a method."""
-        return [
-            (entry.candidate, use, widening)
-            for entry in (*self.entries, *self.direct)
-            for use, widening in zip(entry.candidate.uses, entry.decision.widening, strict=False)
-        ]
+        return [(entry.candidate, *pair) for entry in self.entries for pair in entry.choices]
 
     def to_json(self) -> dict[str, Any]:
         """Returns what `analyze --json` prints."""
@@ -103,10 +130,7 @@ class Plan:
             "weight_bytes": self.weight_bytes,
             "stock_bytes": self.stock_bytes,
             "planned_bytes": self.planned_bytes,
-            "candidates": [
-                asdict(entry.candidate) | {"decision": asdict(entry.decision)}
-                for entry in self.entries
-            ],
+            "candidates": list(map(_as_json, self.placed)),
             "direct": [
                 {
                     "id": entry.candidate.id,
@@ -114,6 +138,18 @@ class Plan:
                     "type": entry.candidate.result_type,
                     "widening": list(map(asdict, entry.decision.widening)),
                 }
-                for entry in self.direct
+                for entry in self.entries
+                if entry.is_read_as_stored and entry.decision.widening
             ],
+            "kernels": list(map(asdict, self.kernels)),
+            "left_to_iree": list(map(asdict, self.left_to_iree)),
         }
+
+
+def _as_json(entry: Entry) -> dict[str, Any]:
+    """A use shows its offers for an inline weight. Any others show in what was passed over."""
+    document = asdict(entry.candidate)
+    for use in document["uses"]:
+        del use["when_folded"], use["when_loaded"]
+    is_scalar = entry.candidate.result_type[0].isalpha()
+    return document | {"scalar": is_scalar, "decision": asdict(entry.decision)}

@@ -1,7 +1,6 @@
 """Makes a plan: legality first, then overrides, then the rules in order, then what stock does."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 
 from hoistcheck.analysis.records import Analysis, Candidate, Placement, Reason, meaning
@@ -9,6 +8,7 @@ from hoistcheck.methods.settings import Widen
 from hoistcheck.policy.choosing import Chooser
 from hoistcheck.policy.model import Override, Policy
 from hoistcheck.policy.plan import Decision, Entry, Opinion
+from hoistcheck.policy.revisions import with_shared_panels, without_bypassed
 from hoistcheck.policy.rules import Model, Rule, Size
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.toml_schema import suggest
@@ -18,21 +18,11 @@ _HOISTABLE = (Reason.HOISTED, Reason.NO_ESCAPE)
 
 
 def decide(analysis: Analysis, policy: Policy) -> tuple[Entry, ...]:
-    """Returns a decision for each candidate, in the analysis's order."""
+    """Returns a placement for each candidate and a method for each use, in the analysis's order."""
     if policy.is_stock:
         return tuple(Entry(candidate, _as_stock(candidate)) for candidate in analysis.candidates)
-    return _Planner(analysis, policy).entries()
-
-
-def choose_again(analysis: Analysis, policy: Policy, entries: Iterable[Entry]) -> list[Entry]:
-    """Returns the entries with the same placements, and methods from their uses' present offers."""
-    planner = _Planner(analysis, policy)
-    return [Entry(e.candidate, planner.with_methods(e.candidate, e.decision)) for e in entries]
-
-
-def choose_for_stored(analysis: Analysis, policy: Policy, entries: Iterable[Entry]) -> list[Entry]:
-    """Returns entries of stored tensors, with a method for each use."""
-    return list(map(_Planner(analysis, policy).for_stored, entries))
+    entries = without_bypassed(_Planner(analysis, policy).entries())
+    return tuple(with_shared_panels(entries, policy.costs.dynamic_reuse))
 
 
 def scratch_limit(analysis: Analysis, policy: Policy) -> int:
@@ -56,7 +46,7 @@ class _Planner:
         self._tiles = {
             candidate.id: override.tile
             for override in reversed(policy.overrides)
-            for candidate in (*analysis.candidates, *analysis.weights)
+            for candidate in analysis.candidates
             if override.tile and override.matches(candidate)
         }
         overridden = {id_: o.placement for id_, o in self._placing.items() if o.placement}
@@ -85,12 +75,15 @@ class _Planner:
                 is_first = first.setdefault(value, candidate.id) == candidate.id
                 counts = is_first and not decision.absorbed
                 net_bytes = candidate.net_bytes_at(decision.placement) if counts else 0
-                decision = self.with_methods(candidate, replace(decision, net_bytes=net_bytes))
+                decision = self._with_methods(candidate, replace(decision, net_bytes=net_bytes))
             decisions[candidate.id] = decision
-            entries.append(Entry(candidate, decision))
+            entry = Entry(candidate, decision)
+            entries.append(self._for_stored(entry) if entry.is_read_as_stored else entry)
         return tuple(entries)
 
     def _judge(self, candidate: Candidate) -> Decision:
+        if candidate.is_root:
+            return _as_stock(candidate)
         opinions = [_ask(rule, candidate) for rule in self._rules]
         if override := self._placing.get(candidate.id):
             said = Opinion("override", override.placement, Reason.OVERRIDDEN, override.origin)
@@ -142,7 +135,7 @@ class _Planner:
             )
         return replace(decision, placement=placement, reason=obstacle)
 
-    def with_methods(self, candidate: Candidate, decision: Decision) -> Decision:
+    def _with_methods(self, candidate: Candidate, decision: Decision) -> Decision:
         uses = candidate.uses if decision.placement is Placement.INLINE else ()
         override = self._widening.get(candidate.id)
         demand = override.widen if override and override.widen else Widen.AUTO
@@ -159,18 +152,18 @@ class _Planner:
             )
         return replace(decision, widening=widening)
 
-    def for_stored(self, entry: Entry) -> Entry:
+    def _for_stored(self, entry: Entry) -> Entry:
         """No other method has anything to widen here, so a wish for one leaves the use to IREE."""
         candidate, chooser = entry.candidate, self._chooser
         override = self._widening.get(candidate.id)
         wish = override.widen if override and override.widen else chooser.preference
         tile = self._tiles.get(candidate.id)
         widening = []
-        for use in candidate.uses:
+        for use in (each.at(entry.decision.read_at) for each in candidate.uses):
             offered = wish == Widen.AUTO or any(offer.method == wish for offer in use.offers)
             chosen = chooser.choose(candidate, use, wish if offered else Widen.COMPILER, tile)
             widening.append(chosen if offered else replace(chosen, detail="it is not widened"))
-        return Entry(candidate, replace(entry.decision, widening=tuple(widening)))
+        return entry.with_widening(widening)
 
     def _inline_ns(self, candidate: Candidate) -> float:
         return sum(self._chooser.choose(candidate, use).estimate_ns for use in candidate.uses)
@@ -194,8 +187,7 @@ def _match_overrides(
     widening: dict[str, Override] = {}
     idle = []
     for override in overrides:
-        weights = () if override.placement else analysis.weights
-        matched = [each.id for each in (*analysis.candidates, *weights) if override.matches(each)]
+        matched = [each.id for each in analysis.candidates if override.matches(each)]
         if not matched:
             idle.append(f"{override.origin} matches no candidate.{_hint(override, analysis)}")
         for id_ in matched:
@@ -209,7 +201,7 @@ def _match_overrides(
 
 
 def _hint(override: Override, analysis: Analysis) -> str:
-    names = list(dict.fromkeys(candidate.name for candidate in analysis.candidates))
+    names = list(dict.fromkeys(each.name for each in analysis.candidates if not each.is_root))
     for name in override.name:
         if name not in names and any(root.name == name for root in analysis.roots):
             return f" Nothing is computed from {name} alone, so there is nothing to place."

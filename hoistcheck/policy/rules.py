@@ -159,7 +159,11 @@ class Budget(Rule):
             value = candidate.twin_of or candidate.id
             if placement := model.overridden.get(candidate.id):
                 left -= 0 if candidate.twin_of else max(_price(candidate, placement), 0)
-            elif candidate.has_source and candidate.result_bytes > _ALIGNMENT:
+            elif (
+                candidate.has_source
+                and candidate.result_bytes > _ALIGNMENT
+                and not candidate.is_root
+            ):
                 prices[value] = _price(candidate, Placement.FOLD)
                 savings[value] = savings.get(value, 0.0) + model.inline_ns(candidate)
         prices = {value: price for value, price in prices.items() if price > 0}

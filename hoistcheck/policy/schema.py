@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from hoistcheck.analysis.records import Consumer, Placement
-from hoistcheck.kernels.machines import Tile
+from hoistcheck.codegen.schedules import Tile
 from hoistcheck.methods.settings import Widen
 from hoistcheck.support.toml_schema import Table
 from hoistcheck.support.units import parse_size

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hoistcheck.analysis.records import Consumer, Refusal
+from hoistcheck.analysis.records import Consumer, Offer, Refusal, Use
 
 
 @dataclass(frozen=True)
@@ -22,3 +22,7 @@ class Widening:
     """Whether the weight is stored in the method's own layout."""
     passed_over: tuple[Refusal, ...] = ()
     """Each other method, and why it was not taken."""
+
+    def offer_in(self, use: Use) -> Offer:
+        """Returns the offer that it took."""
+        return next(offer for offer in use.offers if offer.method == self.method)

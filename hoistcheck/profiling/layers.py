@@ -45,7 +45,7 @@ def read_layers(
 ) -> dict[str, Layer]:
     """Returns the layers by name, for a call with inputs of these shapes. It spoils `lowered`."""
     layers: dict[str, Layer] = defaultdict(Layer)
-    for entry in (*plan.direct, *plan.entries):
+    for entry in plan.entries:
         candidate, decision = entry.candidate, entry.decision
         for use, widening in zip_longest(candidate.uses, decision.widening):
             layers[use.layer].reads(

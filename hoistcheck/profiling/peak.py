@@ -7,15 +7,15 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from hoistcheck.artifacts import elements
-from hoistcheck.kernels.code import Signature, Value
-from hoistcheck.kernels.machines import Dot, Machine, machine_for
-from hoistcheck.kernels.vectors import Vectors, vector
+from hoistcheck.codegen.builder import Signature, Value
+from hoistcheck.codegen.instruction_sets import Dot, InstructionSet, instruction_set_for
+from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.profiling.recording import record_calls
 from hoistcheck.profiling.records import Peak
 from hoistcheck.runtime.requests import RunModule, Tensor
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import PARTITIONING, Flags
-from hoistcheck.toolchain.targets import host_flags, target_of
+from hoistcheck.toolchain.targets import host_flags, resolve_target
 
 _ARITHMETIC = {"multiply_128": (24, 4), "multiply_256": (12, 8), "multiply_512": (12, 16)}
 """Accumulators and their lanes. One of these fills the pipelines of NEON, AVX2 or AVX-512."""
@@ -36,7 +36,7 @@ def measure_peak(compiler: Compiler, driver: str, folder: Path, timeout: float) 
     environment = Environment(undefined=StrictUndefined, trim_blocks=True)
     source, module = folder / "peak.mlir", folder / "peak.vmfb"
     flags = [*host_flags(Flags()), f"--{PARTITIONING}=debug"]
-    machine = _this_machine(compiler, flags, folder)
+    machine = instruction_set_for(resolve_target(compiler, Flags(tuple(flags))))
     dot = machine and (machine.quads or machine.pairs)
     text = environment.from_string(template).render(
         arithmetic=_ARITHMETIC,
@@ -71,19 +71,10 @@ def measure_peak(compiler: Compiler, driver: str, folder: Path, timeout: float) 
     )
 
 
-def _this_machine(compiler: Compiler, flags: list[str], folder: Path) -> Machine | None:
-    """The compiler says what `host` stands for."""
-    empty, resolved = folder / "empty.mlir", folder / "resolved.mlir"
-    empty.write_text("module {}", encoding="utf-8")
-    words = [str(empty), *flags, "--compile-to=preprocessing", "-o", str(resolved)]
-    compiler.run(words, empty.name, show=False)
-    return machine_for(target_of([resolved.read_text(encoding="utf-8")], Flags()))
-
-
 class _Dots:
     """Writes the kernels' own integer product for the template."""
 
-    def __init__(self, machine: Machine, dot: Dot) -> None:
+    def __init__(self, machine: InstructionSet, dot: Dot) -> None:
         self._machine, self._dot, self._signature = machine, dot, Signature()
         self.lanes = machine.lanes
         self.count = 12 if machine.lanes == 8 else 24

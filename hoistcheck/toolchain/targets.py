@@ -1,20 +1,24 @@
 """The device that a module is compiled for."""
 
 import mmap
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 
 from hoistcheck.support.cpus import find_cpus
+from hoistcheck.toolchain.command_line import name_of
+from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import TARGETS, Flags
 
 # The bindings have no class for a device attribute, so each is read in its printed form.
 _BACKEND = re.compile(r'#hal\.executable\.target<"([^"]+)"')
 _ARCHITECTURE = re.compile(r'target_triple = "([^"-]*)')
-_VECTOR_BYTES = re.compile(r"native_vector_size = (\d+)")
 _LOCAL_BACKENDS = "iree-hal-local-target-device-backends"
+_CHOOSE_CPU = (*TARGETS, _LOCAL_BACKENDS, "iree-llvmcpu-target-")
 
 
 class TargetKind(StrEnum):
@@ -35,7 +39,10 @@ class Target:
     """LLVM's name, such as `x86_64` or `aarch64`. Empty unless all the code is for one."""
     features: frozenset[str] = frozenset()
     """LLVM's names, such as `avx2` or `dotprod`."""
-    vector_bytes: int = 0
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.kind is TargetKind.CPU
 
 
 def flag_names_target(flags: Flags) -> bool:
@@ -54,9 +61,19 @@ def module_names_target(path: Path, label: str) -> bool:
         return "hal.device.targets" in module.attributes or bool(printed_devices(module))
 
 
-def names_only_cpu(flags: Flags) -> bool:
-    """Do the flags alone make llvm-cpu the only backend?"""
-    return flag_names_target(flags) and target_of((), flags).kind is TargetKind.CPU
+def resolve_target(compiler: Compiler, flags: Flags) -> Target:
+    """Returns the target that some flags name. The compiler is asked once what a CPU has."""
+    return _resolved(compiler, Flags(tuple(w for w in flags if name_of(w).startswith(_CHOOSE_CPU))))
+
+
+@cache
+def _resolved(compiler: Compiler, flags: Flags) -> Target:
+    """If the compiler refuses the flags, the compilation of the model will say so."""
+    if (named := target_of((), flags)).kind is not TargetKind.CPU:
+        return named
+    words = [os.devnull, *flags, "--compile-to=preprocessing"]
+    printed = compiler.attempt(words, capture_stdout=True).stdout
+    return target_of([printed.decode(errors="replace")], flags)
 
 
 def host_flags(flags: Flags) -> list[str]:
@@ -84,6 +101,4 @@ def target_of(devices: Sequence[str], flags: Flags) -> Target:
     features = [frozenset(cpu.enabled) for cpu in find_cpus(text)]
     if len(architectures) != 1 or len(features) != len(backends):
         return Target(TargetKind.CPU)
-    vector_bytes = min(map(int, _VECTOR_BYTES.findall(text)), default=0)
-    common = frozenset.intersection(*features)
-    return Target(TargetKind.CPU, architectures.pop(), common, vector_bytes)
+    return Target(TargetKind.CPU, architectures.pop(), frozenset.intersection(*features))

@@ -4,7 +4,7 @@ import pytest
 import hoistcheck
 from tests.programs import Program, against_stock, layers, measured
 
-pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
+pytestmark = pytest.mark.compiles
 
 ZERO = "--iree-opt-const-expr-max-size-increase-threshold=0"
 

@@ -38,7 +38,6 @@ def tiled(p, row, times):
 
 
 @pytest.mark.compiles
-@pytest.mark.usefixtures("general_methods")
 def test_tables_broadcasts_casts_and_reshaped_weights_take_no_space(tmp_path):
     p = Program()
     x = p.argument((SIZE, SIZE))
@@ -62,7 +61,7 @@ def test_tables_broadcasts_casts_and_reshaped_weights_take_no_space(tmp_path):
     weights = SIZE * 40 + SIZE * 32 * 4 + 64 * 4 + 80 * 4
     assert (plan.weight_bytes, ours.load_bytes) == (weights, 0)
     assert ours.constants_bytes == pytest.approx(weights, abs=256)
-    reasons = sorted(entry.decision.reason for entry in plan.entries)
+    reasons = sorted(entry.decision.reason for entry in plan.placed)
     assert reasons == [*["cheap-table"] * 2, *["mostly-padding"] * 2, "widened"]
     predicted = hoistcheck.analyze(model)
     assert predicted.stock_bytes == pytest.approx(stock.constants_bytes, rel=0.01)

@@ -17,7 +17,7 @@ from tests.programs import (
 )
 from tests.runtime.support import WEIGHT, write_gguf, write_safetensors
 
-pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
+pytestmark = pytest.mark.compiles
 
 THREE = """
 [[override]]

@@ -53,10 +53,9 @@ class Compiled:
 
     def methods(self, name):
         """The choices for the contractions of one entry point."""
-        entries = self.build.plan.entries + self.build.plan.direct
         return [
             each
-            for entry in entries
+            for entry in self.build.plan.entries
             for each in entry.decision.widening
             if entry.candidate.function == name and each.consumer.contracts
         ]

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hoistcheck.kernels import machines
+from hoistcheck.codegen import instruction_sets as machines
 from tests.kernels import layers as make
 from tests.kernels.layers import Layers, contract, integer_product, padded, stored, uniform, windows
 from tests.programs import HOST
@@ -257,7 +257,7 @@ def test_another_machines_tiles_and_words(machine, tmp_path, monkeypatch):
     """Its lanes, tiles and layouts are compiled for AVX2, with its dot instructions spelled out."""
     quads = replace(machine.quads, intrinsic=None)
     plain = replace(machine, pairs=machines.Dot(2), quads=quads, permute=None)
-    monkeypatch.setattr("hoistcheck.methods.packed.machine_for", lambda _: plain)
+    monkeypatch.setattr(machines, "_INSTRUCTION_SETS", [("x86_64", set(), plain)])
     built = compiled(INTEGER, tmp_path, cpu("x86-64-v3"), tile="2x1")
     for name in INTEGER:
         built.check(name)

@@ -11,6 +11,9 @@ from hoistcheck.methods import registry
 from hoistcheck.methods.base import Match, Method
 from tests.programs import Program, measured, policy_file
 
+ARM = ["--iree-llvmcpu-target-triple=aarch64", "--iree-llvmcpu-target-cpu=cortex-a53"]
+RISCV = ["--iree-llvmcpu-target-triple=riscv64", "--iree-llvmcpu-target-cpu=generic-rv64"]
+
 
 class Doubled(Method):
     """Gives a matmul twice its weight, so that the result shows which method ran."""
@@ -67,7 +70,8 @@ def test_a_policy_names_only_registered_methods(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "method"),
     [
-        (["--iree-hal-target-backends=llvm-cpu"], "fused"),
+        (["--iree-hal-target-backends=llvm-cpu", *ARM], "packed"),
+        (["--iree-hal-target-backends=llvm-cpu", *RISCV], "fused"),
         (
             [
                 "--iree-hal-target-backends=llvm-cpu",
@@ -80,7 +84,6 @@ def test_a_policy_names_only_registered_methods(tmp_path):
         (["--iree-hal-target-device=vulkan"], "compiler"),
     ],
 )
-@pytest.mark.usefixtures("general_methods")
 def test_the_method_follows_consumer_and_target(model, flags, method):
     plan = hoistcheck.analyze(model, flags=flags, as_is=True)
     found = {w.consumer: w for entry in plan.entries for w in entry.decision.widening}

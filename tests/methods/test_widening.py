@@ -1,5 +1,7 @@
-"""The rewrites of consumers, against stock IREE's results."""
+"""The rewrites of consumers against stock IREE's results, on a CPU that gets no kernels."""
 
+import functools
+import platform
 import random
 
 import numpy as np
@@ -7,14 +9,23 @@ import pytest
 
 import hoistcheck
 from hoistcheck import InputError
-from tests.programs import Program, against_stock, layers, measured, policy_file
+from tests import programs
+from tests.programs import Program, layers, measured, policy_file
 
-pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
+pytestmark = [
+    pytest.mark.compiles,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="runs code for an old x86 CPU"),
+]
+OLD_CPU = (*programs.HOST[:2], "--iree-llvmcpu-target-cpu=x86-64-v2")
+against_stock = functools.partial(programs.against_stock, flags=OLD_CPU)
 
 
 def methods(plan):
     return [
-        (each.method, each.panels) for entry in plan.entries for each in entry.decision.widening
+        (each.method, each.panels)
+        for entry in plan.entries
+        if entry.decision.placement == "inline"
+        for each in entry.decision.widening
     ]
 
 

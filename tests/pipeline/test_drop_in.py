@@ -15,7 +15,7 @@ from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import PHASES
 from tests.programs import HOST, command, layers, measured, policy_file
 
-pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
+pytestmark = pytest.mark.compiles
 
 STOCK = Compiler.find().path
 WRAPPER = Path(sys.executable).with_name("hoistcheck-compile")
@@ -229,7 +229,7 @@ def test_a_module_can_name_its_own_target(folder, capsys):
 @pytest.mark.parametrize(
     ("flags", "method"),
     [
-        (f"{LLVM} --iree-llvmcpu-target-triple=aarch64-linux-gnu", "fused"),
+        (f"{LLVM} --iree-llvmcpu-target-triple=aarch64-linux-gnu", "packed"),
         (
             f"{LLVM} --iree-llvmcpu-target-triple=riscv64-linux-gnu "
             "--iree-llvmcpu-target-abi=lp64d "

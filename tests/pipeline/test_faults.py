@@ -15,7 +15,7 @@ from hoistcheck.toolchain.compiler import Compiler
 from tests.frontend.onnx.support import Net
 from tests.programs import HOST, command, layers, policy_file
 
-pytestmark = [pytest.mark.compiles, pytest.mark.usefixtures("general_methods")]
+pytestmark = pytest.mark.compiles
 
 STOCK = Compiler.find().path
 

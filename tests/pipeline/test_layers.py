@@ -48,17 +48,14 @@ def test_alike_layers_share_an_entry_point_that_has_the_calls_sizes(tmp_path):
     with open_workspace(tmp_path / "model.onnx") as workspace:
         policy = load_policy("compact")
         configuration = configure(workspace, policy)
-        plan = make_plan(workspace, policy, configuration)
-        analysis, direct = plan.analysis, [entry.candidate for entry in plan.direct]
+        analysis = make_plan(workspace, policy, configuration).analysis
 
         def cut(*rows):
             calls = [Call("main", ((n, 32), (2, 4, 6, 6))) for n in rows]
-            return cut_layers(
-                workspace.lowered(configuration.ours), analysis, direct, calls, layers
-            )
+            return cut_layers(workspace.lowered(configuration.ours), analysis, calls, layers)
 
         others, shapes = cut(5, 8), cut(5, 7)
-    names = {candidate.id: candidate.name for candidate in (*analysis.candidates, *direct)}
+    names = {candidate.id: candidate.name for candidate in analysis.candidates}
     found = {" ".join(names[id_] for (id_,) in shape.members): shape for shape in shapes}
     assert {weights: shape.description for weights, shape in found.items()} == {
         "a8 b8": "matmul by 32x32xi8 to ?x32",

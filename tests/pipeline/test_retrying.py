@@ -48,7 +48,7 @@ def needs_a_gpu(arguments):
 
 
 @pytest.fixture
-def faulty(request, general_methods):
+def faulty(request):
     registry.METHODS.append(Faulty(request.param))
     yield request.param
     registry.METHODS.pop()

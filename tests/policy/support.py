@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hoistcheck import Candidate, Placement
-from hoistcheck.analysis.records import Consumer, Offer, Reason, Root, Stock, Use
+from hoistcheck.analysis.records import Answers, Consumer, Offer, Reason, Root, Stock, Use
 
 
 def made_up_use(consumer, *, rescales=True, panels=64, **facts):
@@ -13,6 +13,8 @@ def made_up_use(consumer, *, rescales=True, panels=64, **facts):
         Offer("just-in-time", panels=panels),
         Offer("compiler", drawback="it is slow"),
     )
+    stored = Answers(offers[-1:])
+    facts |= {"when_folded": stored, "when_loaded": stored}
     return Use(consumer, fusable=True, rescales=rescales, panels=panels, offers=offers, **facts)
 
 

@@ -161,7 +161,7 @@ class Formula:
 
     def _described(self, recipe):
         if (key := repr(recipe.table)) not in _LAYERS:
-            _LAYERS[key] = describe_layers(self.survey(()), recipe.policy, SHAPES)
+            _LAYERS[key] = describe_layers(self.analysis, recipe.policy, SHAPES)
         return _LAYERS[key]
 
     def build(self, recipes):

@@ -39,7 +39,7 @@ def attribute(
     roots = {root.key: root for root in analysis.roots}
     present = {item.key for item in items}
     origins = _Origins(analysis, expected, [r for r in analysis.roots if r.key not in present])
-    packed = {packed_label(each.id): each for each in (*analysis.candidates, *analysis.weights)}
+    packed = {packed_label(each.id): each for each in analysis.candidates}
     found: dict[str, Stored] = {}
     main_roots: dict[str, Root] = {}
     for item in sorted(items, key=lambda item: item.storage is Storage.LOAD):
@@ -48,7 +48,8 @@ def attribute(
         type_ = str(item.type)
         if weight := packed.get(item.label):
             root, derived = weight.roots[0], True
-            candidate = weight if expected.get(weight.id) is Placement.FOLD else None
+            folded = expected.get(weight.id) is Placement.FOLD and not weight.is_root
+            candidate = weight if folded else None
             type_ = candidate.result_type if candidate else root.type
         elif not root and item.storage is not Storage.LOAD:
             candidate, root = origins.of_folded(item)
@@ -88,7 +89,7 @@ class _Origins:
         """Those whose data, if any, is small enough to move into a dispatch's code."""
         self._by_symbol = {global_name(c.id): c for c in analysis.candidates}
         spent: set[str] = set()
-        for candidate in reversed(analysis.candidates):
+        for candidate in (each for each in reversed(analysis.candidates) if not each.is_root):
             size = candidate.result_bytes
             if expected.get(candidate.id) is not Placement.FOLD:
                 self._others[size].append(candidate)

@@ -87,7 +87,7 @@ def weight_rows(
     rest.archive += data - sum(each.archive_bytes for each in parameters)
     packed = [
         entry.candidate
-        for entry in (*plan.entries, *plan.direct)
+        for entry in plan.entries
         if any(use.repacks for use in entry.decision.widening)
     ]
     _credit_sources(accounts, plan, packed)
@@ -95,7 +95,7 @@ def weight_rows(
     for variable in (each for each in variables if each.key not in known):
         accounts[variable.name].roots.append(variable)
     entries: dict[str, list[Entry]] = defaultdict(list)
-    for entry in plan.entries:
+    for entry in plan.placed:
         entries[entry.candidate.name].append(entry)
     rows = [
         _weight_row(name, account, entries[name], {each.id for each in packed if each.name == name})

@@ -204,7 +204,7 @@ def _describe(
                 reason=str(entry.decision.reason),
                 net_bytes=entry.decision.net_bytes,
             )
-            for entry in built.plan.entries
+            for entry in built.plan.placed
         ),
     )
 
@@ -241,4 +241,5 @@ def _chains(built: Build) -> list[Chain]:
             steps=candidate.chain,
         )
         for candidate in built.plan.analysis.candidates
+        if not candidate.is_root
     ]

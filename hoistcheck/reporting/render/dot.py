@@ -47,7 +47,7 @@ def _merge(plan: Plan) -> tuple[list[_Node], set[tuple[int, int]]]:
     alike: dict[Hashable, list[_Node]] = {}
     nodes: list[_Node] = []
     cuts = set()
-    for entry in plan.entries:
+    for entry in plan.placed:
         candidate, numbers = entry.candidate, list[int]()
         for step in candidate.chain:
             inputs = tuple(numbers[index] for index in step.inputs)

@@ -2,7 +2,8 @@
 
 from fnmatch import fnmatchcase
 
-from hoistcheck.analysis.records import Placement, Reason, Step, meaning
+from hoistcheck.analysis.records import Placement, Step, meaning
+from hoistcheck.fusion.plans import KernelPlan
 from hoistcheck.policy.plan import Entry, Plan
 from hoistcheck.reporting.render.plans import listed_entries
 from hoistcheck.support.errors import InputError
@@ -58,19 +59,39 @@ def _describe(screen: Screen, entry: Entry, plan: Plan) -> None:
     width = max(len(step.type) for step in candidate.chain)
     for number, step in enumerate(candidate.chain):
         screen.line(_step(number, step, width))
-    if decision.reason == Reason.ROOT:
+    if candidate.is_root:
         screen.line()
         screen.paragraph(f"{plan.policy}: {meaning(decision.reason)}")
     else:
         _describe_placements(screen, entry, plan)
     for widening, use in zip(decision.widening, candidate.uses, strict=False):
         method = widening.method
-        method += f", in {widening.panels} panels" if widening.panels > 1 else ""
+        method += f", in {widening.panels} slices" if widening.panels > 1 else ""
         method += f", in tiles of {widening.tile}" if widening.tile else ""
         _item(screen, f"{widening.consumer} use", f"{method} ({widening.detail})")
         _item(screen, "  in", use.layer)
+        for kernel in (each for each in plan.kernels if each.use == use.id):
+            _describe_kernel(screen, kernel)
         for refusal in widening.passed_over:
             _item(screen, "  passed over", f"{refusal.method}: {refusal.reason}")
+
+
+def _describe_kernel(screen: Screen, kernel: KernelPlan) -> None:
+    facts = [f"{kernel.name}, on {kernel.activations} activations"]
+    if blocks := kernel.schedule:
+        facts.append(f"MR {blocks.mr}, NR {blocks.nr}, KC {blocks.kc}, MC {blocks.mc}")
+        if rows := blocks.streamed_rows:
+            facts.append(f"it streams the weight past {rows} {'row' if rows == 1 else 'rows'}")
+    _item(screen, "  kernel", "; ".join(facts))
+    if layout := kernel.layout:
+        sides = f", and {' and '.join(layout.sides)} for each column" if layout.sides else ""
+        block = f" and {layout.block} rows" if layout.block else ""
+        panels = f"{layout.width} columns of {layout.coding} codes"
+        _item(screen, "  panels", f"{panels}{sides}{block}: {layout.bytes:,} bytes")
+    if others := kernel.layers[1:]:
+        _item(screen, "  also does", ", ".join(others))
+    for refused in kernel.refused:
+        _item(screen, "  not fused", f"{refused.layer}: {refused.reason}")
 
 
 def _describe_placements(screen: Screen, entry: Entry, plan: Plan) -> None:

@@ -1,6 +1,6 @@
 """A plan as a table for the terminal."""
 
-from hoistcheck.analysis.records import Placement, Reason
+from hoistcheck.analysis.records import Placement
 from hoistcheck.policy.plan import Entry, Plan
 from hoistcheck.policy.widening import Widening
 from hoistcheck.reporting.model.grouping import AS_IS
@@ -14,7 +14,7 @@ def print_plan(plan: Plan, *, everything: bool = False) -> None:
     """Prints the totals, then the candidates that cost the most."""
     screen = Screen()
     screen.paragraph(f"{plan.model} has {format_size(plan.weight_bytes)} of weights.")
-    if plan.entries:
+    if plan.placed:
         screen.paragraph(
             f"Estimated constants: {format_size(plan.stock_bytes)} with stock IREE, "
             f"{format_size(plan.planned_bytes)} under {plan.policy}."
@@ -38,15 +38,14 @@ def print_plan(plan: Plan, *, everything: bool = False) -> None:
 
 
 def listed_entries(plan: Plan) -> list[Entry]:
-    """Returns the candidates, and the roots that a contraction reads, each with its methods."""
-    by_id = {entry.candidate.id: entry for entry in (*plan.entries, *plan.direct)}
-    return list(by_id.values())
+    """A root that a function loads twice is listed once."""
+    return list({entry.candidate.id: entry for entry in plan.entries}.values())
 
 
 def _cells(entry: Entry) -> tuple[str, ...]:
     candidate, decision = entry.candidate, entry.decision
     methods = ",".join(dict.fromkeys(map(_method, decision.widening)))
-    if decision.reason == Reason.ROOT:
+    if candidate.is_root:
         return candidate.name, candidate.element_type, AS_IS, "", AS_IS, "", methods
     return (
         candidate.name,

@@ -134,7 +134,7 @@ class Builder:
         if policy.is_stock:
             return self.key(flags, "stock")
         try:
-            effects = plan_effects(self._survey(flags), policy)
+            effects = plan_effects(self._survey(flags).analysis, policy)
         except HoistcheckError:
             return self.key(flags, "failed", repr(policy))
         return self.key(flags, effects)

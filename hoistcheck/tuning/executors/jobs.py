@@ -101,7 +101,7 @@ class Analyse(Job):
 
         with self.workspace(folder, self.flags) as workspace:
             plan = make_plan(workspace, self.policy, Configuration(self.flags, self.flags))
-            return Survey(plan.analysis, convolves(workspace.converted(self.flags)), plan.direct)
+            return Survey(plan.analysis, convolves(workspace.converted(self.flags)))
 
 
 @dataclass(frozen=True, kw_only=True)

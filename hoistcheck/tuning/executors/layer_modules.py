@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hoistcheck.analysis.records import Candidate
+from hoistcheck.analysis.records import Analysis, Candidate
 from hoistcheck.pipeline.building import build
 from hoistcheck.pipeline.layer_records import Call, LayerShape
 from hoistcheck.policy.loading import load_policy
@@ -17,8 +17,7 @@ from hoistcheck.tuning.executors.builder import Builder
 from hoistcheck.tuning.executors.cache import digest
 from hoistcheck.tuning.executors.jobs import MODULE, STAGE, Job
 from hoistcheck.tuning.records import Recipe
-from hoistcheck.tuning.search.contenders import Survey
-from hoistcheck.tuning.search.variants import Probe, describe_layers, settings_in
+from hoistcheck.tuning.search.variants import Probe, describe_layers, has_setting
 
 Modules = dict[Path, list[Probe]]
 
@@ -29,15 +28,14 @@ _log = logging.getLogger(__name__)
 class Cut(Job):
     """Writes the layers as STAGE, and answers their shapes."""
 
-    survey: Survey
+    analysis: Analysis
     calls: Sequence[Call]
 
     def do(self, folder: Path) -> list[LayerShape]:
         from hoistcheck.pipeline.layers import cut_layers
 
         assert self.lowered
-        analysis, direct = self.survey.analysis, [each.candidate for each in self.survey.direct]
-        return cut_layers(self.lowered, analysis, direct, self.calls, folder / STAGE)
+        return cut_layers(self.lowered, self.analysis, self.calls, folder / STAGE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,11 +68,13 @@ class CompileLayers(Job):
             plan = build(workspace, self.policy, folder / MODULE).plan
         ir.unlink()
         assert plan
-        taken = [*settings_in(plan.entries, ()).values(), *settings_in((), plan.direct).values()]
         return [
             probe
             for probe, override in zip(self.probes, self.policy.overrides, strict=True)
-            if any(s == probe.setting and override.matches(e.candidate) for s, e in taken)
+            if any(
+                override.matches(e.candidate) and has_setting(e, probe.setting)
+                for e in plan.entries
+            )
         ]
 
 
@@ -83,18 +83,17 @@ class LayerBuilder:
 
     def __init__(self, builder: Builder, recipe: Recipe, calls: Sequence[Call]) -> None:
         self._builder, self._policy = builder, recipe.policy
-        survey = builder.survey(recipe.flags)
-        self._analysis = survey.analysis
+        self._analysis = builder.survey(recipe.flags).analysis
         lowered = builder.lowered(recipe.policy)
         folder = builder.folder(builder.key(lowered.flags, "layers"))
-        cut = Cut(**vars(lowered), survey=survey, calls=calls)
+        cut = Cut(**vars(lowered), analysis=self._analysis, calls=calls)
         shapes: list[LayerShape] = builder.do_here(cut, folder).value
         self._job = Job(
             source=replace(lowered.source, path=folder / STAGE, from_stdin=False),
             flags=lowered.flags.without("compile-from", ARCHIVE_IMPORT, *ARCHIVE_OUTPUTS),
             compiler=lowered.compiler,
         )
-        self.layers = describe_layers(survey, self._policy, shapes)
+        self.layers = describe_layers(self._analysis, self._policy, shapes)
         by_members = {shape.members: shape for shape in shapes}
         self._shapes = [by_members[layer.members] for layer in self.layers]
 
@@ -145,9 +144,7 @@ class LayerBuilder:
         return [[probe for probe in batch if probe.layer in half] for half in halves]
 
     def _work(self, batch: list[Probe]) -> tuple[Job, Path]:
-        weights = {
-            each.id: _types(each) for each in (*self._analysis.candidates, *self._analysis.weights)
-        }
+        weights = {each.id: _types(each) for each in self._analysis.candidates}
         overrides = tuple(
             _ForEntryPoint(
                 **vars(probe.setting.override(())),

@@ -8,11 +8,8 @@ from typing import Any
 
 from hoistcheck.analysis.records import Analysis, Consumer
 from hoistcheck.policy.loading import load_policy
-from hoistcheck.policy.model import BUILT_IN, Policy
-from hoistcheck.policy.plan import Entry
-from hoistcheck.policy.planning import choose_for_stored, decide
+from hoistcheck.policy.model import BUILT_IN
 from hoistcheck.policy.schema import VERSION
-from hoistcheck.policy.stored_uses import is_kept_as_it_is
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.flags import EARLY_DATA_TILING, LATE_DATA_TILING, THRESHOLD, Flags
 from hoistcheck.toolchain.targets import TargetKind
@@ -54,15 +51,6 @@ class Survey:
     analysis: Analysis
     convolves: bool = False
     """Whether it has a named convolution, whether or not a candidate feeds it."""
-    direct: tuple[Entry, ...] = ()
-    """The weights that `compact` has a contraction read as they are stored."""
-
-    def decide(self, policy: Policy) -> tuple[tuple[Entry, ...], list[Entry]]:
-        """Returns a plan's entries, and its methods for those of `direct` that stay so."""
-        entries = decide(self.analysis, policy)
-        others = {entry.candidate.id for entry in entries if not is_kept_as_it_is(entry)}
-        direct = (entry for entry in self.direct if entry.candidate.id not in others)
-        return entries, choose_for_stored(self.analysis, policy, direct)
 
 
 def recipe_for(policy: str | os.PathLike[str]) -> Recipe:

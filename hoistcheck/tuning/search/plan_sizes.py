@@ -6,8 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from hoistcheck.analysis.records import Analysis, Placement
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Decision, Entry
-from hoistcheck.policy.stored_uses import is_kept_as_it_is
-from hoistcheck.tuning.search.contenders import Survey
+from hoistcheck.policy.planning import decide
 
 
 @dataclass(frozen=True)
@@ -18,18 +17,9 @@ class Sizes:
     file: int = 0
 
 
-def plan_effects(survey: Survey, policy: Policy) -> list[object]:
+def plan_effects(analysis: Analysis, policy: Policy) -> list[object]:
     """Returns plain data that is the same for two policies only if they give the same build."""
-    entries, direct = survey.decide(policy)
-    effects: list[object] = [asdict(_effect(entry.decision)) for entry in (*entries, *direct)]
-    surveyed = {entry.candidate.id for entry in direct}
-    for entry in entries:
-        # The survey does not tell which methods could read this one, so any wish may count.
-        if is_kept_as_it_is(entry) and entry.candidate.id not in surveyed:
-            own = [(o.widen, o.tile) for o in policy.overrides if o.matches(entry.candidate)]
-            wishes = [wish for wish in own if any(wish)]
-            effects.append((wishes, policy.widen, policy.tile, policy.costs))
-    return effects
+    return [asdict(_effect(entry.decision)) for entry in decide(analysis, policy)]
 
 
 def _effect(decision: Decision) -> Decision:

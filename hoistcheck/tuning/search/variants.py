@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from hoistcheck.analysis.records import Candidate, Placement
+from hoistcheck.analysis.records import Analysis, Placement
 from hoistcheck.methods.settings import Widen
 from hoistcheck.pipeline.layer_records import LayerShape
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Entry
+from hoistcheck.policy.planning import decide
 from hoistcheck.runtime.records import Interval
 from hoistcheck.runtime.statistics import median_interval
 from hoistcheck.support.errors import InputError
 from hoistcheck.tuning.records import Layer, Setting, Variant
-from hoistcheck.tuning.search.contenders import Survey
 
 Times = dict[tuple[int, str], Interval]
 """The time of each variant, by its layer's position and its setting's `timed_as`."""
@@ -29,19 +29,19 @@ class Probe:
     setting: Setting
 
 
-def describe_layers(survey: Survey, base: Policy, shapes: Sequence[LayerShape]) -> list[Layer]:
+def describe_layers(analysis: Analysis, base: Policy, shapes: Sequence[LayerShape]) -> list[Layer]:
     """Returns the layers that have a choice, with their variants but no timings yet."""
-    own, layers = settings_in(*survey.decide(base)), []
+    own, layers = {entry.candidate.id: entry for entry in decide(analysis, base)}, []
     for shape in shapes:
         ids = [id_ for member in shape.members for id_ in member]
-        present = tuple(own[member[0]][0] for member in shape.members)
-        first, part = own[ids[0]][1].candidate, _part(survey, ids)
+        present = tuple(_setting(own[member[0]]) for member in shape.members)
+        first, part = own[ids[0]].candidate, _part(analysis, ids)
         variants = []
-        for setting in dict.fromkeys([*_settings(first, present[0]), *present]):
+        for setting in dict.fromkeys([*_settings(own[first.id], present[0]), *present]):
             policy = replace(base, overrides=(setting.override(ids),))
             with suppress(InputError):
-                taken, entry = settings_in(*part.decide(policy))[first.id]
-                if taken == setting:
+                entry = next(each for each in decide(part, policy) if each.candidate.id == first.id)
+                if has_setting(entry, setting):
                     variants.append(_variant(setting, entry))
         if len(variants) > 1:
             layers.append(
@@ -50,13 +50,11 @@ def describe_layers(survey: Survey, base: Policy, shapes: Sequence[LayerShape]) 
     return layers
 
 
-def settings_in(
-    entries: Sequence[Entry], direct: Sequence[Entry]
-) -> dict[str, tuple[Setting, Entry]]:
-    """Returns, by id, what a plan does for each weight's main consumer, and its entry."""
-    placed = [(_setting(entry, entry.decision.placement), entry) for entry in entries]
-    stored = [(_setting(entry, None), entry) for entry in direct]
-    return {entry.candidate.id: (setting, entry) for setting, entry in (*placed, *stored)}
+def has_setting(entry: Entry, setting: Setting) -> bool:
+    """Does a plan do for a weight's main consumer what a setting asks for?"""
+    if setting.placement in (Placement.FOLD, Placement.LOAD):
+        return entry.decision.placement is setting.placement
+    return _setting(entry) == setting
 
 
 def add_up(timed: Iterable[tuple[Probe, Sequence[float]]]) -> Times:
@@ -89,13 +87,19 @@ def with_times(layers: Sequence[Layer], times: Times) -> list[Layer]:
     return found
 
 
-def _setting(entry: Entry, placement: Placement | None) -> Setting:
+def _setting(entry: Entry) -> Setting:
+    """A weight that is narrow, and stored as it is, has no placement to choose."""
+    as_it_is = entry.is_read_as_stored and not entry.candidate.widened
+    placement = None if as_it_is else entry.decision.placement
     main = max(entry.decision.widening, key=lambda each: each.consumer.contracts, default=None)
-    return Setting(placement, str(main.method), main.tile) if main else Setting(placement)
+    if not main or placement in (Placement.FOLD, Placement.LOAD):
+        return Setting(placement)
+    return Setting(placement, str(main.method), main.tile)
 
 
-def _settings(candidate: Candidate, own: Setting) -> Iterator[Setting]:
-    use = max(candidate.uses, key=lambda each: each.consumer.contracts)
+def _settings(entry: Entry, own: Setting) -> Iterator[Setting]:
+    use = max(entry.candidate.uses, key=lambda each: each.consumer.contracts)
+    use = use if own.placement else use.at(entry.decision.read_at)
     for offer in use.offers:
         for tile in offer.tiles or [None]:
             yield Setting(own.placement and Placement.INLINE, str(offer.method), tile)
@@ -104,15 +108,14 @@ def _settings(candidate: Candidate, own: Setting) -> Iterator[Setting]:
         yield Setting(Placement.LOAD)
 
 
-def _part(survey: Survey, ids: Sequence[str]) -> Survey:
+def _part(analysis: Analysis, ids: Sequence[str]) -> Analysis:
     """Keeps some weights and their sources. The planner's work grows with what it is given."""
-    wanted, analysis = set(ids), survey.analysis
+    wanted = set(ids)
     for candidate in reversed(analysis.candidates):
         if candidate.id in wanted:
             wanted.update(candidate.sources)
     candidates = tuple(each for each in analysis.candidates if each.id in wanted)
-    direct = tuple(entry for entry in survey.direct if entry.candidate.id in wanted)
-    return replace(survey, analysis=replace(analysis, candidates=candidates), direct=direct)
+    return replace(analysis, candidates=candidates)
 
 
 def _variant(setting: Setting, entry: Entry) -> Variant:

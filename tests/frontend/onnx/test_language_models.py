@@ -19,6 +19,7 @@ from hoistcheck.artifacts.interface import ATTRIBUTE, PortInfo, read_interface
 from hoistcheck.artifacts.module import read_module
 from hoistcheck.frontend.onnx import import_model
 from hoistcheck.support.errors import InputError
+from tests.programs import CPU
 
 LENGTH = 24
 TOKENS = np.random.default_rng(0).integers(0, Config().vocabulary, LENGTH).tolist()
@@ -128,7 +129,7 @@ def test_the_example_and_the_guide_stream_a_completion(compiled, capsys, monkeyp
 
 def test_the_module_describes_its_ports(tmp_path):
     model = write_decoder(tmp_path / "model.onnx", Config(layers=1))
-    import_model(model, hoistcheck.OnnxOptions(cache_length=9, for_cpu=True), tmp_path / "out")
+    import_model(model, hoistcheck.OnnxOptions(cache_length=9, target=CPU), tmp_path / "out")
     module = ir.Module.parse((tmp_path / "out").read_bytes(), ir.Context())
     text = module.body.operations[0].attributes["iree.reflection"][ATTRIBUTE].value
     interface = read_interface(text, "")

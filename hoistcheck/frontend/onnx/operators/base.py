@@ -20,7 +20,7 @@ Shape = list[Any]
 def may_be_native(session: Session, node: ir.Node) -> bool:
     """Whether the import could make a node a call. IREE's own importer takes the subgraphs."""
     is_typed = all(value is None or value.shape is not None for value in node.inputs)
-    return session.options.for_cpu and node.graph is session.model.graph and is_typed
+    return session.options.target.is_cpu and node.graph is session.model.graph and is_typed
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,23 @@ import pytest
 
 from hoistcheck.frontend.onnx import child_process
 from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.toolchain.targets import Target, TargetKind
 from tests.frontend.onnx.operators import cases
 from tests.frontend.onnx.support import Net, assert_close, run_iree, run_onnxruntime
+from tests.programs import CPU
 
 
-@pytest.mark.parametrize("for_cpu", [True, False])
-def test_only_a_cpu_gets_the_dispatch_and_no_branch_gets_a_call(for_cpu, tmp_path):
+@pytest.mark.parametrize("target", [CPU, Target(TargetKind.GPU)])
+def test_only_a_cpu_gets_the_dispatch_and_no_branch_gets_a_call(target, tmp_path):
     net = Net()
     cases.group_query(net, [6], 3, 4)
     x, weight = cases.real(net, 1, 2, 32, dynamic=2), net.weight("u8", (8, 1, 16))
     inputs, sizes = (x, weight, net.scale((8, 1))), {"K": 32, "N": 8, "block_size": 32}
     first, second = (net.branch(lambda: net.ms("MatMulNBits", *inputs, **sizes)) for _ in "ab")
     net.output(net.op("If", net.feed(np.array(True)), then_branch=first, else_branch=second))
-    child_process.import_file(net.save(tmp_path), OnnxOptions(for_cpu=for_cpu), tmp_path / "out")
+    child_process.import_file(net.save(tmp_path), OnnxOptions(target=target), tmp_path / "out")
     bytecode = (tmp_path / "out").read_bytes()
-    assert (b"hoistcheck_attention" in bytecode) == for_cpu
+    assert (b"hoistcheck_attention" in bytecode) == target.is_cpu
     assert b"blocked_product" not in bytecode
 
 

@@ -9,26 +9,24 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
+from hoistcheck.codegen.builder import Builder, Number, Signature, Value
+from hoistcheck.codegen.cursor import Cursor, Lanes
+from hoistcheck.codegen.executable import GROUP, Executable, make_executable, render
+from hoistcheck.codegen.few_rows import Input, row_sums, suits_few_rows
+from hoistcheck.codegen.instruction_sets import Dot, InstructionSet
+from hoistcheck.codegen.panels import Panel
+from hoistcheck.codegen.schedules import MOST_ROWS, STAGE_WORDS, SUM_WORDS, Schedule, Tile
+from hoistcheck.codegen.staging import InPlace, Stage
+from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import Axes, Index, atoms, extent
 from hoistcheck.expr.terms import Buffer, Load, Term, Variable, bits_of
-from hoistcheck.kernels.code import Code, Number, Signature, Value
-from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel, render
-from hoistcheck.kernels.few_rows import Input, row_sums, suits_few_rows
-from hoistcheck.kernels.machines import Dot, Machine, Tile
-from hoistcheck.kernels.panels import Panel, Panels
-from hoistcheck.kernels.points import Lanes, Point
-from hoistcheck.kernels.staging import Plain, Stage
-from hoistcheck.kernels.vectors import Vectors, vector
+from hoistcheck.layouts.panels import Panels
 
-# IREE allows a dispatch 32 KiB of stack, which is also the size of the first cache.
-_STAGE_WORDS = 4096
-_SUM_WORDS = 3584
-_MOST_ROWS = 96
 _ASSUMED_ROWS = 32
 
 
 @dataclass(frozen=True)
-class Sums:
+class Product:
     """A contraction's sums: for each row and column, the products along the depth."""
 
     batch: Axes
@@ -38,7 +36,7 @@ class Sums:
     run: Axes
     """The inner axes of the depth, along which the inputs lie side by side."""
     inputs: Load
-    weights: Panels | Plain
+    weights: Panels | InPlace
     dot: Dot | None = None
     """For integers. Each run is then filled up to whole words with weights of zero."""
 
@@ -56,12 +54,12 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Contraction:
+class Gemm:
     """Stores `result` at `target`. It is given a sum as `total`."""
 
-    machine: Machine
-    tile: Tile
-    sums: Sums
+    isa: InstructionSet
+    schedule: Schedule
+    sums: Product
     total: Variable
     result: Term
     target: Load
@@ -72,14 +70,34 @@ class Contraction:
     def output(self) -> Buffer:
         return self.target.buffer
 
-    def kernel(self, name: str) -> Kernel:
+    @property
+    def activations(self) -> str:
+        return self.sums.inputs.type
+
+    @property
+    def instruction(self) -> str:
+        return (self.sums.dot.intrinsic or "mul") if self.sums.dot else "fma"
+
+    def executable(self, name: str) -> Executable:
         writer = _Writer(self, Signature())
         body = stack_buffers(writer.word, writer.lanes) + render("contraction", kernel=writer)
-        return make_kernel(name, writer.signature, body, self.output, writer.groups)
+        return make_executable(name, writer.signature, body, self.output, writer.groups)
 
     def body(self, signature: Signature, block: Block) -> str:
         """Returns the ops for one block, for a larger kernel that has the `stack_buffers`."""
         return render("contraction", kernel=_Writer(self, signature, block))
+
+
+def schedule_for(product: Product, tile: Tile, lanes: int, *, sums_weights: bool) -> Schedule:
+    """Rows that fit one tile stream a packed weight. Of a dynamic number, only one row does."""
+    rows, weights = extent(product.rows).static, product.weights
+    run, segments = extent(product.run).factor, extent(product.segments).factor
+    depth = segments * -(-run // (product.dot.group if product.dot else 1))
+    most = tile.rows - 1 if sums_weights else tile.rows
+    if atoms(product.segments):
+        most = 0 if product.dot else 1
+    streams = isinstance(weights, Panels) and suits_few_rows(weights, depth) and (rows or 1) <= most
+    return Schedule.of(tile, lanes, rows, (rows or 1) if streams else 0)
 
 
 def stack_buffers(word: str, lanes: int) -> str:
@@ -88,10 +106,10 @@ def stack_buffers(word: str, lanes: int) -> str:
 
 def _stack(word: str, lanes: int) -> tuple[Value, ...]:
     return (
-        Value("%sums", f"memref<{_SUM_WORDS}x{word}>"),
-        Value("%stage", f"memref<{_STAGE_WORDS}x{word}>"),
+        Value("%sums", f"memref<{SUM_WORDS}x{word}>"),
+        Value("%stage", f"memref<{STAGE_WORDS}x{word}>"),
         # IREE crashes on a stack buffer of indices.
-        Value("%starts", f"memref<{_MOST_ROWS + 1}xi64>"),
+        Value("%starts", f"memref<{MOST_ROWS + 1}xi64>"),
         Value("%square", f"memref<{lanes**2}x{word}>"),
     )
 
@@ -100,7 +118,7 @@ def _stack(word: str, lanes: int) -> tuple[Value, ...]:
 class _Fragment:
     """Some ops for the template, and the value that they give."""
 
-    code: Code
+    code: Builder
     value: Value | None
 
     def __str__(self) -> str:
@@ -110,18 +128,16 @@ class _Fragment:
 class _Writer:
     """The numbers and the fragments that the template asks for."""
 
-    def __init__(
-        self, kernel: Contraction, signature: Signature, block: Block | None = None
-    ) -> None:
+    def __init__(self, kernel: Gemm, signature: Signature, block: Block | None = None) -> None:
         """Without a block, it writes a workgroup's."""
         self.signature = signature
         self._kernel, self._sums = kernel, kernel.sums
         dot, weights = self._sums.dot, self._sums.weights
-        self.lanes, self.vectors = kernel.machine.lanes, kernel.tile.vectors
+        self.lanes, self.vectors = kernel.isa.lanes, kernel.schedule.nr // kernel.isa.lanes
         self.width = self.lanes * self.vectors
         self.word = "i32" if dot else "f32"
         self.group = dot.group if dot else 1
-        self.chunk = _STAGE_WORDS // self.width // 16 * 16
+        self.chunk = kernel.schedule.kc
         self.sums_weights = kernel.weight_total is not None
         self._panels = weights if isinstance(weights, Panels) else None
 
@@ -131,7 +147,7 @@ class _Writer:
         self.unroll = 2 if self.lanes < 16 and isinstance(run, int) and run % 2 == 0 else 1
         self._block = block = block or self._workgroups_block()
         self.block_rows = block.most_rows
-        self._plan_rows(kernel.tile.rows)
+        self._plan_rows(kernel.schedule.mr)
         self._columns: Number = self.width
         if (columns := extent(self._sums.columns)).factor % self.width:
             self._columns = code.min(code.sub(code.size(columns), block.first_column), self.width)
@@ -147,27 +163,13 @@ class _Writer:
         self.height = height if rows is None or rows >= height else 0
         self.last_height = min(height, 2) if rows is None else rows % height
         self._few_rows = rows or 1
-        suits = (
-            self._panels is not None
-            and isinstance(self._depth, int)
-            and suits_few_rows(self._panels, self._depth)
-        )
-        most = height - 1 if self.sums_weights else height
-        if atoms(self._sums.segments):
-            most = 0 if self._sums.dot else 1
-        self.has_few_rows = suits and self._few_rows <= most
+        self.has_few_rows = self._kernel.schedule.streamed_rows > 0
         self.has_tiles = not self.has_few_rows or rows is None
 
     def _workgroups_block(self) -> Block:
         """Workgroups go across the panels, then evenly down the rows, then through the batch."""
-        code, sums, height = self.setup, self._sums, self._kernel.tile.rows
+        code, sums, most = self.setup, self._sums, self._kernel.schedule.mc
         rows, columns = code.size(extent(sums.rows)), code.size(extent(sums.columns))
-        # Two more rows of sums hold a spare row's, and those of the weights.
-        tiles = max(min(_SUM_WORDS // self.width - 2, _MOST_ROWS) // height, 1)
-        if isinstance(rows, int):
-            needed = -(-rows // height)
-            tiles = -(-needed // -(-needed // tiles))
-        most = tiles * height
         panels, blocks = code.ceil_div(columns, self.width), code.ceil_div(rows, most)
         line = code.div(GROUP, panels)
         first_row = code.mul(code.rem(line, blocks), most)
@@ -179,14 +181,14 @@ class _Writer:
             first_column=code.mul(code.rem(GROUP, panels), self.width),
         )
 
-    def groups(self, code: Code) -> Number:
+    def groups(self, code: Builder) -> Number:
         sums = self._sums
         panels = code.ceil_div(code.size(extent(sums.columns)), self.width)
         blocks = code.ceil_div(code.size(extent(sums.rows)), self.block_rows)
         return code.mul(code.mul(panels, blocks), code.size(extent(sums.batch)))
 
     def _code(self) -> Vectors:
-        return Vectors(self.signature, self._kernel.machine)
+        return Vectors(self.signature, self._kernel.isa)
 
     def _fragment(self, write: Callable[[Vectors], Number | None]) -> _Fragment:
         code = self._code()
@@ -205,30 +207,30 @@ class _Writer:
                 self._block.first_row, code.min(Value(row), code.add(self._block.rows, -1))
             )
             at = {self._sums.batch: self._block.batch, self._sums.rows: position}
-            return Point(code, at).offset(self._sums.inputs.offset)
+            return Cursor(code, at).offset(self._sums.inputs.offset)
 
         return self._fragment(write)
 
     def segment_start(self, segment: str) -> _Fragment:
         steps = Index(self._sums.inputs.offset.steps)
         at: dict[Axes, Number] = {self._sums.segments: Value(segment)}
-        return self._fragment(lambda code: Point(code, at).offset(steps))
+        return self._fragment(lambda code: Cursor(code, at).offset(steps))
 
-    def fill_stage(self, first: str, end: str) -> Code:
+    def fill_stage(self, first: str, end: str) -> Builder:
         code, weights = self._code(), self._sums.weights
         stage = Stage(code, self.stage, self.width, Value(first), Value(end))
-        if isinstance(weights, Plain):
+        if isinstance(weights, InPlace):
             at = {self._sums.batch: self._block.batch}
             weights.fill(stage, at, self._block.first_column, self._columns, self.square)
         else:
             stage.fill_from_panel(self._panel(code))
         return code
 
-    def prefetch(self, end: str, row: str, step: str) -> Code:
+    def prefetch(self, end: str, row: str, step: str) -> Builder:
         """Each tile asks for its share of what the stage takes next."""
         code, weights = self._code(), self._sums.weights
-        tile = code.div(Value(row), self._kernel.tile.rows)
-        if isinstance(weights, Plain):
+        tile = code.div(Value(row), self._kernel.schedule.mr)
+        if isinstance(weights, InPlace):
             # After the last chunk of a panel comes the first of the next.
             panels = code.div(Value(end), code.max(self._depth, 1))
             column = code.add(self._block.first_column, code.mul(panels, self.width))
@@ -245,7 +247,7 @@ class _Writer:
             code.prefetch(self.signature[codes.buffer], code.add(start, taken, line))
         return code
 
-    def free_registers(self) -> Code:
+    def free_registers(self) -> Builder:
         code = self._code()
         code.free_registers()
         return code
@@ -255,18 +257,18 @@ class _Writer:
         x, w, s = (Value(name, vector(self.lanes, self.word)) for name in (inputs, weights, total))
         return _Fragment(code, code.dot(dot, x, w, s) if dot else code.fma(x, w, s))
 
-    def few_rows(self) -> Code:
+    def few_rows(self) -> Builder:
         """All rows if their number is static, and otherwise the case of one."""
         code, sums = self._code(), self._sums
 
         def input_at(row: int, position: Number) -> Value:
             at = {sums.batch: self._block.batch, sums.rows: code.add(self._block.first_row, row)}
             at[sums.segments + sums.run] = code.mul(position, self.group)
-            point = Point(code, at, Lanes((), 0, self.lanes))
+            cursor = Cursor(code, at, Lanes((), 0, self.lanes))
             if not sums.dot:
-                return point.value(sums.inputs)
+                return cursor.value(sums.inputs)
             parts = vector(self.group, sums.inputs.type)
-            word = code.read(self.inputs, point.offset(sums.inputs.offset), parts)
+            word = code.read(self.inputs, cursor.offset(sums.inputs.offset), parts)
             return code.broadcast(code.first(code.bitcast(word, 1, "i32")), self.lanes)
 
         assert isinstance(self._depth, int)
@@ -278,7 +280,7 @@ class _Writer:
             code.store(total, self.sums, row * self.width + part * self.lanes)
         return code
 
-    def sum_weights(self, first: str, end: str) -> Code:
+    def sum_weights(self, first: str, end: str) -> Builder:
         """Adds up each column of the stage, in the last row of the sums."""
         code, dot, words = self._code(), self._sums.dot, vector(self.lanes, self.word)
         assert dot
@@ -297,7 +299,7 @@ class _Writer:
     def _ones(self, code: Vectors) -> Value:
         return code.splat("0x01010101", vector(self.lanes, self.word))
 
-    def finish(self) -> Code:
+    def finish(self) -> Builder:
         """Applies what follows the contraction to each sum, and stores the result."""
         code, kernel, sums = self._code(), self._kernel, self._sums
         words = vector(self.lanes, self.word)
@@ -315,6 +317,6 @@ class _Writer:
                 sums.rows: code.add(self._block.first_row, rows.position),
             }
             column = code.add(self._block.first_column, columns.position)
-            point = Point(code, at, Lanes.within(code, sums.columns, column, self.lanes), known)
-            point.store(point.value(kernel.result), kernel.target)
+            cursor = Cursor(code, at, Lanes.within(code, sums.columns, column, self.lanes), known)
+            cursor.store(cursor.value(kernel.result), kernel.target)
         return code

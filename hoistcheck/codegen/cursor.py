@@ -1,9 +1,11 @@
-"""Evaluates terms at one point of a kernel's loops, a vector at a time."""
+"""Evaluates terms at one cursor of a kernel's loops, a vector at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from hoistcheck.codegen.builder import Number, Value
+from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import ONE, ZERO, Axes, Axis, Index, Size, atoms, extent
 from hoistcheck.expr.terms import (
     Apply,
@@ -19,8 +21,6 @@ from hoistcheck.expr.terms import (
     loads_in,
     subterms,
 )
-from hoistcheck.kernels.code import Number, Value
-from hoistcheck.kernels.vectors import Vectors, vector
 
 _MOST_UNROLLED = 25
 _MOST_OPERANDS = 24
@@ -96,7 +96,7 @@ class Lanes:
 
 
 @dataclass(frozen=True)
-class Point:
+class Cursor:
     """A position along each group of axes, and the lanes. A group's position is row-major."""
 
     code: Vectors
@@ -173,8 +173,8 @@ class Point:
         for lane in range(lanes.count):
             position = code.add(lanes.start, lane)
             position = position if lanes.valid is None else code.min(position, last)
-            offsets.append(Point(code, self.positions, Lanes(lanes.axes, position, 1)))
-        return self._collect(load.buffer, [point.offset(load.offset) for point in offsets])
+            offsets.append(Cursor(code, self.positions, Lanes(lanes.axes, position, 1)))
+        return self._collect(load.buffer, [cursor.offset(load.offset) for cursor in offsets])
 
     def _gather(self, load: Load, stride: Size) -> Value:
         """Lanes past the end repeat the last."""
@@ -197,8 +197,8 @@ class Point:
     def _look_up(self, term: LookUp) -> Value:
         code, lanes = self.code, self.lanes.count
         positions, entries = self.value(term.position), term.table.size.factor
-        permute = code.machine.permute
-        if permute and lanes == code.machine.lanes and term.type == "f32" and entries <= 2 * lanes:
+        permute = code.isa.permute
+        if permute and lanes == code.isa.lanes and term.type == "f32" and entries <= 2 * lanes:
             table, type_ = code.signature[term.table], vector(lanes, "f32")
             halves = []
             for first in range(0, entries, lanes):
@@ -224,7 +224,7 @@ class Point:
             tests[0] = code.pure("i1", f"arith.andi {tests[0]}, {test} : i1", tests[0], test)
         outside = self.value(term.outside)
         with code.branch(tests[0]) as (within, beyond), code.arm(within):
-            inner = Point(code, self.positions, self.lanes, dict(self.known))
+            inner = Cursor(code, self.positions, self.lanes, dict(self.known))
             within.yielded, beyond.yielded = [inner.value(term.inside)], [outside]
         return within.results[0]
 
@@ -234,7 +234,7 @@ class Point:
         with code.loop(0, end, carried=[code.zeros(lanes.count, term.type)]) as loop:
             lane = Lanes(lanes.axes, code.add(lanes.start, loop.position), 1)
             scalar, whole = (
-                code.first(Point(code, self.positions, lane).value(term)),
+                code.first(Cursor(code, self.positions, lane).value(term)),
                 loop.carried[0],
             )
             text = (
@@ -253,7 +253,7 @@ class Point:
             return self.combine(term, total)
 
         def step(position: Number, total: Value) -> Value:
-            inner = Point(code, {**self.positions, axes[:1]: position}, self.lanes)
+            inner = Cursor(code, {**self.positions, axes[:1]: position}, self.lanes)
             return inner._accumulate(term, axes[1:], total)
 
         if (extent(axes).static or _MOST_UNROLLED + 1) <= _MOST_UNROLLED:
@@ -265,7 +265,7 @@ class Point:
         return loop.results[0]
 
     def combine(self, term: Reduce, total: Value) -> Value:
-        """Returns a total, combined with the reduction's body at this point."""
+        """Returns a total, combined with the reduction's body at this cursor."""
         body = term.body
         if term.combine == "arith.addf" and isinstance(body, Apply) and body.name == "arith.mulf":
             return self.code.fma(self.value(body.operands[0]), self.value(body.operands[1]), total)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from hoistcheck.kernels.code import Code, Number, Signature, Value
-from hoistcheck.kernels.machines import Dot, Machine
+from hoistcheck.codegen.builder import Builder, Number, Signature, Value
+from hoistcheck.codegen.instruction_sets import Dot, InstructionSet
 
 _EXTREMES = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
 
@@ -18,12 +18,12 @@ def shape_of(value: Value) -> tuple[int, str]:
     return int(lanes), element
 
 
-class Vectors(Code):
-    """Code for one instruction set."""
+class Vectors(Builder):
+    """Builder for one instruction set."""
 
-    def __init__(self, signature: Signature, machine: Machine) -> None:
+    def __init__(self, signature: Signature, isa: InstructionSet) -> None:
         super().__init__(signature)
-        self.machine = machine
+        self.isa = isa
 
     def splat(self, text: object, type_: str) -> Value:
         """Returns a constant vector. `text` is one element, or a list of all."""
@@ -105,7 +105,7 @@ class Vectors(Code):
             f"vector.maskedload {source}[{at}], {mask}, {zeros} : "
             f"{source.type}, {mask.type}, {type_} into {type_}"
         )
-        if self.machine.has_masks or isinstance(valid, int):
+        if self.isa.has_masks or isinstance(valid, int):
             return self.pure(type_, text, at, mask, reads=True)
         with self.branch(self.below(valid, lanes)) as (partial, whole):
             with self.arm(partial):
@@ -143,7 +143,7 @@ class Vectors(Code):
             f"vector.maskedstore {target}[{at}], {mask}, {value} : "
             f"{target.type}, {mask.type}, {value.type}"
         )
-        if self.machine.has_masks or isinstance(valid, int):
+        if self.isa.has_masks or isinstance(valid, int):
             self.effect(masked)
             return
         with self.branch(self.below(valid, lanes)) as (partial, whole):
@@ -159,7 +159,7 @@ class Vectors(Code):
 
         LLVM otherwise keeps the constants of an outer loop in registers, and spills a tile's sums.
         """
-        clobbers = ",".join(f"~{{{name}}}" for name in self.machine.registers)
+        clobbers = ",".join(f"~{{{name}}}" for name in self.isa.registers)
         self.effect(f'llvm.inline_asm has_side_effects "", "{clobbers}" : () -> ()')
 
     def dot(self, dot: Dot, inputs: Value, weights: Value, total: Value) -> Value:

@@ -4,11 +4,12 @@ import struct
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from hoistcheck.codegen.builder import Number, Value
+from hoistcheck.codegen.instruction_sets import Dot
+from hoistcheck.codegen.panels import Panel
+from hoistcheck.codegen.vectors import vector
 from hoistcheck.expr.terms import bits_of
-from hoistcheck.kernels.code import Number, Value
-from hoistcheck.kernels.machines import Dot
-from hoistcheck.kernels.panels import Linear, Panel, Panels
-from hoistcheck.kernels.vectors import vector
+from hoistcheck.layouts.panels import LARGEST_OFFSET, Linear, Panels
 
 Input = Callable[[Number], Value]
 """Returns one element of a row, or a word of its integers, in every lane."""
@@ -19,9 +20,6 @@ _SUMS_IN_FLIGHT = 8
 _UNROLLED_PRODUCTS = 32
 _NIBBLES = 8
 _MOST_WORDS = 4
-LARGEST_OFFSET = 255
-"""How far a `Linear` weight's centred codes may be from zero."""
-LARGEST_SCALE = 2.0**80
 
 
 def suits_few_rows(panels: Panels, depth: int) -> bool:
@@ -32,8 +30,8 @@ def suits_few_rows(panels: Panels, depth: int) -> bool:
 def row_sums(panel: Panel, depth: int, inputs: Sequence[Input], dot: Dot | None) -> Sequence[Value]:
     """Returns the sums of a panel's columns as vectors, for one input row after another."""
     code, panels = panel.code, panel.panels
-    columns = range(0, panels.width, code.machine.lanes)
-    zeros = code.zeros(code.machine.lanes, "i32" if dot else "f32")
+    columns = range(0, panels.width, code.isa.lanes)
+    zeros = code.zeros(code.isa.lanes, "i32" if dot else "f32")
     multiply_add = partial(code.dot, dot) if dot else code.fma
     fields, block = panels.codes.block, panels.block or depth
     if panels.linear and fields == _NIBBLES and len(inputs) == 1:
@@ -94,7 +92,7 @@ def _add_nibbles(
     is so small that the sum cannot exceed the largest input, and so cannot overflow. The four codes
     of a half word have units 16 times apart, and each place has a sum of its own.
     """
-    code, lanes = panel.code, panel.code.machine.lanes
+    code, lanes = panel.code, panel.code.isa.lanes
     floats = vector(lanes, "f32")
     unit = 2.0**-12 / (_MOST_WORDS * _NIBBLES * (LARGEST_OFFSET + 1))
     base = unit * 2**23
@@ -105,7 +103,7 @@ def _add_nibbles(
 
     block = code.div(row, (panel.panels.block or 0) // _NIBBLES) if panel.panels.block else 0
     columns = range(0, panel.panels.width, lanes)
-    sides = [panel.point(block, column, code.zeros(lanes, "i32")) for column in columns]
+    sides = [panel.cursor(block, column, code.zeros(lanes, "i32")) for column in columns]
     biases = [
         code.fma(each.value(linear.centred), constant(-unit * 16**place), constant(base))
         for each in sides

@@ -5,73 +5,71 @@ each look-up can find its element in the panels, and the table need not be store
 """
 
 from dataclasses import dataclass
+from functools import cache
 
-import numpy as np
-
-from hoistcheck.expr.evaluation import Array, as_unsigned
+from hoistcheck.enforce.packed_weights import PackedWeights
 from hoistcheck.expr.terms import bits_of
+from hoistcheck.fusion.launches import Launch
 from hoistcheck.ir import builder, mlir
 from hoistcheck.ir.barriers import is_barrier
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.mlir import Operation, Value
 from hoistcheck.ir.types import shape_of
-from hoistcheck.kernels.panels import Panels, Section
+from hoistcheck.layouts.formats import payload_of
+from hoistcheck.layouts.packing import CodePacking, codes_of, flipped_bits
+from hoistcheck.layouts.panels import Panels, Section
 from hoistcheck.lifting.views import RESHAPES
-from hoistcheck.methods.packed.packing import Store
 
 
-def flipped_bits(table: Array, type_: str, stored: Array, bits: int) -> int | None:
-    """Returns the bits in which each of a table's elements differs from what is stored.
-
-    `stored` is [batch, columns, rows] of fields of `bits`. Returns None unless the table holds
-    those fields in that order, and a kernel's word holds whole elements of it.
-    """
-    width = bits_of(type_)
-    whole = width == bits if bits >= 8 else bits <= width <= 32 and type_.startswith("i")
-    if not whole or table.size * width != stored.size * bits:
-        return None
-    if stored.shape[0] != 1 or stored.shape[2] * bits % width:
-        return None
-    elements = as_unsigned(table, type_).reshape(-1)
-    fields = stored.reshape(len(elements), -1).view(f"u{stored.itemsize}")
-    joined = fields[:, 0].astype(elements.dtype)
-    for place in range(1, fields.shape[1]):
-        joined |= fields[:, place].astype(elements.dtype) << place * bits
-    flipped = elements ^ joined
-    return int(flipped[0]) if np.all(flipped == flipped[0]) else None
+def redirect_look_ups(launch: Launch, weights: PackedWeights) -> None:
+    """Makes the look-ups in a kernel's weight read its panels."""
+    packing, weight = launch.packing, launch.request.weight if launch.request else None
+    if not weight or not weight.looked_up or not isinstance(packing, CodePacking):
+        return
+    constants, found, panels = weight.constants, packing.format, packing.panels
+    data, roots = cache(constants.data), constants.expressions.roots
+    parts = [(found.codes, panels.codes, codes_of(packing.matrix, found, data), found.coding.bits)]
+    for name, side in found.sides.items():
+        values = packing.matrix.values(side.term, data, side.block)
+        parts.append((side.term, panels.sides[name], values, bits_of(name.type)))
+    for term, section, stored, bits in parts:
+        buffer = payload_of(term).buffer
+        root = roots.get(constants.tensors.nodes[buffer])
+        flipped = flipped_bits(data(buffer), buffer.type, stored, bits)
+        if root and flipped is not None:
+            for node in (node for node, each in roots.items() if each is root):
+                _Table(node, panels, section, flipped, weights).redirect(node.value)
 
 
 @dataclass(frozen=True)
-class Table:
+class _Table:
     """A root that one section of a packed weight can stand in for."""
 
     root: Node
     panels: Panels
     section: Section
     flipped: int
+    weights: PackedWeights
 
-    def redirect(self, store: Store) -> None:
-        """Makes each `tensor.extract` of the root read the panels instead."""
-        self._redirect(self.root.value, store)
-
-    def _redirect(self, value: Value, store: Store) -> None:
+    def redirect(self, value: Value) -> None:
+        """Makes each `tensor.extract` of the root, or of a view of it, read the panels instead."""
         for user in dict.fromkeys(use.owner.operation for use in value.uses):
             if user.name == "tensor.extract":
-                self._replace(user, store)
+                self._replace(user)
             elif user.name in RESHAPES or is_barrier(user):
-                self._redirect(user.result, store)
+                self.redirect(user.result)
             else:
                 continue
             if not any(True for _ in user.result.uses):
                 user.erase()
 
-    def _replace(self, look_up: Operation, store: Store) -> None:
+    def _replace(self, look_up: Operation) -> None:
         outer = look_up
         while outer.parent and outer.parent.name.startswith("linalg."):
             outer = outer.parent
         with look_up.location:
             with mlir.InsertionPoint(outer):
-                packed = store.load(self.section.buffer)
+                packed = self.weights.load(self.section.buffer)
             with mlir.InsertionPoint(look_up):
                 table, *position = look_up.operands
                 flat = builder.index(0)

@@ -1,14 +1,19 @@
 """Finds the ops after an anchor that one kernel can also do, and those before it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
+from hoistcheck.expr.computable import IN_MEMORY, why_no_kernel
+from hoistcheck.expr.errors import UnsupportedError
 from hoistcheck.expr.indices import Axes, Indices, atoms
+from hoistcheck.expr.terms import Term, loads_in
+from hoistcheck.fusion.launches import Kernels
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.lifting.gemm_view import is_plain
+from hoistcheck.lifting.reading import Reader
 from hoistcheck.lifting.tensors import Tensors
-from hoistcheck.lifting.views import RESHAPES
+from hoistcheck.lifting.views import RESHAPES, is_view
 
 _MOST_OPS = 40
 # A reduction computes its operand anew, so the work of nested ones multiplies.
@@ -25,10 +30,42 @@ class Group:
     def result(self) -> Node:
         return self.ops[-1].results[0]
 
+    def reader(
+        self,
+        kernels: Kernels,
+        root: Indices,
+        given: Mapping[Node, Callable[[Indices], Term]] = {},
+        *,
+        inlines: bool,
+    ) -> Reader:
+        """Returns a reader that computes the ops. With `inlines`, also free ones before them."""
+        computes = inliner(kernels.tensors, self.ops, root, inlines=inlines)
+        return Reader(kernels.tensors, computes, given, stops=kernels.boundaries.__contains__)
+
+    def checked(self, tensors: Tensors, term: Term) -> Term:
+        """Raises UnsupportedError unless a kernel can compute the result's term, and store it."""
+        inside = {result for op in self.ops for result in op.results}
+        if any(tensors.nodes.get(load.buffer) in inside for load in loads_in(term)):
+            raise UnsupportedError("a kernel cannot follow its indices")
+        if reason := why_no_kernel(term):
+            raise UnsupportedError(reason)
+        if term.type not in IN_MEMORY:
+            raise UnsupportedError(f"a kernel cannot store {term.type}")
+        return term
+
 
 def readers(node: Node) -> list[Op]:
     """Returns the ops that read a tensor's elements."""
     return [op for op in dict.fromkeys(node.users) if op.name != "tensor.dim"]
+
+
+def elementwise_readers(tensors: Tensors, node: Node) -> Iterator[Op]:
+    """Yields the elementwise ops that compute something from a tensor, or from a reshape of it."""
+    for op in readers(node):
+        if op.name in RESHAPES:
+            yield from elementwise_readers(tensors, op.results[0])
+        elif is_elementwise(tensors, op) and not is_view(op):
+            yield op
 
 
 def is_elementwise(tensors: Tensors, op: Op) -> bool:

@@ -65,7 +65,7 @@ class Region:
     known: dict[str, Value] = field(default_factory=dict)
 
 
-class Code:
+class Builder:
     """A run of ops. Its text may be placed anywhere that the values which it was given are."""
 
     def __init__(self, signature: Signature) -> None:

@@ -1,34 +1,9 @@
 """The instruction sets that there are kernels for, and the tiles that fit their registers."""
 
-import re
 from dataclasses import dataclass, field, replace
 
+from hoistcheck.codegen.schedules import Tile
 from hoistcheck.toolchain.targets import Target, TargetKind
-
-_MOST_ROWS = 16
-_MOST_VECTORS = 4
-
-
-@dataclass(frozen=True)
-class Tile:
-    """The sums that a kernel keeps in registers: some rows, each of some vectors."""
-
-    rows: int
-    vectors: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Tile":
-        """Reads `ROWSxVECTORS`, or raises ValueError."""
-        found = re.fullmatch(r"\s*(\d\d?)\s*[xX\u00d7]\s*(\d)\s*", text)
-        tile = cls(int(found[1]), int(found[2])) if found else cls(0, 0)
-        if not (1 <= tile.rows <= _MOST_ROWS and 1 <= tile.vectors <= _MOST_VECTORS):
-            raise ValueError(
-                f'a tile is 1 to {_MOST_ROWS} rows by 1 to {_MOST_VECTORS} vectors, such as "6x2"'
-            )
-        return tile
-
-    def __str__(self) -> str:
-        return f"{self.rows}x{self.vectors}"
 
 
 @dataclass(frozen=True)
@@ -46,7 +21,7 @@ class Dot:
 
 
 @dataclass(frozen=True)
-class Machine:
+class InstructionSet:
     """An instruction set."""
 
     name: str
@@ -64,7 +39,7 @@ class Machine:
     """Whether a masked load or store is as quick as a whole one."""
 
 
-AVX512 = Machine(
+AVX512 = InstructionSet(
     "AVX-512",
     lanes=16,
     tiles=(Tile(6, 4), Tile(8, 3), Tile(8, 2), Tile(8, 1)),
@@ -78,7 +53,7 @@ AVX512_VNNI = replace(
     name="AVX-512 VNNI",
     quads=Dot(4, "llvm.x86.avx512.vpdpbusd.512", unsigned_inputs=True),
 )
-AVX2 = Machine(
+AVX2 = InstructionSet(
     "AVX2",
     lanes=8,
     tiles=(Tile(6, 2), Tile(4, 3), Tile(8, 1)),
@@ -86,7 +61,7 @@ AVX2 = Machine(
     pairs=Dot(2, "llvm.x86.avx2.pmadd.wd", accumulates=False),
     permute="llvm.x86.avx2.permps",
 )
-NEON = Machine(
+NEON = InstructionSet(
     "NEON", lanes=4, tiles=AVX512.tiles, registers=tuple(f"v{number}" for number in range(32))
 )
 NEON_DOT = replace(
@@ -94,7 +69,7 @@ NEON_DOT = replace(
 )
 
 _AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
-_MACHINES: tuple[tuple[str, set[str], Machine], ...] = (
+_INSTRUCTION_SETS: tuple[tuple[str, set[str], InstructionSet], ...] = (
     ("x86_64", _AVX512 | {"avx512vnni"}, AVX512_VNNI),
     ("x86_64", _AVX512, AVX512),
     ("x86_64", {"avx2", "fma"}, AVX2),
@@ -103,27 +78,27 @@ _MACHINES: tuple[tuple[str, set[str], Machine], ...] = (
 )
 
 
-def machine_for(target: Target) -> Machine | None:
+def instruction_set_for(target: Target) -> InstructionSet | None:
     """Returns the best instruction set that a compile target has, if there are kernels for one."""
     if target.kind is not TargetKind.CPU:
         return None
-    for architecture, features, machine in _MACHINES:
+    for architecture, features, isa in _INSTRUCTION_SETS:
         if target.architecture == architecture and features <= target.features:
-            return machine
+            return isa
     return None
 
 
-def best_tile(machine: Machine, columns: int | None, rows: int | None = None) -> Tile:
+def best_tile(isa: InstructionSet, columns: int | None, rows: int | None = None) -> Tile:
     """Returns the tile that wastes the least on the last panel of so many columns.
 
     A tile that holds all the rows goes first, as the kernel then needs no stage.
     """
 
     def cost(tile: Tile) -> float:
-        panel = tile.vectors * machine.lanes
+        panel = tile.vectors * isa.lanes
         computed = -(-(columns or panel) // panel) * panel
         # A narrow tile loads more for each product.
         return computed / (columns or panel) * (1 + 0.2 / tile.vectors + 0.6 / tile.rows)
 
-    whole = [tile for tile in machine.tiles if rows and rows <= tile.rows]
-    return min(whole or machine.tiles, key=cost)
+    whole = [tile for tile in isa.tiles if rows and rows <= tile.rows]
+    return min(whole or isa.tiles, key=cost)

@@ -6,12 +6,12 @@ workgroup then run over it, so a weight is widened once for them all, by its own
 
 from dataclasses import dataclass
 
+from hoistcheck.codegen.builder import Number, Value
+from hoistcheck.codegen.cursor import Cursor, Lanes, pads_along, scattered_loads
+from hoistcheck.codegen.panels import Panel
+from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import Axes, atoms, extent
 from hoistcheck.expr.terms import Term, loads_in
-from hoistcheck.kernels.code import Number, Value
-from hoistcheck.kernels.panels import Panel
-from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
-from hoistcheck.kernels.vectors import Vectors, vector
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Stage:
             self._fill_block(panel, loop.position, first, end)
 
     def _fill_block(self, panel: Panel, block: Number, first: Number, end: Number) -> None:
-        code, fields, lanes = self.code, panel.panels.codes.block, self.code.machine.lanes
+        code, fields, lanes = self.code, panel.panels.codes.block, self.code.isa.lanes
 
         def fill(columns: list[Number]) -> None:
             with code.loop(code.div(first, fields), code.ceil_div(end, fields)) as rows:
@@ -55,7 +55,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Plain:
+class InPlace:
     """A second operand that is read where it lies: a parameter, or another activation."""
 
     value: Term
@@ -81,7 +81,7 @@ class Plain:
         self, stage: Stage, at: dict[Axes, Number], first: Number, width: Number, square: Value
     ) -> None:
         """`first` and `width` are the panel's columns. `square` has room for a transpose."""
-        code, lanes = stage.code, stage.code.machine.lanes
+        code, lanes = stage.code, stage.code.isa.lanes
         with code.loop(0, width, lanes) as columns:
             column = code.add(first, columns.position)
             if self.reads_down(lanes) and not self.reads_across(lanes):
@@ -94,11 +94,11 @@ class Plain:
             across = Lanes.within(code, self.columns, column, lanes)
             with code.loop(stage.first, stage.end) as rows:
                 row = code.mul(rows.position, self.group)
-                points = [
-                    Point(code, {**at, self.depth: code.add(row, n)}, across)
+                cursors = [
+                    Cursor(code, {**at, self.depth: code.add(row, n)}, across)
                     for n in range(self.group)
                 ]
-                value, *second = (point.value(self.value) for point in points)
+                value, *second = (cursor.value(self.value) for cursor in cursors)
                 if second:
                     order = [lane + half * lanes for lane in range(lanes) for half in (0, 1)]
                     value = code.bitcast(code.shuffle(value, second[0], order), lanes, "i32")
@@ -118,7 +118,7 @@ class Plain:
 
         `part` picks a strip that is one vector wide, and `step` goes along that strip.
         """
-        lanes = code.machine.lanes
+        lanes = code.isa.lanes
         if len(atoms(self.columns)) > 1 or len(atoms(self.depth)) > 1:
             return  # The address would take a division in the innermost loop.
         if self.reads_across(lanes):
@@ -127,21 +127,21 @@ class Plain:
             words = min(stage[0], extent(self.depth).static or stage[0])
             down, across = code.mul(code.rem(part, -(-words // lanes)), lanes), step
         depth = code.mul(code.add(row, down), self.group)
-        point = Point(code, {**at, self.columns: code.add(column, across), self.depth: depth})
+        cursor = Cursor(code, {**at, self.columns: code.add(column, across), self.depth: depth})
         load = max(loads_in(self.value), key=lambda each: len(each.offset.strides), default=None)
         if load:
-            code.prefetch(code.signature[load.buffer], point.offset(load.offset))
+            code.prefetch(code.signature[load.buffer], cursor.offset(load.offset))
 
     def _square(
         self, code: Vectors, at: dict[Axes, Number], column: Number, row: Number, square: Value
     ) -> list[Value]:
         """Reads a vector down each of some columns, and returns them as rows."""
-        lanes, word = code.machine.lanes, "f32" if self.group == 1 else "i32"
+        lanes, word = code.isa.lanes, "f32" if self.group == 1 else "i32"
         last = code.add(code.size(extent(self.columns)), -1)
         down = Lanes.within(code, self.depth, code.mul(row, self.group), lanes * self.group)
         with code.loop(0, lanes) as loop:
             position = code.min(code.add(column, loop.position), last)
-            value = Point(code, {**at, self.columns: position}, down).value(self.value)
+            value = Cursor(code, {**at, self.columns: position}, down).value(self.value)
             code.store(code.bitcast(value, lanes, word), square, code.mul(loop.position, lanes))
         return code.transpose(
             [code.load(square, n * lanes, vector(lanes, word)) for n in range(lanes)]

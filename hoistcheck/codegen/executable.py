@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from hoistcheck.codegen.builder import Builder, Number, Signature, Value
 from hoistcheck.expr.indices import Symbol
 from hoistcheck.expr.terms import Argument, Buffer, PushConstant
-from hoistcheck.kernels.code import Code, Number, Signature, Value
 
 GROUP = Value("%group")
 """The number of the workgroup that a kernel's body computes."""
@@ -27,7 +27,7 @@ def render(template: str, **values: object) -> str:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Executable:
     """An executable's text, and what a dispatch of it passes, in this order."""
 
     name: str
@@ -40,16 +40,16 @@ class Kernel:
     """What it writes and reads again. These are results too, after the real one."""
 
 
-def make_kernel(
+def make_executable(
     name: str,
     signature: Signature,
     body: str,
     output: Buffer,
-    groups: Callable[[Code], Number],
+    groups: Callable[[Builder], Number],
     scratch: tuple[Buffer, ...] = (),
-) -> Kernel:
+) -> Executable:
     """Wraps a body that writes `output`. `groups` gives the number of workgroups."""
-    counting, sizing = Code(signature), Code(signature)
+    counting, sizing = Builder(signature), Builder(signature)
     count = counting.index(groups(counting))
     results = output, *scratch
     inputs = [each for each in signature.values if isinstance(each, Buffer) and each not in results]
@@ -72,7 +72,7 @@ def make_kernel(
     )
     # IREE links all executables into one, so unequal kernels need unequal names.
     unique = f"{name}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-    return Kernel(
+    return Executable(
         unique,
         text.replace(f"@{name}", f"@{unique}"),
         tuple(inputs),

@@ -7,18 +7,19 @@ already is prepared by a kernel of its own, which also does the ops that made it
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
+from hoistcheck.codegen.instruction_sets import Dot
+from hoistcheck.codegen.pointwise import Pointwise
+from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
 from hoistcheck.expr.indices import Index, Indices, flatten, logical_order, new_indices, product
 from hoistcheck.expr.terms import Apply, Buffer, Constant, Load, Term, free_axes, resize
+from hoistcheck.fusion.grouping import inliner
+from hoistcheck.fusion.launches import Kernels, Launch
+from hoistcheck.fusion.plans import Kind
+from hoistcheck.ir.graph import Op
 from hoistcheck.ir.walking import producer
-from hoistcheck.kernels.machines import Dot, Machine
-from hoistcheck.kernels.mapping import Mapping as MappingKernel
 from hoistcheck.lifting.gemm_view import GemmView, Loop, axes_along, is_wide_integer
 from hoistcheck.lifting.reading import Reader
-from hoistcheck.lifting.scalars import why_no_kernel
-from hoistcheck.lifting.tensors import Tensors
-from hoistcheck.methods.packed.dispatching import Dispatcher
-from hoistcheck.methods.packed.grouping import inliner
 
 
 @dataclass(frozen=True)
@@ -57,73 +58,73 @@ def _unextended(term: Term) -> Term:
 class Inputs:
     """The inputs of one graph's contractions. Those that read the same share its preparation."""
 
-    def __init__(self, tensors: Tensors, machine: Machine, dispatcher: Dispatcher) -> None:
-        self._tensors, self._machine, self._dispatcher = tensors, machine, dispatcher
+    def __init__(self, kernels: Kernels) -> None:
+        self._kernels, self._tensors = kernels, kernels.tensors
         self._prepared: dict[Hashable, Buffer] = {}
 
-    def as_bytes(self, contraction: GemmView, dot: Dot) -> Bytes | None:
-        return Bytes.of(self._term(contraction, self._own_indices(contraction)), dot)
+    def as_bytes(self, view: GemmView, dot: Dot) -> Bytes | None:
+        return Bytes.of(self._term(view, self._own_indices(view)), dot)
 
-    def load(self, contraction: GemmView, along: Mapping[Loop, Index], dot: Dot | None) -> Load:
-        """Returns the input's element at a position along the contraction's loops."""
-        indices = contraction.input_indices(along)
-        run = axes_along(along, contraction.run if dot else contraction.channels)
-        term = _converted(self._term(contraction, indices), dot)
+    def load(
+        self, view: GemmView, along: Mapping[Loop, Index], dot: Dot | None, ops: tuple[Op, ...]
+    ) -> Load:
+        """Returns the input's element at a position along the loops, for the kernel of `ops`."""
+        indices = view.input_indices(along)
+        run = axes_along(along, view.run if dot else view.channels)
+        term = _converted(self._term(view, indices), dot)
         whole_words = not dot or product(axis.size for axis in run).factor % dot.group == 0
         if isinstance(term, Load) and term.offset.is_dense_over(run) and whole_words:
             return term
-        return self._prepared_load(contraction, indices, dot)
+        return self.prepared(view, along, dot, ops)
 
-    def channels_last(self, depthwise: GemmView, along: Mapping[Loop, Index]) -> Term:
-        """Returns the input of a depthwise convolution, from a copy with its channels last."""
-        return self._prepared_load(depthwise, depthwise.input_indices(along), None)
-
-    def _prepared_load(self, contraction: GemmView, indices: Indices, dot: Dot | None) -> Load:
-        order, shape = contraction.input_order, self._tensors.shapes.of(contraction.input)
+    def prepared(
+        self, view: GemmView, along: Mapping[Loop, Index], dot: Dot | None, ops: tuple[Op, ...]
+    ) -> Load:
+        """The same, from a copy with its channels last."""
+        indices = view.input_indices(along)
+        order, shape = view.input_order, self._tensors.shapes.of(view.input)
         offset = flatten([indices[dim] for dim in order], [shape[dim] for dim in order])
-        return Load(self._prepare(contraction, dot), offset)
+        return Load(self._prepare(view, dot, ops), offset)
 
-    def _own_indices(self, contraction: GemmView) -> Indices:
-        return new_indices(self._tensors.shapes.of(contraction.input))
+    def _own_indices(self, view: GemmView) -> Indices:
+        return new_indices(self._tensors.shapes.of(view.input))
 
-    def _term(self, contraction: GemmView, indices: Indices) -> Term:
+    def _term(self, view: GemmView, indices: Indices) -> Term:
         for inlines in (True, False):
             general = inliner(self._tensors, (), indices, inlines=inlines)
-            computes = _also_integers(contraction, general) if inlines else general
-            reader = Reader(self._tensors, computes, stops=self._dispatcher.replaced.__contains__)
+            computes = _also_integers(view, general) if inlines else general
+            reader = Reader(self._tensors, computes, stops=self._kernels.boundaries.__contains__)
             try:
-                term = contraction.input_term(reader, reader.element(contraction.input, indices))
+                term = view.input_term(reader, reader.element(view.input, indices))
             except UnsupportedError:
                 continue
             if not why_no_kernel(term):
                 return term
-        reader = Reader(self._tensors, lambda *_: False, stops=lambda _: True)
-        return contraction.input_term(reader, reader.element(contraction.input, indices))
+        reader = Reader.of_operands(self._tensors)
+        return view.input_term(reader, reader.element(view.input, indices))
 
-    def _prepare(self, contraction: GemmView, dot: Dot | None) -> Buffer:
-        op, order = contraction.op, contraction.input_order
+    def _prepare(self, view: GemmView, dot: Dot | None, ops: tuple[Op, ...]) -> Buffer:
+        op, order = view.op, view.input_order
         # Contractions share an input if all that they do to it is the same casts.
-        steps, value = [], contraction.factors[contraction.other]
+        steps, value = [], view.factors[view.other]
         while (step := producer(value)) and len(step.operands) == 1:
             steps.append((step.name, step.result.type))
             value = step.operands[0]
-        key = op.handle.block, contraction.input, *order, dot, op if step else tuple(steps)
+        key = op.handle.block, view.input, *order, dot, op if step else tuple(steps)
         if key not in self._prepared:
-            indices = self._own_indices(contraction)
-            term = _converted(self._term(contraction, indices), dot)
-            output = Buffer(term.type, product(self._tensors.shapes.of(contraction.input)))
+            indices = self._own_indices(view)
+            term = _converted(self._term(view, indices), dot)
+            output = Buffer(term.type, product(self._tensors.shapes.of(view.input)))
             axes = logical_order(tuple(indices[dim] for dim in order))
-            kernel = MappingKernel.over(self._machine, term, axes, output).kernel("prepare")
-            self._dispatcher.prepare(kernel, output)
+            kernel = Pointwise.over(self._kernels.isa, term, axes, output)
+            self._kernels.add(Launch(Kind.PREPARE, kernel, op, ops))
             self._prepared[key] = output
         return self._prepared[key]
 
 
-def _also_integers(contraction: GemmView, computes: Callable[..., bool]) -> Callable[..., bool]:
+def _also_integers(view: GemmView, computes: Callable[..., bool]) -> Callable[..., bool]:
     """Wide integers are never stored for an integer kernel, however many read them."""
-    return lambda node, *rest: (
-        (contraction.is_integer and is_wide_integer(node)) or computes(node, *rest)
-    )
+    return lambda node, *rest: (view.is_integer and is_wide_integer(node)) or computes(node, *rest)
 
 
 def _converted(term: Term, dot: Dot | None) -> Term:

@@ -1,24 +1,26 @@
-"""A product's constant operand as a matrix, and whether it can be stored in panels."""
+"""A contraction's constant operand as a matrix, and whether it can be stored in panels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 
 from hoistcheck.analysis.expressions import Expressions
+from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
 from hoistcheck.expr.evaluation import DTYPES, Array, as_signed, can_evaluate, evaluate
-from hoistcheck.expr.indices import Axes, atoms, extent, new_indices
+from hoistcheck.expr.indices import Axes, atoms, new_indices
 from hoistcheck.expr.ranges import Range, range_of
-from hoistcheck.expr.terms import Apply, Buffer, Load, LookUp, Term, free_axes, subterms
+from hoistcheck.expr.terms import Apply, Buffer, Load, Term, buffers_in, free_axes
 from hoistcheck.ir.graph import Node
+from hoistcheck.layouts.formats import WeightFormat, read_format
+from hoistcheck.layouts.matrix import Matrix
+from hoistcheck.layouts.packing import CodePacking, IntegerPacking, Packing
 from hoistcheck.lifting.gemm_view import GemmView, axes_along
 from hoistcheck.lifting.reading import Reader
-from hoistcheck.lifting.scalars import why_no_kernel
 from hoistcheck.lifting.tensors import Tensors
 from hoistcheck.lifting.views import indices_at
-from hoistcheck.methods.packed.formats import WeightFormat, read_format
 
 _MOST_GROWTH = 1.03
 _SPARE_BYTES = 512
@@ -41,15 +43,11 @@ class Constants:
 
         return Reader(self.tensors, computes, stops=stops)
 
-    def buffers_in(self, term: Term) -> list[Buffer]:
-        parts = (part for part in subterms(term) if isinstance(part, Load | LookUp))
-        return [part.buffer if isinstance(part, Load) else part.table for part in parts]
-
     def can_evaluate(self, term: Term) -> bool:
         """Is all its data known, and its chain short enough to be followed to the roots?"""
         terms = [term]
         for _ in range(_MOST_STEPS):
-            nodes = {self.tensors.nodes[b] for each in terms for b in self.buffers_in(each)}
+            nodes = {self.tensors.nodes[b] for each in terms for b in buffers_in(each)}
             roots = (node for node in nodes if not self._step(node))
             if not all(map(can_evaluate, terms)):
                 return False
@@ -86,84 +84,85 @@ class Constants:
                     term = self.reader().element(node, indices)
                 except UnsupportedError:
                     return None
-                if node not in map(self.tensors.nodes.get, self.buffers_in(term)):
+                if node not in map(self.tensors.nodes.get, buffers_in(term)):
                     self._steps[node] = term, atoms(a for each in indices for a, _ in each.steps)
         return self._steps[node]
 
 
 @dataclass(frozen=True)
-class Weight:
-    """A weight's term, at a position along the axes of its matrix."""
+class KernelWeight:
+    """The weight of a contraction that can get a kernel."""
 
-    product: GemmView
+    view: GemmView
+    constants: Constants
     element: Term
-    """An element of the operand."""
-    term: Term
-    """What the product's body makes of that."""
-    batch: Axes
-    columns: Axes
-    segments: Axes
-    run: Axes
+    """An element of the operand. The matrix's term is what the contraction makes of that."""
+    matrix: Matrix
+    format: WeightFormat | None = None
+    """None if it is read where it lies."""
+    looked_up: bool = False
+    """Whether look-ups read its panels too."""
 
     @classmethod
-    def of(cls, product: GemmView, reader: Reader) -> "Weight":
+    def of(
+        cls, view: GemmView, constants: Constants, stops: Callable[[Node], bool] = lambda _: False
+    ) -> "KernelWeight":
         """A depthwise filter is a single matrix, with a column for each channel."""
-        along = product.new_positions()
-        indices = indices_at(product.loops.maps[product.weight], along)
-        element = reader.element(product.op.operands[product.weight], indices)
-        term = product.weight_term(reader, along)
-        batch, columns, run = product.batch, product.columns, product.run
-        if product.is_depthwise:
+        along, reader = view.new_positions(), constants.reader(stops)
+        indices = indices_at(view.loops.maps[view.weight], along)
+        element = reader.element(view.op.operands[view.weight], indices)
+        term = view.weight_term(reader, along)
+        batch, columns, run = view.batch, view.columns, view.run
+        if view.is_depthwise:
             batch, columns = (), batch + columns
-        segments = tuple(loop for loop in product.windows if loop not in run)
+        segments = tuple(loop for loop in view.windows if loop not in run)
         groups = (axes_along(along, loops) for loops in (batch, columns, segments, run))
-        return cls(product, element, term, *groups)
-
-    @property
-    def depth(self) -> Axes:
-        return self.segments + self.run
-
-    @cached_property
-    def shape(self) -> tuple[int, int, int]:
-        batch, columns, depth = (extent(a).factor for a in (self.batch, self.columns, self.depth))
-        return batch, columns, depth
+        return cls(view, constants, element, Matrix(term, *groups))
 
     @property
     def takes_dots(self) -> bool:
-        return self.product.is_integer and not self.product.is_depthwise
+        return self.view.is_integer and not self.view.is_depthwise
+
+    def packing(self, width: int, lanes: int, *, quads: bool = False) -> Packing | None:
+        """Returns its panels. `quads` says whether the kernel could multiply four bytes at once."""
+        if not self.format:
+            return None
+        data = cache(self.constants.data)
+        if self.takes_dots:
+            return IntegerPacking.of(self.matrix, data, width, lanes, quads=quads)
+        return CodePacking.of(self.matrix, self.format, data, width, lanes)
 
 
-def packed_format(
-    weight: Weight, constants: Constants, most_bytes: int, *, as_it_is: bool
-) -> WeightFormat:
+def packed_format(weight: KernelWeight, most_bytes: int, *, as_it_is: bool) -> WeightFormat:
     """Returns how a weight's panels would hold it, or raises UnsupportedError.
 
     With `as_it_is`, the codes are the operand's own elements, however wide.
     """
-    if not constants.can_evaluate(weight.term):
+    constants, matrix = weight.constants, weight.matrix
+    if not constants.can_evaluate(matrix.term):
         raise UnsupportedError("its values cannot be had at compile time")
     codes = weight.element if as_it_is else None
-    columns = weight.batch + weight.columns
-    found = read_format(weight.term, columns, weight.depth, constants.range_of, codes)
-    batch, width, depth = weight.shape
+    columns = matrix.batch + matrix.columns
+    found = read_format(matrix.term, columns, matrix.depth, constants.range_of, codes)
+    batch, width, depth = matrix.shape
     size = found.bytes(batch * width, depth)
     if weight.takes_dots:
         size = batch * width * depth
-        if not fits_bytes(weight, constants):
+        if not _fits_bytes(matrix, constants):
             raise UnsupportedError("its integers do not fit bytes")
     elif reason := why_no_kernel(found.value):
         raise UnsupportedError(reason)
     blocked = any(side.block < depth for side in found.sides.values())
-    if weight.product.is_depthwise and (blocked or found.coding.fields > 1):
+    if weight.view.is_depthwise and (blocked or found.coding.fields > 1):
         raise UnsupportedError("the depthwise kernel reads whole elements")
     if size > most_bytes * _MOST_GROWTH + _SPARE_BYTES:
         raise UnsupportedError("its panels would be larger than it is")
     return found
 
 
-def fits_bytes(weight: Weight, constants: Constants) -> bool:
+def _fits_bytes(matrix: Matrix, constants: Constants) -> bool:
     """Do each column's integers, and 0, lie within 256 neighbouring values?"""
-    term = weight.term
+    term = matrix.term
     while isinstance(term, Apply) and term.name == "arith.extsi":
         term = term.operands[0]
     ends = [0, *range_of(term, constants.range_of)]
@@ -173,5 +172,5 @@ def fits_bytes(weight: Weight, constants: Constants) -> bool:
         return False
     ends = [end for operand in term.operands for end in range_of(operand, constants.range_of)]
     return max(ends) - min(ends) < 256 and free_axes(term.operands[1]).isdisjoint(
-        atoms(weight.depth)
+        atoms(matrix.depth)
     )

@@ -8,6 +8,11 @@ row, as in a softmax or a normalization, is done once for the row, with lanes of
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from hoistcheck.codegen.builder import Builder, Number, Signature, Value
+from hoistcheck.codegen.cursor import Cursor, Lanes, pads_along, scattered_loads
+from hoistcheck.codegen.executable import GROUP, Executable, make_executable
+from hoistcheck.codegen.instruction_sets import InstructionSet
+from hoistcheck.codegen.vectors import Vectors
 from hoistcheck.expr.indices import Axes, Index, atoms, extent
 from hoistcheck.expr.terms import (
     Apply,
@@ -17,13 +22,9 @@ from hoistcheck.expr.terms import (
     Term,
     free_axes,
     is_same_along,
+    loads_in,
     subterms,
 )
-from hoistcheck.kernels.code import Code, Number, Signature, Value
-from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel
-from hoistcheck.kernels.machines import Machine
-from hoistcheck.kernels.points import Lanes, Point, pads_along, scattered_loads
-from hoistcheck.kernels.vectors import Vectors
 
 _ELEMENTS_PER_GROUP = 8192
 _LONG_ROW = 256
@@ -31,10 +32,10 @@ _ASSUMED_SIZE = 64
 
 
 @dataclass(frozen=True)
-class Mapping:
+class Pointwise:
     """A term at each position along `outer` and `inner`, stored row-major in `output`."""
 
-    machine: Machine
+    isa: InstructionSet
     term: Term
     outer: Axes
     inner: Axes
@@ -43,7 +44,7 @@ class Mapping:
     """Where in `output` the first element goes."""
 
     @classmethod
-    def over(cls, machine: Machine, term: Term, axes: Axes, output: Buffer) -> "Mapping":
+    def over(cls, isa: InstructionSet, term: Term, axes: Axes, output: Buffer) -> "Pointwise":
         """Runs the lanes along the innermost axes, as far out as that costs nothing."""
         axes = atoms(axes)
         reductions = [part for part in subterms(term) if isinstance(part, Reduce)]
@@ -53,20 +54,24 @@ class Mapping:
             if pads_along(term, inner):
                 return False
             if first == len(axes) - 1:
-                return not any(_reads_rows(machine, each, inner) for each in reductions)
+                return not any(_reads_rows(isa, each, inner) for each in reductions)
             short = (extent(inner[1:]).static or _LONG_ROW) < _LONG_ROW
             shared = all(free_axes(r).isdisjoint(inner) for r in reductions)
-            return short and shared and not scattered_loads(term, inner, machine.lanes)
+            return short and shared and not scattered_loads(term, inner, isa.lanes)
 
         first = len(axes)
         while first and suits(first - 1):
             first -= 1
-        return cls(machine, term, axes[:first], axes[first:], output)
+        return cls(isa, term, axes[:first], axes[first:], output)
+
+    @property
+    def activations(self) -> str:
+        return next((load.type for load in loads_in(self.term)), self.term.type)
 
     @cached_property
     def lanes(self) -> int:
         """A few channels take a narrower vector."""
-        lanes, size = self.machine.lanes, extent(self.inner).static
+        lanes, size = self.isa.lanes, extent(self.inner).static
         while size and lanes // 2 >= size:
             lanes //= 2
         return lanes
@@ -84,7 +89,7 @@ class Mapping:
     @property
     def is_efficient(self) -> bool:
         """Is every load a whole vector, and is no reduction repeated?"""
-        lanes = self.machine.lanes
+        lanes = self.isa.lanes
         totals = self.row_totals
         others = [r for r in subterms(self.term) if isinstance(r, Reduce) and r not in totals]
         return (
@@ -96,12 +101,12 @@ class Mapping:
             and not (totals and others)
         )
 
-    def kernel(self, name: str) -> Kernel:
-        code = Vectors(Signature(), self.machine)
+    def executable(self, name: str) -> Executable:
+        code = Vectors(Signature(), self.isa)
         if not self.row_totals and len(self.outer) > 1 and self._has_window:
             self._write_lines(code)
             lines = extent(self.outer[:-1])
-            return make_kernel(
+            return make_executable(
                 name, code.signature, str(code), self.output, lambda c: c.size(lines)
             )
         rows = extent(self.outer)
@@ -112,10 +117,10 @@ class Mapping:
         with code.loop(first, code.min(code.add(first, step), code.size(rows))) as loop:
             self.write_row(code, loop.position)
 
-        def groups(counting: Code) -> Number:
+        def groups(counting: Builder) -> Number:
             return counting.ceil_div(counting.size(rows), step)
 
-        return make_kernel(name, code.signature, str(code), self.output, groups)
+        return make_executable(name, code.signature, str(code), self.output, groups)
 
     @property
     def _has_window(self) -> bool:
@@ -131,8 +136,10 @@ class Mapping:
         with code.loop(0, code.size(extent(self.inner)), self.lanes) as channels:
             lanes = Lanes.within(code, self.inner, channels.position, self.lanes)
             with code.loop(0, code.size(self.outer[-1].size)) as line:
-                point = Point(code, {self.outer[:-1]: GROUP, self.outer[-1:]: line.position}, lanes)
-                point.store(point.value(self.term), self._target)
+                cursor = Cursor(
+                    code, {self.outer[:-1]: GROUP, self.outer[-1:]: line.position}, lanes
+                )
+                cursor.store(cursor.value(self.term), self._target)
 
     def write_row(self, code: Vectors, row: Number) -> None:
         """Writes the ops for one position along `outer`."""
@@ -141,10 +148,10 @@ class Mapping:
             totals[each] = self._total(code, each, positions, totals)
         with code.loop(0, code.size(extent(self.inner)), self.lanes) as loop:
             lanes = Lanes.within(code, self.inner, loop.position, self.lanes)
-            point = Point(code, positions, lanes, _spread(code, totals, self.lanes))
+            cursor = Cursor(code, positions, lanes, _spread(code, totals, self.lanes))
             if self._summed:
-                point.known[self._summed] = point.value(self._target)
-            point.store(point.value(self.term), self._target)
+                cursor.known[self._summed] = cursor.value(self._target)
+            cursor.store(cursor.value(self.term), self._target)
 
     @cached_property
     def _summed(self) -> Term | None:
@@ -153,7 +160,7 @@ class Mapping:
         That loop leaves it in the output, to be read back and not computed again.
         """
         last = self.row_totals[-1] if self.row_totals else None
-        if not last or last.type != self.output.type or self.lanes != self.machine.lanes:
+        if not last or last.type != self.output.type or self.lanes != self.isa.lanes:
             return None
         if not isinstance(last.body, Apply) or last.body.name != "math.exp":
             return None
@@ -163,18 +170,18 @@ class Mapping:
     def _total(
         self, code: Vectors, term: Reduce, positions: dict[Axes, Number], totals: dict[Term, Value]
     ) -> Value:
-        count = self.machine.lanes
+        count = self.isa.lanes
         # Adding the start to every lane would count it many times. A minimum or maximum can.
         adds = term.combine in ("arith.addf", "arith.addi")
-        start = Point(code, positions, Lanes((), 0, count), _spread(code, totals, count))
+        start = Cursor(code, positions, Lanes((), 0, count), _spread(code, totals, count))
         first = code.zeros(count, term.type) if adds else start.value(term.start)
         with code.loop(0, code.size(extent(term.axes)), count, [first]) as loop:
             lanes = Lanes.within(code, term.axes, loop.position, count)
-            point = Point(code, positions, lanes, _spread(code, totals, count))
-            total = point.combine(term, loop.carried[0])
+            cursor = Cursor(code, positions, lanes, _spread(code, totals, count))
+            total = cursor.combine(term, loop.carried[0])
             if self._summed and term is self.row_totals[-1]:
                 offset = Index.over(self.outer + term.axes) + self.start
-                point.store(point.value(term.body), Load(self.output, offset))
+                cursor.store(cursor.value(term.body), Load(self.output, offset))
             if lanes.valid is not None:
                 mask = code.mask(lanes.valid, count)
                 total = code.apply("arith.select", mask, total, loop.carried[0], to=term.type)
@@ -185,7 +192,7 @@ class Mapping:
             halves = (code.shuffle(total, total, range(n, n + count)) for n in (0, count))
             total = code.apply(term.combine, *halves)
         if adds:
-            start = Point(code, positions, known=_spread(code, totals, 1))
+            start = Cursor(code, positions, known=_spread(code, totals, 1))
             total = code.apply(term.combine, start.value(term.start), total)
         return code.first(total)
 
@@ -194,10 +201,10 @@ def _spread(code: Vectors, totals: dict[Term, Value], lanes: int) -> dict[Term, 
     return {term: code.broadcast(total, lanes) for term, total in totals.items()}
 
 
-def _reads_rows(machine: Machine, term: Reduce, inner: Axes) -> bool:
+def _reads_rows(isa: InstructionSet, term: Reduce, inner: Axes) -> bool:
     """Does a reduction differ along `inner`, and yet read memory along its own axes?"""
     if free_axes(term).isdisjoint(inner) or pads_along(term.body, term.axes):
         return False
-    lanes = machine.lanes
+    lanes = isa.lanes
     scattered = scattered_loads(term.body, inner, lanes)
     return bool(scattered) and not scattered_loads(term.body, term.axes, lanes)

@@ -7,14 +7,14 @@ is computed just as the separate kernels would compute it.
 
 from dataclasses import dataclass, replace
 
+from hoistcheck.codegen.builder import Builder, Number, Signature, Value
+from hoistcheck.codegen.executable import GROUP, Executable, make_executable
+from hoistcheck.codegen.gemm import Block, Gemm, stack_buffers
+from hoistcheck.codegen.pointwise import Pointwise
+from hoistcheck.codegen.staging import InPlace
+from hoistcheck.codegen.vectors import Vectors
 from hoistcheck.expr.indices import ONE, Axes, Index, Size, Symbol, atoms, extent
 from hoistcheck.expr.terms import Buffer, Load, Term, loads_in, substitute
-from hoistcheck.kernels.code import Code, Number, Signature, Value
-from hoistcheck.kernels.contraction import Block, Contraction, stack_buffers
-from hoistcheck.kernels.executable import GROUP, Kernel, make_kernel
-from hoistcheck.kernels.mapping import Mapping
-from hoistcheck.kernels.staging import Plain
-from hoistcheck.kernels.vectors import Vectors
 
 _GROUPS = 16
 _BLOCK_ROWS = 48
@@ -26,11 +26,11 @@ HELD_ROWS = _GROUPS * _BLOCK_ROWS
 class Attention:
     """`softmax` reads the result of `scoring` as `scores`, and `mixing` takes its result."""
 
-    scoring: Contraction
+    scoring: Gemm
     scores: Buffer
-    softmax: Mapping
+    softmax: Pointwise
     """Anything that goes row by row."""
-    mixing: Contraction
+    mixing: Gemm
 
     @property
     def output(self) -> Buffer:
@@ -50,8 +50,8 @@ class Attention:
         first, last = self.scoring.sums, self.mixing.sums
         depth, outer = last.segments + last.run, atoms(self.softmax.outer)
         return (
-            all(isinstance(each.weights, Plain) and not each.dot for each in (first, last))
-            and all(_BLOCK_ROWS % each.tile.rows == 0 for each in (self.scoring, self.mixing))
+            all(isinstance(each.weights, InPlace) and not each.dot for each in (first, last))
+            and all(_BLOCK_ROWS % each.schedule.mr == 0 for each in (self.scoring, self.mixing))
             and (extent(first.batch), extent(first.rows)) == (extent(last.batch), extent(last.rows))
             and extent(first.batch + first.rows) == self.rows
             and extent(first.columns) == extent(depth) == self.length != ONE
@@ -68,11 +68,11 @@ class Attention:
         axes = load.offset.as_axes() or ()
         return axes[: len(outer)] == outer and extent(axes[len(outer) :]) == self.length
 
-    def kernel(self, name: str) -> Kernel:
+    def executable(self, name: str) -> Executable:
         """Its scratch buffers need `length` elements for each row, up to HELD_ROWS."""
-        code, shift = Code(Signature()), Symbol()
+        code, shift = Builder(Signature()), Symbol()
         held = self._moved(Index(offsets=(Size(1, (shift,)),)))
-        code.effect(stack_buffers("f32", self.softmax.machine.lanes))
+        code.effect(stack_buffers("f32", self.softmax.isa.lanes))
         rows = code.size(extent(self.mixing.sums.rows))
         per_batch = code.ceil_div(rows, _BLOCK_ROWS)
         with code.loop(GROUP, self._blocks(code), _GROUPS) as loop:
@@ -84,11 +84,11 @@ class Attention:
             place = [_outside(code, number) for number in (batch, first_row, count)]
             _write_panels(code, held.scoring, *place)
             with code.loop(line, code.add(line, count)) as lines:
-                row = Vectors(code.signature, self.softmax.machine)
+                row = Vectors(code.signature, self.softmax.isa)
                 held.softmax.write_row(row, _outside(code, lines.position))
                 code.effect(str(row))
             _write_panels(code, held.mixing, *place)
-        return make_kernel(
+        return make_executable(
             name,
             code.signature,
             str(code),
@@ -97,12 +97,12 @@ class Attention:
             scratch=(held.scores, held.softmax.output),
         )
 
-    def _blocks(self, code: Code) -> Number:
+    def _blocks(self, code: Builder) -> Number:
         sums = self.mixing.sums
         per_batch = code.ceil_div(code.size(extent(sums.rows)), _BLOCK_ROWS)
         return code.mul(per_batch, code.size(extent(sums.batch)))
 
-    def _shift(self, code: Code, line: Number) -> Number:
+    def _shift(self, code: Builder, line: Number) -> Number:
         """Moves a block to its workgroup's part of a buffer, unless the buffer has all rows."""
         is_short = code.min(code.max(code.add(code.size(self.rows), -HELD_ROWS), 0), 1)
         rows = code.mul(code.sub(code.mul(GROUP, _BLOCK_ROWS), line), is_short)
@@ -130,13 +130,13 @@ def _is_over(load: Load, axes: Axes) -> bool:
     return load.offset.as_axes() == atoms(axes)
 
 
-def _outside(code: Code, number: Number) -> Value:
+def _outside(code: Builder, number: Number) -> Value:
     """Returns a number as it is seen by another run of ops, which is put inside this one."""
     return Value(code.index(number).name)
 
 
-def _write_panels(code: Code, kernel: Contraction, batch: Value, first: Value, rows: Value) -> None:
-    width = kernel.tile.vectors * kernel.machine.lanes
+def _write_panels(code: Builder, kernel: Gemm, batch: Value, first: Value, rows: Value) -> None:
+    width = kernel.schedule.nr
     with code.loop(0, code.size(extent(kernel.sums.columns)), width) as loop:
         block = Block(_BLOCK_ROWS, batch, first, rows, _outside(code, loop.position))
         code.effect(kernel.body(code.signature, block))

@@ -1,0 +1,62 @@
+"""How a kernel cuts its work into blocks. Reading this loads neither NumPy nor MLIR."""
+
+import re
+from dataclasses import dataclass
+
+# IREE allows a dispatch 32 KiB of stack, which is also the size of the first cache.
+STAGE_WORDS = 4096
+SUM_WORDS = 3584
+MOST_ROWS = 96
+
+_MOST_TILE_ROWS = 16
+_MOST_TILE_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The sums that a kernel keeps in registers: some rows, each of some vectors."""
+
+    rows: int
+    vectors: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Tile":
+        """Reads `ROWSxVECTORS`, or raises ValueError."""
+        found = re.fullmatch(r"\s*(\d\d?)\s*[xX\u00d7]\s*(\d)\s*", text)
+        tile = cls(int(found[1]), int(found[2])) if found else cls(0, 0)
+        if not (1 <= tile.rows <= _MOST_TILE_ROWS and 1 <= tile.vectors <= _MOST_TILE_VECTORS):
+            raise ValueError(
+                f"a tile is 1 to {_MOST_TILE_ROWS} rows by 1 to {_MOST_TILE_VECTORS} vectors, "
+                'such as "6x2"'
+            )
+        return tile
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.vectors}"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The block sizes of a GEMM."""
+
+    mr: int
+    """The rows of sums that the microkernel keeps in registers."""
+    nr: int
+    """Their columns, which is the width of a panel."""
+    kc: int
+    """The steps along the depth that are widened at a time, to stay in the first cache."""
+    mc: int
+    """The rows that a workgroup takes. Their sums wait on the stack."""
+    streamed_rows: int = 0
+    """So many rows, if any, use each weight as it is read, with no stage."""
+
+    @classmethod
+    def of(cls, tile: Tile, lanes: int, rows: int | None, streamed_rows: int = 0) -> "Schedule":
+        """Fills the stack, and shares a static number of rows evenly among the workgroups."""
+        nr = tile.vectors * lanes
+        # Two more rows of sums hold a spare row's, and those of the weights.
+        tiles = max(min(SUM_WORDS // nr - 2, MOST_ROWS) // tile.rows, 1)
+        if rows:
+            needed = -(-rows // tile.rows)
+            tiles = -(-needed // -(-needed // tiles))
+        return cls(tile.rows, nr, STAGE_WORDS // nr // 16 * 16, tiles * tile.rows, streamed_rows)

@@ -1,0 +1,1 @@
+"""How a weight is stored for its kernel. Nothing here knows an instruction set."""

@@ -1,1 +1,0 @@
-from tests.programs import general_methods as general_methods
