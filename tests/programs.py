@@ -80,14 +80,13 @@ class Program:
     def scalar(self, number, element):
         return self.op(f"arith.constant {number} : $T", None, element)
 
+    def size(self, value, dim=0):
+        number = self.scalar(dim, "index")
+        return self.op(f"tensor.dim {value.name}, {number.name} : {value.type}", None, "index")
+
     def empty(self, shape, element, like=None):
         """A dynamic size is that of the first dimension of `like`."""
-        sizes = ""
-        if "?" in shape:
-            zero = self.scalar(0, "index")
-            sizes = self.op(
-                f"tensor.dim {like.name}, {zero.name} : {like.type}", None, "index"
-            ).name
+        sizes = self.size(like).name if "?" in shape else ""
         return self.op(f"tensor.empty({sizes}) : $T", shape, element)
 
     def filled(self, shape, element, like=None, number=0):

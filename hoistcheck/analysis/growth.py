@@ -85,10 +85,23 @@ def trace_growth(hoisting: Hoisting, data_bytes: Mapping[Node, int]) -> dict[Nod
             narrow = False
         copied = _copies(node.op) and all(each.compact or each.copied for each in inputs)
         uniform = not basis and _keeps_uniform(node.op, growth)
-        behind = inputs or [growth[each] for each in node.op.inputs]
+        behind = _weights_in(node, growth) or inputs or [growth[each] for each in node.op.inputs]
         costly = not compact and (_is_costly(node, narrow) or any(each.costly for each in behind))
         growth[node] = Growth(basis, basis_bytes, compact, narrow, widens, copied, uniform, costly)
     return growth
+
+
+def _weights_in(node: Node, growth: Mapping[Node, Growth]) -> list[Growth]:
+    """Returns the narrow inputs that are as large as an elementwise op's result.
+
+    The result is still that weight. What only adjusts it, as a low-rank adapter does, is part of
+    its format, and does not make it costly.
+    """
+    op = node.op
+    if not op or not op.loops or not op.loops.is_elementwise:
+        return []
+    whole = (each for each in op.inputs if each.type.elements == node.type.elements)
+    return [growth[each] for each in whole if growth[each].narrow]
 
 
 def _own_basis(node: Node, size: int) -> Growth:

@@ -51,6 +51,8 @@ def _define(
     values: dict[Value, Value] = {}
     with mlir.InsertionPoint(function):
         global_ops.define(symbol, type_, **affinity)
+        if is_table := placement is Placement.FOLD and not expressions.has_data(node):
+            global_ops.define_constant(f"{symbol}_zero", mlir.Attribute.parse("0 : i32"))
     with mlir.InsertionPoint(function), global_ops.initializer(**affinity):
         for each in expressions.chain(node, stored.__contains__):
             assert each.op
@@ -65,7 +67,19 @@ def _define(
                     del copy.attributes["is_immutable"]
             if placement is Placement.LOAD and (each in stored or each in expressions.roots):
                 values[each.value] = barrier(values[each.value])
+        if is_table:
+            values[node.value] = _anchored(values[node.value], f"{symbol}_zero")
         global_ops.store(symbol, _as_type(values[node.value], type_))
+
+
+def _anchored(table: Value, zero: str) -> Value:
+    """Returns a table by way of a constant that no folder can remove.
+
+    IREE looks for constant expressions only around constants. It would not find a table that is
+    made from indices alone, and so would leave it to be made at load.
+    """
+    start = builder.as_index(global_ops.load(zero, mlir.IntegerType.get_signless(32)))
+    return builder.extract_slice(table, 0, start, builder.size_of(table, 0))
 
 
 def _data_to_fold(expressions: Expressions, node: Node, placement: Placement) -> Attribute | None:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
+from hoistcheck.expr.errors import UnsupportedError
+
 _serials = count()
 
 
@@ -35,6 +37,11 @@ class Size:
         if not (factor := self.factor * other.factor):
             return ZERO
         return Size(factor, tuple(sorted(self.symbols + other.symbols)))
+
+    def __add__(self, other: "Size") -> "Size":
+        if self.factor and other.factor and self.symbols != other.symbols:
+            raise UnsupportedError("it reads a diagonal of a tensor of dynamic size")
+        return Size(self.factor + other.factor, self.symbols or other.symbols) * 1
 
     def over(self, divisor: "Size") -> "Size | None":
         """Returns the quotient, if it is whole whatever the symbols are."""
@@ -83,6 +90,11 @@ class Index:
     steps: tuple[tuple[Axis, Size], ...] = ()
     offsets: tuple[Size, ...] = ()
 
+    def __post_init__(self) -> None:
+        """Refuses at once a sum that has no strides, while its reader can still go another way."""
+        if any(stride.symbols for _, stride in self.steps):
+            _ = self.strides
+
     @classmethod
     def over(cls, axes: Iterable[Axis]) -> "Index":
         """Returns the row-major position along some axes."""
@@ -102,17 +114,13 @@ class Index:
 
     @property
     def strides(self) -> dict[Axis, Size]:
-        """The stride of each atom. No axis may stand in the sum twice."""
-        found = {}
+        """The stride of each atom. One that stands in the sum twice, as on a diagonal, has both."""
+        found: dict[Axis, Size] = {}
         for axis, stride in self.steps:
             for atom in reversed(atoms([axis])):
-                found[atom] = stride
+                found[atom] = found[atom] + stride if atom in found else stride
                 stride *= atom.size
         return found
-
-    @property
-    def repeats_an_axis(self) -> bool:
-        return len(self.strides) < len(atoms(axis for axis, _ in self.steps))
 
     def as_axes(self) -> Axes | None:
         """Returns the atoms whose row-major position this is, if it is one."""

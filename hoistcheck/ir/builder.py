@@ -207,7 +207,7 @@ def _groups(rank: int, count: int) -> Attribute:
     return mlir.Attribute.parse(str([list(range(rank))] * count))
 
 
-def extract_slice(value: Value, dim: int, start: int, size: int) -> Value:
+def extract_slice(value: Value, dim: int, start: Size, size: Size) -> Value:
     """Returns a range of one dimension."""
     sizes = sizes_of(value)
     sizes[dim] = size
@@ -220,17 +220,19 @@ def insert_slice(part: Value, whole: Value, dim: int, start: int) -> Value:
 
 
 def _slice_op(
-    name: str, type_: Type, tensors: list[Value], sizes: Sequence[Size], dim: int, start: int
+    name: str, type_: Type, tensors: list[Value], sizes: Sequence[Size], dim: int, start: Size
 ) -> Value:
-    dynamic = _dynamic(sizes)
     offsets = [start if each == dim else 0 for each in range(len(sizes))]
+    moved, dynamic = _dynamic(offsets), _dynamic(sizes)
+    segments = [1] * len(tensors) + [len(moved), len(dynamic), 0]
     return create(
         name,
         type_,
         *tensors,
+        *moved,
         *dynamic,
-        operandSegmentSizes=mlir.DenseI32ArrayAttr.get([1] * len(tensors) + [0, len(dynamic), 0]),
-        static_offsets=mlir.DenseI64ArrayAttr.get(offsets),
+        operandSegmentSizes=mlir.DenseI32ArrayAttr.get(segments),
+        static_offsets=mlir.DenseI64ArrayAttr.get(_static(offsets)),
         static_sizes=mlir.DenseI64ArrayAttr.get(_static(sizes)),
         static_strides=mlir.DenseI64ArrayAttr.get([1] * len(sizes)),
     )

@@ -101,10 +101,7 @@ class Reader:
         return term or self._load(node, node, indices)
 
     def _load(self, source: Node, view: Node, indices: Indices) -> Load:
-        offset = flatten(indices, self._tensors.shapes.of(view))
-        if offset.repeats_an_axis:
-            raise UnsupportedError("it reads a diagonal")
-        return Load(self._tensors.buffer(source), offset)
+        return Load(self._tensors.buffer(source), flatten(indices, self._tensors.shapes.of(view)))
 
     def _splat(self, value: mlir.Attribute) -> Term | None:
         if isinstance(value, mlir.DenseElementsAttr) and value.is_splat:

@@ -125,7 +125,7 @@ def make_plan(
             module.attributes[MARK] = mlir.BoolAttr.get(bool(functions_to_order(plan)))
             try:
                 carry_out(expressions, stored, choices, kernels)
-            except EmitError as error:
+            except (EmitError, UnsupportedError) as error:
                 raise RewriteError(plan, _own_fault(error), "its rewrite failed") from None
             if any(name in flags for name in ARCHIVE_EXPORTS):
                 # IREE exports only globals, and it is hoisting that would have made them.

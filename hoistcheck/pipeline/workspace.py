@@ -61,11 +61,12 @@ class Workspace:
         plain = self.source.path if self._sets_aside else self._convert(self.source.path, flags)
         if self.guards and self._guarded:
             plain = self._convert(self._guarded, flags)
-        from hoistcheck.ir import mlir_io, outlining
+        from hoistcheck.ir import mlir_io, outlining, windows
 
         label = self.source.label if plain == self.source.path else ""
         with atomic_output(output) as draft, mlir_io.opened(plain, label) as module:
             outlining.outline_weights(module)
+            windows.trim_images(module)
             mlir_io.save(module, draft)
         return output
 

@@ -263,3 +263,27 @@ def test_the_audit_catches_a_copy_made_at_load(parameterized, tmp_path, monkeypa
     status, _, error = command(capsys, "compile", parameterized[0], "-o", tmp_path / "m.vmfb")
     assert status == 1
     assert "w (64x64xf32) should be inline, but it is made at load" in error
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_table_that_is_made_from_indices_alone_folds(tmp_path, rows):
+    p = Program()
+    body = (
+        "%i = linalg.index 0 : index\n%j = linalg.index 1 : index\n%d = arith.subi %i, %j : index\n"
+        "%n = arith.index_cast %d : index to i32\n%r = arith.sitofp %n : i32 to f32"
+    )
+    distances = p.generic("->ij", [], "f32", body, sizes={"i": 96, "j": 80})
+    table = p.generic("ij->ij", [distances], "f32", "%r = math.sin %a : f32")
+    plan, ours, _ = against_stock(p.save(tmp_path, p.matmul(p.argument((rows, 96)), table)))
+    assert [entry.decision.placement for entry in plan.entries] == ["fold"]
+    assert (ours.embedded_bytes, ours.load_bytes) == (96 * 80 * 4, 0)
+
+
+@pytest.mark.parametrize(("rank", "rows"), [(4, 1), (24, 9)])
+def test_a_weight_with_a_low_rank_adapter_stays_narrow(tmp_path, rank, rows):
+    p = Program()
+    down, up = (p.weight(*shape, dtype=np.float32) for shape in ((192, rank), (rank, 128)))
+    adapter = p.binary("mulf", p.matmul(down, up), p.scale(128))
+    weight = p.binary("addf", p.dequantized(p.weight(192, 128)), adapter)
+    plan, ours, _ = against_stock(p.save(tmp_path, p.matmul(p.argument((rows, 192)), weight)))
+    assert ours.constants_bytes == plan.weight_bytes

@@ -126,7 +126,11 @@ class Formula:
             return {each.id: "compiler" for each in WEIGHTS}
         decisions = {e.candidate.id: e.decision for e in decide(self.analysis, recipe.policy)}
         return {
-            name: str(decision.widening[0].method if decision.widening else decision.placement)
+            name: str(
+                decision.placement
+                if decision.stored or not decision.widening
+                else decision.widening[0].method
+            )
             for name, decision in decisions.items()
         }
 

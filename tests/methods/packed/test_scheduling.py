@@ -6,6 +6,8 @@ import pytest
 
 import hoistcheck
 from tests.frontend.onnx.support import Net, mismatch, run_iree, run_onnxruntime
+from tests.kernels import layers as make
+from tests.kernels.layers import Layers, uniform
 from tests.methods.packed.graphs import Graph
 from tests.programs import Program, command
 
@@ -72,3 +74,38 @@ def test_many_softmaxes_in_a_row_are_not_made_one_kernel(tmp_path):
     net.output(net.op("MatMul", value, net.dq(net.weight("s8", (64, 64)), net.scale())))
     (actual,) = run_iree(net.save(tmp_path), net.feeds, "compact")
     assert mismatch(actual, run_onnxruntime(net.model(), net.feeds)[0]) is None
+
+
+@pytest.mark.parametrize("size", [6, "?"])
+def test_a_diagonal_of_a_channels_last_result(size, tmp_path):
+    cases = Layers()
+    p = cases.program("main")
+    x, w = p.argument((size, size, 4)), make.i8_channels(p, 16, 4, axis=0)
+    inputs = uniform(p, 6, 6, 4)
+    sizes = ", ".join([p.size(x).name] * 2) if size == "?" else ""
+    init = p.op(f"tensor.empty({sizes}) : $T", (16, size, size), "f32")
+    fill = f"linalg.fill ins({p.scalar(0.0, 'f32').name} : f32) outs({init.name} : $T) -> $T"
+    body = "%m = arith.mulf %a, %b : f32\n%r = arith.addf %out, %m : f32"
+    image = p.generic("hwc,fc->fhw", [x, w.value], "f32", body, init=p.op(fill, init.shape, "f32"))
+    result = p.empty((16, size), "f32", x)
+    diagonal = p.generic("fii->fi", [image], "f32", "%r = arith.negf %a : f32", init=result)
+    cases.add(p, diagonal, [([inputs], -np.einsum("iic,fc->fi", inputs.astype(float), w.array))])
+    built = cases.compile(tmp_path)
+    assert [use.method for use in built.methods("main")] == ["packed"]
+    built.check("main")
+
+
+def test_a_window_that_fits_once_with_room_to_spare(tmp_path):
+    """Stock IREE makes invalid IR of these, as it drops the loops of size 1."""
+    net = Net(17)
+    for image, window, stride in ((4, 4), 3, 2), ((9, 4), 3, 2), ((7, 7), 5, 5), ((2, 2), 1, 2):
+        options = {"kernel_shape": [window] * 2, "strides": [stride] * 2}
+        x = net.input("f32", (1, 8, *image))
+        for groups in (1, 8):
+            weight = net.dq(net.weight("s8", (8, 8 // groups, window, window)), net.scale())
+            net.output(net.op("Conv", x, weight, group=groups, **options))
+        net.output(net.op("MaxPool", x, **options))
+        net.output(net.op("AveragePool", x, **options))
+    actual = run_iree(net.save(tmp_path), net.feeds, "compact")
+    for pair in zip(actual, run_onnxruntime(net.model(), net.feeds), strict=True):
+        assert not mismatch(*pair)
