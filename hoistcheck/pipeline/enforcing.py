@@ -20,6 +20,7 @@ from hoistcheck.ir.sharing import share_reshaped_constants
 from hoistcheck.methods.matching import Barred
 from hoistcheck.pipeline.archives import complete_export
 from hoistcheck.pipeline.configuration import Configuration
+from hoistcheck.pipeline.cpu_check import with_cpu_check
 from hoistcheck.pipeline.planning import make_plan
 from hoistcheck.pipeline.retrying import RewriteError
 from hoistcheck.pipeline.workspace import Workspace
@@ -112,9 +113,13 @@ def without_barriers(workspace: Workspace, path: Path, *, dispatches_formed: boo
 
 
 def partly_in_order(workspace: Workspace, enforced: Enforced) -> Path:
-    """Returns a copy of the audited IR in which only the functions that need it are ordered."""
+    """Returns a copy of the audited IR in which only the functions that need it are ordered.
+
+    It cannot be saved again, so it gets its check of the CPU first.
+    """
+    checked = with_cpu_check(workspace, enforced.audited, Flags(enforced.plan.flags))
     output = workspace.path_for("ordered", enforced.audited.name)
-    with mlir_io.opened(enforced.audited) as module:
+    with mlir_io.opened(checked) as module:
         keep_in_order(module, enforced.ordered)
         mlir_io.save(module, output)
     return output

@@ -109,8 +109,7 @@ def test_a_command_line_through_both_programs(folder, capfdbinary, line, kind):
     elif kind == "ir":
         assert (b"tensor<64x64xf32>" in expected, b"tensor<64x64xi8>" in expected) == (True, False)
         assert output.count(b"func public") == expected.count(b"func public")
-        assert b"tensor<64x64xi8>" in output
-        # The type itself occurs where a dispatch widens the weight, a tile at a time.
+        assert b"tensor<4096xi8>" in output
         stored_wide = re.compile(rb"dense(_resource)?<[^>]*> : tensor<64x64xf32>")
         assert stored_wide.search(expected)
         assert not stored_wide.search(output)

@@ -24,7 +24,7 @@ class Faulty(Method):
         self.fault = fault
 
     def match(self, site):
-        return Match(Offer(self.name, narrow=self.fault == "a whole copy"), site)
+        return Match(Offer(self.name, narrow=self.fault == "a whole copy", own_loops=True), site)
 
     def cost(self, candidate, use, offer, costs):
         return -1
