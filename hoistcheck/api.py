@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.pipeline.building import Build, build
+from hoistcheck.pipeline.several_cpus import open_for_cpus
 from hoistcheck.pipeline.workspace import open_workspace
 from hoistcheck.policy.loading import load_policy
 from hoistcheck.policy.model import Policy
@@ -60,6 +61,7 @@ def compile(
     output: PathLike,
     policy: PathLike | Policy = "compact",
     *,
+    cpus: Sequence[str] = (),
     flags: Sequence[str] = (),
     onnx: OnnxOptions | None = None,
 ) -> Build:
@@ -69,6 +71,7 @@ def compile(
         model: An MLIR, ONNX or TFLite file.
         output: The .vmfb to write. It changes only if the whole compilation succeeds.
         policy: A built-in policy's name, the path of a TOML file, or a `Policy`.
+        cpus: The target CPUs by name. For several, one module has code for each.
         flags: For iree-compile. If they and the model name no target, it is this host's CPU.
         onnx: How the model is imported, such as the sizes of its dynamic dimensions.
 
@@ -81,7 +84,7 @@ def compile(
     """
     claims.writes(Path(output), "the output")
     loaded = load_policy(policy)
-    with open_workspace(model, flags, onnx, policy=loaded) as workspace:
+    with open_for_cpus(model, cpus, flags, onnx, policy=loaded) as workspace:
         return replace(build(workspace, loaded, Path(output)), ir=None)
 
 
@@ -107,6 +110,7 @@ def report(
     model: PathLike,
     policies: Sequence[PathLike | Policy] = DEFAULT_POLICIES,
     *,
+    cpus: Sequence[str] = (),
     flags: Sequence[str] = (),
     onnx: OnnxOptions | None = None,
     options: RunOptions | None = None,
@@ -120,6 +124,7 @@ def report(
     Args:
         model: An MLIR, ONNX or TFLite file.
         policies: Names, paths or `Policy` objects. The first is the reference for the others.
+        cpus: The target CPUs by name. For several, one module has code for each.
         flags: For iree-compile. If they and the model name no target, it is this host's CPU.
         onnx: How the model is imported, such as the sizes of its dynamic dimensions.
         options: What to call, with what, and for how long.
@@ -139,7 +144,7 @@ def report(
     claim_inputs(options)
     several = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
     loaded = [load_policy(policy) for policy in several]
-    with open_workspace(model, flags, onnx) as workspace:
+    with open_for_cpus(model, cpus, flags, onnx) as workspace:
         return make_report(
             workspace,
             loaded,

@@ -7,7 +7,7 @@ model's names for ports and dimensions, and its element types.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from hoistcheck.artifacts import elements
@@ -19,6 +19,8 @@ from hoistcheck.artifacts.records import Function, Port
 _SCALARS = {"i": "i32", "I": "i64", "f": "f32", "F": "f64"}
 _DECLARED = re.compile(r"(?:\(|, )%([^:]*): (tensor<(?:[^<>,]|<[^<>]*>)*|[^\s,)]+)")
 _TENSOR = re.compile(r"tensor<((?:(?:\d{1,18}|\?)x)*)(.+)")
+_INTERNAL = re.compile(r"[^:]*:(\d{1,9})")
+"""How the disassembler names a function of the module itself: by its ordinal."""
 _ASYNC = "$async"
 _MAX_RANK = 64
 
@@ -39,11 +41,22 @@ def read_functions(
             continue
         # A torch function only forwards its arguments to its asynchronous twin.
         ordinal = ordinals.get(export.name + _ASYNC, export.ordinal)
-        function = _function(export, on_arguments.get(ordinal, []))
+        function = _function(export, list(_calls_on_arguments(ordinal, on_arguments)))
         text = texts.get(export.name.removesuffix(_ASYNC))
         interface = read_interface(text, label) if text else None
         functions.append(_named(function, interface) if interface else function)
     return tuple(functions)
+
+
+def _calls_on_arguments(ordinal: int, by_caller: Mapping[int, list[Call]]) -> Iterator[Call]:
+    """Includes those of the functions that it calls, as one for several CPUs calls each build."""
+    for call in by_caller.get(ordinal, []):
+        yield call
+        callee = _INTERNAL.fullmatch(call.callee)
+        for inner in by_caller.get(int(callee[1]), []) if callee else ():
+            subject, *rest = inner.arguments
+            if isinstance(subject, Argument):
+                yield replace(inner, arguments=(call.argument(subject.index), *rest))
 
 
 def _named(function: Function, interface: Interface) -> Function:

@@ -87,12 +87,21 @@ def _device_problem(module: CompiledModule, driver: str, probe: Probe) -> str | 
     return None
 
 
-@cache
 def absent_features() -> frozenset[str]:
     """Returns LLVM's names for the features that IREE knows and finds missing in this CPU.
 
     On a system where IREE finds none at all, it cannot tell.
     """
+    present = present_features()
+    return frozenset(_features().keys() - present if present else ())
+
+
+def present_features() -> frozenset[str]:
+    """Returns those that it finds."""
+    return frozenset(name for name, answer in _features().items() if answer == "1")
+
+
+@cache
+def _features() -> dict[str, str]:
     report = processes.run([find_tool("iree-cpuinfo")], _TIME_LIMIT).text
-    found = dict(re.findall(r"^(\S+) +([01])$", report, re.MULTILINE))
-    return frozenset(name for name in found if found[name] == "0" and "1" in found.values())
+    return dict(re.findall(r"^(\S+) +([01])$", report, re.MULTILINE))

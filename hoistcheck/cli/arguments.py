@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.support.errors import InputError
 from hoistcheck.toolchain.command_line import expand_response_files, is_flag, join_values, name_of
 from hoistcheck.toolchain.compiler import Compiler
 from hoistcheck.toolchain.flags import Flags
@@ -75,6 +76,14 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, optional: bool = Fal
         help="MLIR, as text or bytecode, ONNX or TFLite; - for stdin",
     )
     parser.add_argument(
+        "--cpu",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="the target CPU, such as x86-64-v3 (default: this host's). Given several times to "
+        "compile, report or check, one module for all of them, which picks at run time",
+    )
+    parser.add_argument(
         "--iree-compile",
         metavar="PATH",
         help="your own iree-compile (default: $HOISTCHECK_IREE_COMPILE, or the wheel's)",
@@ -101,14 +110,17 @@ def add_policy_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def workspace_for(
-    args: argparse.Namespace, *, adds_target: bool = True
+    args: argparse.Namespace, *, adds_target: bool = True, several_cpus: bool = False
 ) -> "AbstractContextManager[Workspace]":
     """Opens the model that `add_model_arguments` added."""
-    from hoistcheck.pipeline.workspace import open_workspace
+    from hoistcheck.pipeline.several_cpus import open_for_cpus
 
+    if len(set(args.cpu)) > 1 and not several_cpus:
+        raise InputError("each CPU has a plan of its own, so this command takes one --cpu.")
     policy = getattr(args, "policy", None)
-    return open_workspace(
+    return open_for_cpus(
         args.model,
+        args.cpu,
         args.flags,
         onnx_options(args),
         compiler=args.iree_compile,

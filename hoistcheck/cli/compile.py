@@ -49,7 +49,7 @@ def run(args: argparse.Namespace, *, drop_in: bool = False) -> int:
 
     claims.writes(args.output or STDOUT, "-o")
     policy = load_policy(args.policy)
-    with workspace_for(args, adds_target=not drop_in) as workspace:
+    with workspace_for(args, adds_target=not drop_in, several_cpus=True) as workspace:
         try:
             result = build(workspace, policy, args.output or STDOUT)
         except CompilerError as error:

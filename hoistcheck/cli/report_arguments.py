@@ -71,7 +71,7 @@ def report_on_model(args: argparse.Namespace, policies: Sequence[str], **choices
     arguments = onnx_options(args).as_arguments()
     if args.iree_compile:
         arguments.append(f"--iree-compile={args.iree_compile}")
-    with workspace_for(args) as workspace:
+    with workspace_for(args, several_cpus=True) as workspace:
         return make_report(
             workspace, loaded, options, arguments=arguments, run=not args.no_run, **choices
         )
@@ -87,7 +87,11 @@ def refuse_options(path: Path, kind: str, given: Mapping[str, object]) -> None:
 def compiling_options(args: argparse.Namespace) -> dict[str, object]:
     """Returns, by flag, the options that only a model can take."""
     words = (*args.flags, *onnx_options(args).as_arguments())
-    others = {"--iree-compile": args.iree_compile, "--save-temps": args.save_temps}
+    others = {
+        "--cpu": args.cpu,
+        "--iree-compile": args.iree_compile,
+        "--save-temps": args.save_temps,
+    }
     return dict.fromkeys(words, True) | others
 
 

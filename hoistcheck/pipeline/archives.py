@@ -85,6 +85,13 @@ def complete_export(module: Operation, flags: Flags) -> dict[str, str]:
     return identities
 
 
+def add_to(path: Path, other: Path) -> None:
+    """Gives an archive the entries of another that it lacks."""
+    held, more = _spans(path), _spans(other)
+    if more.keys() - held.keys():
+        _write_archive(more | held, path)
+
+
 def _spans(path: Path) -> dict[str, _Span]:
     if not path.is_file() or not path.stat().st_size:
         return {}

@@ -13,6 +13,7 @@ from hoistcheck.analysis.records import Stored
 from hoistcheck.pipeline.configuration import Configuration, configure, in_order
 from hoistcheck.pipeline.dumps import drafted_dumps
 from hoistcheck.pipeline.retrying import RewriteError, with_retries
+from hoistcheck.pipeline.several_cpus import SeveralCpus
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Plan
@@ -57,6 +58,15 @@ def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool =
     With `observe`, there is a plan for `stock` too, and it covers stock's later hoisting runs.
     """
     configuration = configure(workspace, policy)
+    if isinstance(workspace, SeveralCpus):
+        from hoistcheck.pipeline.joint_build import require_joinable
+
+        require_joinable(configuration.ours)
+        if policy.is_stock and not observe:
+            raise InputError(
+                f"policy {policy.name} gives iree-compile's own module, which is for one CPU. "
+                "Give one --cpu, or another policy."
+            )
     with (
         _opened(workspace, output) as draft,
         _drafted_archives(workspace, configuration) as drafted,
@@ -74,6 +84,10 @@ def _build(
 ) -> Build:
     source, flags = workspace.source, configuration.ours
     mode = flags.value("compile-mode", "std")
+    if isinstance(workspace, SeveralCpus) and not policy.is_stock:
+        workspace.compiler.warn_if_untested()
+        joint = partial(_attempt_jointly, workspace, policy, configuration, output, observe)
+        return with_retries(joint, policy)
     if policy.is_stock or mode in ("vm", "hal-executable"):
         return _build_unchanged(workspace, policy, configuration, output, observe)
     start, end = flags.phase("compile-from", "start"), flags.phase("compile-to", "end")
@@ -123,6 +137,20 @@ def _attempt(
     except CompilerError as error:
         raise RewriteError(enforced.plan, error) from None
     return Build(output, reported.words, enforced.plan, enforced.stored, enforced.audited)
+
+
+def _attempt_jointly(
+    workspace: SeveralCpus,
+    policy: Policy,
+    configuration: Configuration,
+    output: Path,
+    observe: bool,
+    barred: dict[tuple[str, str], str],
+) -> Build:
+    from hoistcheck.pipeline.joint_build import build_jointly
+
+    shown, flags = build_jointly(workspace, policy, configuration, output, barred, observe=observe)
+    return Build(output, flags.words, shown.plan, shown.stored, shown.audited)
 
 
 def _resume(

@@ -32,6 +32,7 @@ EARLY_DATA_TILING = "iree-opt-experimental-early-data-tiling"
 LATE_DATA_TILING = ("iree-opt-data-tiling", "iree-dispatch-creation-data-tiling")
 PARTITIONING = "iree-stream-partitioning-favor"
 TARGETS = ("iree-hal-target-device", "iree-hal-target-backends")
+TARGET_CPU = "iree-llvmcpu-target-cpu"
 ARCHIVE_IMPORT = "iree-parameter-import"
 ARCHIVE_EXPORTS = ("iree-parameter-export", "iree-opt-export-parameters")
 ARCHIVE_OUTPUTS = (*ARCHIVE_EXPORTS, "iree-parameter-splat", "iree-opt-splat-parameters")

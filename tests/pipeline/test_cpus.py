@@ -1,23 +1,35 @@
 """Modules on CPUs other than this one, under qemu-user and the stock runtime."""
 
+import json
 import os
 import platform
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hoistcheck
+from hoistcheck.artifacts.module import read_module
 from hoistcheck.artifacts.runtime_tools import find_tool
-from tests.programs import Program, command
+from hoistcheck.calling.drivers import present_features
+from hoistcheck.pipeline.building import build
+from hoistcheck.pipeline.several_cpus import open_for_cpus
+from tests.programs import Program, command, measured
+from tests.reporting.support import accounted
+from tests.runtime.support import TORCH
 from tools import aarch64
 
 pytestmark = pytest.mark.compiles
 
 X = np.random.default_rng(1).random((7, 64), np.float32)
 ARM = "--iree-llvmcpu-target-triple=aarch64-unknown-linux-gnu"
+X86 = "--iree-llvmcpu-target-triple=x86_64-unknown-linux-gnu"
+TWO_CPUS = "--cpu=x86-64-v4", "--cpu=x86-64-v3"
+ONCE = pytest.approx(64 * 96 + 96 * 4 + 96, abs=63)
+"""The codes, the scales and the bias, and any padding that aligns them."""
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +84,7 @@ def assert_right(actual, expected):
 def test_a_module_names_the_feature_that_its_cpu_lacks(x86, model):
     hoistcheck.compile("model.mlir", "out.vmfb", flags=["--iree-llvmcpu-target-cpu=x86-64-v4"])
     assert "FAILED_PRECONDITION; this CPU lacks AVX-512 (avx512vl)" in run(x86("Haswell"))
-    hoistcheck.compile("model.mlir", "out.vmfb", flags=["--iree-llvmcpu-target-cpu=x86-64-v3"])
+    hoistcheck.compile("model.mlir", "out.vmfb", cpus=["x86-64-v3"])
     assert_right(run(x86("Haswell")), model)
     assert "this CPU lacks avx2" in run(x86("SandyBridge"))
 
@@ -102,3 +114,78 @@ def test_a_module_with_no_code_of_its_own_still_loads():
     hoistcheck.compile("model.mlir", "out.vmfb")
     words = "--module=out.vmfb", "--function=main", "--input=5"
     assert "i32=5" in subprocess.check_output([find_tool("iree-run-module"), *words], text=True)
+
+
+def test_one_module_serves_three_cpus_and_stores_its_weights_once(x86, model, capsys):
+    cpus = "--cpu=znver4", "--cpu=x86-64-v3", "--cpu=x86-64-v4"
+    dump = "--iree-hal-dump-executable-intermediates-to=code"
+    assert command(capsys, "compile", "model.mlir", *cpus, dump, "-o", "out.vmfb")[0] == 0
+    assert_right(run(x86("Haswell")), model)
+    assert "this CPU lacks avx2" in run(x86("SandyBridge"))
+    assert_right(hoistcheck.load("out.vmfb").run([X])[0], model)
+    measurement = measured(Path("out.vmfb"))[0].measurement
+    assert (measurement.embedded_bytes, measurement.load_bytes) == (ONCE, 96 * 4)
+    wide = ["%zmm" in path.read_text() for path in Path("code").glob("*matmul*.s")]
+    assert sorted(wide) == [False, True, True]
+
+
+def test_each_cpu_runs_the_best_code_that_it_can(x86, tmp_path):
+    """The builds are swapped for ones that return their own number."""
+    cpus = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
+    with open_for_cpus("model.mlir", cpus) as workspace:
+        for number, each in enumerate((workspace, *workspace.others)):
+            p = Program()
+            x = p.argument(X.shape)
+            path = p.save(each.folder, p.binary("addf", x, p.filled((64,), "f32", number=number)))
+            object.__setattr__(each, "source", replace(each.source, path=path))
+        build(workspace, hoistcheck.load_policy("compact"), Path("out.vmfb"))
+    for cpu, number in (("Nehalem", 0), ("Haswell", 1)):
+        assert_right(run(x86(cpu)), X + number)
+    if "avx512vl" in present_features():
+        assert_right(run([find_tool("iree-run-module")]), X + 2)
+
+
+def test_one_module_serves_two_arm_cpus(arm, model):
+    hoistcheck.compile("model.mlir", "out.vmfb", cpus=["cortex-a76", "cortex-a53"], flags=[ARM])
+    assert read_module(Path("out.vmfb")).embedded_bytes == ONCE
+    for cpu in ("cortex-a53", "cortex-a76"):
+        assert_right(run(arm(cpu)), model)
+
+
+def test_report_and_check_cover_such_a_module_with_its_archive(x86, capsys):
+    words = *TWO_CPUS, "--iree-parameter-export=model=w.irpa", "--rounds=1", "--sample-time=0"
+    status, out, error = command(capsys, "report", "model.mlir", *words, "-o", "r.json")
+    assert status == 0, error
+    assert "--cpu=x86-64-v3 --cpu=x86-64-v4" in " ".join(out.replace("\\", "").split())
+    compact = accounted(json.loads(Path("r.json").read_text()))["builds"][1]
+    assert (compact["parameter_bytes"], compact["outputs"][0]["passed"]) == (ONCE, True)
+    assert command(capsys, "check", "r.json", "--max-growth=1kB")[0] == 0
+
+
+def test_the_types_of_a_torch_function_are_still_found(x86):
+    Path("model.mlir").write_text(TORCH)
+    hoistcheck.compile("model.mlir", "out.vmfb", cpus=["x86-64-v3", "x86-64-v4"])
+    module = hoistcheck.load("out.vmfb")
+    assert (module.functions, module.inputs[0]) == (("forward",), ("input0", np.int64, (None, 8)))
+    ids, half = np.arange(8)[None], np.ones(2, np.float16)
+    np.testing.assert_equal(module.run([ids, np.ones(3, bool), half]), [ids * ids, -half])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["compile", "--cpu=pentium-9"], "does not take --cpu pentium-9"),
+        (["compile", "--cpu=haswell", "--cpu=x86-64-v3"], "cannot tell haswell from x86-64-v3"),
+        (["compile", "--cpu=znver3", "--cpu=x86-64-v4"], "znver3 has sse4a, which x86-64-v4 lacks"),
+        (["compile", "--cpu=znver3", "--iree-llvmcpu-target-cpu=host"], "name different CPUs"),
+        (["compile", "--cpu=znver3", "--iree-hal-target-backends=vmvx"], "is for the backend"),
+        (["compile", *TWO_CPUS, "--policy=stock"], "own module, which is for one CPU"),
+        (["compile", *TWO_CPUS, "--compile-to=flow"], "--compile-to is for one CPU"),
+        (["compile", *TWO_CPUS, "--iree-opt-data-tiling"], "data tiling is for one CPU"),
+        (["report", *TWO_CPUS, "--profile"], "a profile is of one CPU's code"),
+        (["analyze", *TWO_CPUS], "takes one --cpu"),
+    ],
+)
+def test_what_several_cpus_cannot_do(capsys, words, message):
+    status, _, error = command(capsys, *words, "model.mlir", X86)
+    assert (status, message in error) == (2, True), error

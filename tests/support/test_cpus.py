@@ -28,4 +28,5 @@ def test_features_apply_in_order_with_all_that_they_imply(features, expected):
 def test_absent_features_are_read_whatever_the_line_ends(monkeypatch):
     report = processes.Finished(0, b"avx2      1\r\navx512f   0\r\nxop       0\r\n", b"")
     monkeypatch.setattr(processes, "run", lambda *_: report)
-    assert drivers.absent_features.__wrapped__() == {"avx512f", "xop"}
+    monkeypatch.setattr(drivers, "_features", drivers._features.__wrapped__)
+    assert drivers.absent_features() == {"avx512f", "xop"}

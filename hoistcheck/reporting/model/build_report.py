@@ -11,6 +11,7 @@ from hoistcheck.analysis.records import Precision, Storage, Stored
 from hoistcheck.artifacts.archives import read_archive
 from hoistcheck.artifacts.module import CompiledModule, read_module
 from hoistcheck.pipeline.building import Build, build
+from hoistcheck.pipeline.several_cpus import SeveralCpus
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.profiling.profiler import Recorder
@@ -28,7 +29,7 @@ from hoistcheck.runtime.workloads import asked_workloads, list_workloads
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import read_head
 from hoistcheck.support.units import format_size
-from hoistcheck.toolchain.flags import Flags
+from hoistcheck.toolchain.flags import TARGET_CPU, Flags
 from hoistcheck.verify.builds import require_reference
 from hoistcheck.verify.tolerances import default_tolerance
 from hoistcheck.version import tool_versions
@@ -68,6 +69,8 @@ def make_report(
         raise InputError(f"the tolerance is {tolerance}. Give 0 or more, such as 0.01.")
     if reference:
         require_reference(workspace.source, run=run)
+    if profile and isinstance(workspace, SeveralCpus):
+        raise InputError("a profile is of one CPU's code. Give one --cpu.")
     compiled = compile_all(workspace, policies, options)
     report = measure_all(
         workspace,
@@ -78,7 +81,22 @@ def make_report(
         run=run,
         profile=profile,
     )
-    return replace(report, arguments=(*arguments, *workspace.flags))
+    if not isinstance(workspace, SeveralCpus):
+        return replace(report, arguments=(*arguments, *workspace.flags))
+    names = [cpu.name for cpu in workspace.cpus]
+    note = (
+        f"The module is for {', '.join(names)}, and under stock only for {names[0]}. The decisions "
+        f"are those for the CPU that this machine chooses, or else for {names[0]}."
+    )
+    return replace(
+        report,
+        arguments=(
+            *arguments,
+            *(f"--cpu={n}" for n in names),
+            *workspace.flags.without(TARGET_CPU),
+        ),
+        builds=tuple(replace(each, notes=(*each.notes, note)) for each in report.builds),
+    )
 
 
 def compile_all(
