@@ -9,13 +9,15 @@ from numpy.typing import ArrayLike
 from hoistcheck.artifacts.records import Function, Port
 from hoistcheck.artifacts.runtime_tools import complaint, status_code
 from hoistcheck.calling import tensors
-from hoistcheck.calling.program import RUNTIME_ERRORS, Program, View, result
+from hoistcheck.calling.program import RUNTIME_ERRORS, SCALARS, Program, View, result
 from hoistcheck.calling.tensors import Array, InputSlot
 from hoistcheck.support.errors import HoistcheckError, InputError, ToolError
 from hoistcheck.support.text import listed
 
 _REFUSALS = ("FAILED_PRECONDITION", "INVALID_ARGUMENT", "OUT_OF_RANGE")
 """The codes with which a module's own checks fail."""
+_MAPPINGS = (dict, Mapping)
+"""The first is far quicker to test for."""
 
 
 class EntryPoint:
@@ -35,6 +37,7 @@ class EntryPoint:
         self.inputs = tuple(slot.info for slot in self._slots)
         self.outputs = tuple(map(tensors.describe, function.results))
         self._input_names = [port.name for port in function.inputs]
+        self._output_names = [port.name for port in function.results]
         self._name_set = set(self._input_names)
 
     @overload
@@ -55,14 +58,14 @@ class EntryPoint:
         Raises:
             InputError: A name, a type or a shape is wrong, or a check in the module failed.
         """
-        by_name = isinstance(inputs, Mapping)
-        values = self._named(inputs) if isinstance(inputs, Mapping) else self._listed(inputs)
+        if isinstance(inputs, _MAPPINGS):
+            return dict(zip(self._output_names, self._run(self._named(inputs)), strict=False))
+        return self._run(self._listed(inputs))
+
+    def _run(self, values: Sequence[ArrayLike]) -> list[Array]:
         results = self.call([self.upload(index, value) for index, value in enumerate(values)])
-        ports = self.signature.results
-        arrays = [self.download(result(results, index), port) for index, port in enumerate(ports)]
-        if by_name:
-            return {port.name: array for port, array in zip(ports, arrays, strict=True)}
-        return arrays
+        ports = enumerate(self.signature.results)
+        return [self.download(result(results, index), port) for index, port in ports]
 
     def upload(self, index: int, value: ArrayLike) -> View | int | float:
         """Checks a value for the input at a position, and returns it as an argument for `call`."""
@@ -84,7 +87,7 @@ class EntryPoint:
 
     def download(self, value: View | int | float | None, port: Port) -> Array:
         """Returns a result as an array. One that is neither a tensor nor a scalar is empty."""
-        if value is None or isinstance(value, int | float):
+        if value is None or isinstance(value, SCALARS):
             return np.asarray(() if value is None else value, tensors.describe(port).dtype)
         data = self._program.devices.bytes_of(value)
         return tensors.to_array(data, value.shape, value.element_type, port)

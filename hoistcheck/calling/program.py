@@ -21,6 +21,8 @@ from hoistcheck.artifacts.records import ArchiveFile
 RUNTIME_ERRORS = (RuntimeError, ValueError, IndexError)
 """What the bindings raise for a status that is not OK."""
 
+SCALARS = (int, float)
+
 View = Any
 """A tensor on a device. It has a `shape`, an `element_type` and a `byte_length`."""
 
@@ -140,7 +142,7 @@ class Program:
 def result(results: Any, index: int) -> View | int | float | None:
     """Returns one result of a call. One that is neither a tensor nor a scalar is None."""
     value = results.get_variant(index)
-    if isinstance(value, int | float) or value is None:
+    if isinstance(value, SCALARS) or value is None:
         return value
     return value.deref(rt.HalBufferView) if value.isinstance(rt.HalBufferView) else None
 
