@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     infos = ((entry.inputs[index], array) for index, array in arrays.items())
     results = entry.run({info.name: np.asarray(array, info.dtype) for info, array in infos})
     if args.output:
-        with atomic_output(args.output) as draft, draft.open("wb") as file:
+        with atomic_output(args.output, locked=False) as draft, draft.open("wb") as file:
             if is_single:
                 np.save(file, next(iter(results.values())))
             else:

@@ -11,7 +11,7 @@ from pathlib import Path
 from hoistcheck.support import claims
 from hoistcheck.support.claims import STDOUT as STDOUT
 from hoistcheck.support.errors import InputError, ToolError
-from hoistcheck.support.temporary import temporary_path
+from hoistcheck.support.temporary import temporary_path, unlocked_path
 from hoistcheck.support.text import decode, encode, spell_stray_bytes
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -87,12 +87,17 @@ def temporary_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_output(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which replaces `path` only if the block succeeds."""
+def atomic_output(path: Path, *, locked: bool = True) -> Iterator[Path]:
+    """Yields a path to write, which replaces `path` only if the block succeeds.
+
+    A draft that is `locked` is removed by the next run if this one is killed. That takes filelock,
+    which a device that only calls modules does not have.
+    """
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     try:
-        with _in_place(path) if path.exists() and not path.is_file() else _renamed(path) as draft:
+        is_special = path.exists() and not path.is_file()
+        with _in_place(path) if is_special else _renamed(path, locked) as draft:
             yield draft
     except OSError as error:
         if error.errno in DISK_FULL and not path.is_char_device():
@@ -119,11 +124,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def _renamed(path: Path) -> Iterator[Path]:
-    target = Path(os.path.realpath(path))
+def _renamed(path: Path, locked: bool) -> Iterator[Path]:
+    target, place = Path(os.path.realpath(path)), temporary_path if locked else unlocked_path
     with ExitStack() as stack:
         try:
-            draft = stack.enter_context(temporary_path(target.parent, f".{target.name[:48]}"))
+            draft = stack.enter_context(place(target.parent, f".{target.name[:48]}"))
             draft.touch(exist_ok=False)
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             raise InputError(

@@ -24,7 +24,7 @@ def temporary_path(folder: Path, stem: str) -> Iterator[Path]:
         with suppress(OSError, NotImplementedError), FileLock(lock, timeout=0):
             _remove(lock.with_suffix(""))
             lock.unlink()
-    path = folder / f"{stem}.{os.urandom(4).hex()}.tmp"
+    path = _unused(folder, stem)
     lock = path.with_name(path.name + _LOCK)
     held = FileLock(lock, mode=0o600)
     try:
@@ -37,6 +37,20 @@ def temporary_path(folder: Path, stem: str) -> Iterator[Path]:
         held.release()
         with suppress(OSError):
             lock.unlink()
+
+
+@contextmanager
+def unlocked_path(folder: Path, stem: str) -> Iterator[Path]:
+    """The same without the filelock package. What a killed run leaves there stays."""
+    path = _unused(folder, stem)
+    try:
+        yield path
+    finally:
+        _remove(path)
+
+
+def _unused(folder: Path, stem: str) -> Path:
+    return folder / f"{stem}.{os.urandom(4).hex()}.tmp"
 
 
 def _remove(path: Path) -> None:

@@ -284,12 +284,13 @@ from hoistcheck.cli import main
 
 module, archive, x = sys.argv[1:]
 print(hoistcheck.load(module, parameters=archive).run([numpy.load(x)])[0][0, 0])
-sys.exit(main(["run", module, "--parameters", archive, "--input", x]))
+sys.exit(main(["run", module, "--parameters", archive, "--input", x, "-o", x + ".npy"]))
 """
     words = [sys.executable, "-c", script, path, archive, tmp_path / "x.npy"]
     done = subprocess.run(words, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith(f"{WEIGHT[0, 0]}.0\noutput0: float32[64, 64] {WEIGHT[0, 0]} ")
+    np.testing.assert_array_equal(np.load(tmp_path / "x.npy.npy"), WEIGHT)
 
 
 def test_the_five_lines_of_the_guide_and_the_tutorial(tmp_path, monkeypatch, capsys):
