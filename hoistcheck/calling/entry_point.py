@@ -1,6 +1,7 @@
 """One function of a loaded module, called with arrays by name or by position."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any, overload
 
 import numpy as np
@@ -95,7 +96,7 @@ class EntryPoint:
     def download_last_row(self, view: View, port: Port) -> Array:
         """Returns the last row of a tensor, and copies no other."""
         data, shape = self._program.devices.bytes_of(view), view.shape
-        row = data[-(data.size // int(np.prod(shape[:-1]))) :]
+        row = data[-(data.size // prod(shape[:-1])) :]
         return tensors.to_array(row, shape[-1:], view.element_type, port)
 
     def position(self, name: str) -> int:

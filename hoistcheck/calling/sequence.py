@@ -1,6 +1,6 @@
 """A language model's cache for one sequence of tokens, which stays on the device between calls."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,13 @@ class Sequence:
         self._entry, function = entry, entry.signature
         self._ports, self._roles = function.inputs, list(map(roles.role_of, function.inputs))
         self._tokens, self._logits = _find_ports(entry, self._roles)
-        self._per_call = [index for index, role in enumerate(self._roles) if role in _PER_CALL]
+        self._makers = [
+            (index, _maker(port, role, entry.inputs[index].dtype))
+            for index, (port, role) in enumerate(zip(self._ports, self._roles, strict=True))
+            if role in _PER_CALL
+        ]
+        widest = np.iinfo(entry.inputs[self._roles.index(Role.TOKENS)].dtype or np.int64).max
+        self._limit = self._tokens.limit or widest + 1
         self._piece = self._tokens.shape[-1] or piece
         # The graph that optimum exports for a step with a cache has no causal mask.
         self._steps_singly = not {Role.HAS_CONTEXT, Role.CROSS_CACHE}.isdisjoint(self._roles)
@@ -46,12 +52,11 @@ class Sequence:
         values = {entry.position(name): value for name, value in given.items()}
         self.length = 0
         self._arguments = self._first_arguments(values)
-        self._carried = [
-            (index, port.updated_by)
-            for index, port in enumerate(self._ports)
-            if port.updated_by is not None
-            and not (self._roles[index] is Role.CROSS_CACHE and index in values)
-        ]
+        pairs = [(i, p.updated_by) for i, p in enumerate(self._ports) if p.updated_by is not None]
+        crossed = [pair for pair in pairs if self._roles[pair[0]] is Role.CROSS_CACHE]
+        # After its first call, a merged decoder returns placeholders for the encoder's keys.
+        self._carried = [pair for pair in pairs if pair not in crossed]
+        self._carried_first = self._carried + [pair for pair in crossed if pair[0] not in values]
 
     def feed(self, tokens: ArrayLike) -> Array:
         """Appends tokens, and returns the logits that follow the last of them, as one row.
@@ -72,16 +77,16 @@ class Sequence:
         return self._entry.download_last_row(result(results, self._logits), port)
 
     def _checked(self, tokens: ArrayLike) -> Array:
-        ids, subject, limit = np.asarray(tokens), self._entry.subject, self._tokens.limit
+        ids, subject, limit = np.asarray(tokens), self._entry.subject, self._limit
         if not ids.size or ids.dtype.kind not in "iu" or ids.size != (*ids.shape, 1)[ids.ndim - 1]:
             raise InputError(
                 f"{subject} must be fed one or more token ids, not {ids.dtype}{list(ids.shape)}."
             )
         ids = ids.reshape(-1)
         least, most = min(listed_ids := ids.tolist()), max(listed_ids)
-        if least < 0 or (limit and most >= limit):
-            span = f"0 to {limit - 1:,}" if limit else "0 or more"
-            raise InputError(f"{subject} has no token {least if least < 0 else most}. Give {span}.")
+        if least < 0 or most >= limit:
+            token = least if least < 0 else most
+            raise InputError(f"{subject} has no token {token}. Give 0 to {limit - 1:,}.")
         if self.max_length and self.length + ids.size > self.max_length:
             raise InputError(
                 f"{subject} has a cache for {self.max_length:,} tokens, and this sequence needs "
@@ -96,28 +101,13 @@ class Sequence:
 
     def _step(self, ids: Array) -> Any:
         entry, arguments = self._entry, self._arguments
-        for index in self._per_call:
-            port, role = self._ports[index], self._roles[index]
-            shape = self._shape(port, role, ids.size)
-            values = roles.derived_values(role, port, shape, self.length, ids.size)
-            values = ids.reshape(shape) if values is None else values
-            arguments[index] = entry.upload(index, values.astype(entry.inputs[index].dtype))
+        for index, make in self._makers:
+            arguments[index] = entry.upload(index, make(ids, self.length))
         results = entry.call(arguments)
-        for index, position in self._carried:
-            # After its first call, a merged decoder returns placeholders for the encoder's keys.
-            if not self.length or self._roles[index] is not Role.CROSS_CACHE:
-                arguments[index] = results.get_as_ref(position)
+        for index, position in self._carried if self.length else self._carried_first:
+            arguments[index] = results.get_as_ref(position)
         self.length += ids.size
         return results
-
-    def _shape(self, port: Port, role: Role | None, count: int) -> tuple[int, ...]:
-        """Returns the shape of an input that is made for each call."""
-        if role is Role.MASK:
-            last = (count, self.length + count)[2 - len(port.shape) // 2 :]
-        else:
-            last = () if role is Role.HAS_CONTEXT else (count,)
-        wanted = (1,) * (len(port.shape) - len(last)) + last
-        return tuple(size or own for size, own in zip(port.shape, wanted, strict=True))
 
     def _first_arguments(self, given: Mapping[int, ArrayLike]) -> list[Any]:
         """Returns the arguments that are kept between calls, with None for each of the others."""
@@ -163,12 +153,37 @@ class Sequence:
         return None if None in sizes else [size or 0 for size in sizes]
 
 
+def _maker(
+    port: Port, role: Role | None, dtype: np.dtype[Any] | None
+) -> Callable[[Array, int], Array]:
+    """Returns what makes an input from a call's tokens and the length of its context."""
+    leading = (1,) * (len(port.shape) - 1)
+    if role is Role.TOKENS:
+        return lambda ids, _: ids.astype(dtype, copy=False).reshape(*leading, -1)
+
+    def derived(ids: Array, context: int) -> Array:
+        wanted = [1] * len(port.shape)
+        if (axis := roles.token_axis(port)) is not None:
+            wanted[axis] = ids.size
+        if role is Role.MASK:
+            wanted[-1] = context + ids.size
+        shape = tuple(size or own for size, own in zip(port.shape, wanted, strict=True))
+        return np.asarray(roles.derived_values(role, port, shape, context, ids.size), dtype)
+
+    if role is Role.MASK and port.shape[1:] == (None,):
+        return lambda ids, context: np.full((1, context + ids.size), 1, dtype)
+    return derived
+
+
 def _find_ports(entry: EntryPoint, found: list[Role | None]) -> tuple[Port, int]:
     """Returns a language model's input for tokens, and the position of its logits."""
     function = entry.signature
     updates = {port.updated_by for port in function.inputs} - {None}
     others = [index for index in range(len(function.results)) if index not in updates]
-    if Role.TOKENS not in found or not updates or not others:
+    takes_ids = Role.TOKENS in found and "i" in (
+        function.inputs[found.index(Role.TOKENS)].element or ""
+    )
+    if not takes_ids or not updates or not others:
         raise InputError(
             f"{entry.subject} is not a language model with a cache, which takes input_ids and "
             "inputs named like past_key_values.0.key, and returns logits and present.0.key. "
