@@ -20,7 +20,7 @@ test-quick: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m "not compiles"
 
 test-aarch64: .venv/installed-dev emulator
-	$(BIN)/pytest -q -n 2 tests/kernels tests/pipeline/test_cpus.py --aarch64
+	$(BIN)/pytest -q -n 2 tests/codegen tests/pipeline/test_cpus.py --aarch64
 
 test-versions: .venv/installed-dev
 	tools/test-versions -n 2

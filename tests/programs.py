@@ -160,6 +160,12 @@ class Program:
         init = init or self.filled(shape, element or left.element, left)
         return self.named("matmul", left, right, init)
 
+    def softmax(self, value, dim=-1, init=None):
+        init = init or self.empty(value.shape, value.element, value)
+        operands = f"ins({value.name} : $T) outs({init.name} : $T)"
+        text = f"linalg.softmax dimension({dim % len(value.shape)}) {operands} -> $T"
+        return self.op(text, value.shape, value.element)
+
     def conv(self, image, weight):
         (batch, height, width, _), (rows, columns, _, features) = image.shape, weight.shape
         init = self.filled((batch, height - rows + 1, width - columns + 1, features), "f32")

@@ -38,13 +38,9 @@ class Signature:
 
     def __init__(self) -> None:
         self.values: dict[Operand, Value] = {}
-        self.computed: dict[Operand, Value] = {}
-        """The sizes that the kernel works out itself, and so does not take."""
         self.serials = count()
 
     def __getitem__(self, operand: Operand) -> Value:
-        if operand in self.computed:
-            return self.computed[operand]
         if operand not in self.values:
             type_ = "index" if isinstance(operand, Symbol) else operand.type
             type_ = memref(operand) if isinstance(operand, Buffer) else type_
@@ -66,7 +62,7 @@ class Region:
 
 
 class Builder:
-    """A run of ops. Its text may be placed anywhere that the values which it was given are."""
+    """The ops of one function."""
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
@@ -92,6 +88,14 @@ class Builder:
         value = self._fresh(type_, len(self._regions) - 1)
         self.effect(f"{value} = {text}")
         return value
+
+    def stack(self, element: str, count: int) -> Value:
+        """Returns a new buffer. The op's short form differs between releases of IREE."""
+        buffer = self._fresh(f"memref<{count}x{element}>", 0)
+        properties = "alignment = 64 : i64, operandSegmentSizes = array<i32: 0, 0>"
+        text = f'{buffer} = "memref.alloca"() <{{{properties}}}> : () -> {buffer.type}'
+        self._regions[0].lines.append(text)
+        return buffer
 
     def effect(self, text: str) -> None:
         self._regions[-1].lines.append(text)
@@ -161,9 +165,9 @@ class Builder:
         return total
 
     def sub(self, left: Number, right: Number) -> Number:
-        return (
-            self.add(left, -right) if isinstance(right, int) else self._binary("subi", left, right)
-        )
+        if isinstance(right, int):
+            return self.add(left, -right)
+        return self._binary("subi", left, right)
 
     def mul(self, left: Number, right: Number) -> Number:
         if isinstance(left, int) and isinstance(right, int):
@@ -174,16 +178,16 @@ class Builder:
 
     def div(self, left: Number, right: Number) -> Number:
         if isinstance(left, int) and isinstance(right, int):
-            return left // right
-        return left if right == 1 or left == 0 else self._binary("divui", left, right)
+            return left // max(right, 1)
+        return left if right == 1 or left == 0 else self._divide("divui", left, right)
 
-    def ceil_div(self, left: Number, right: int) -> Number:
-        return self.div(self.add(left, right - 1), right)
+    def ceil_div(self, left: Number, right: Number) -> Number:
+        return self.div(self.add(left, right, -1), right)
 
     def rem(self, left: Number, right: Number) -> Number:
         if isinstance(left, int) and isinstance(right, int):
-            return left % right
-        return 0 if right == 1 or left == 0 else self._binary("remui", left, right)
+            return left % max(right, 1)
+        return 0 if right == 1 or left == 0 else self._divide("remui", left, right)
 
     def min(self, left: Number, right: Number) -> Number:
         if isinstance(left, int) and isinstance(right, int):
@@ -199,6 +203,15 @@ class Builder:
         """Compares without sign, so that a negative number is below nothing."""
         a, b = self.index(left), self.index(right)
         return self.pure("i1", f"arith.cmpi ult, {a}, {b} : index", a, b)
+
+    def _divide(self, verb: str, left: Number, right: Number) -> Value:
+        """A size may be 0. Nothing then uses the result, but the op may stand outside its loop."""
+        return self._binary(verb, left, self.max(right, 1))
+
+    def cast(self, number: Number, type_: str = "index") -> Value:
+        """Converts an index to an integer, or back."""
+        value = self.index(number)
+        return self.pure(type_, f"arith.index_cast {value} : {value.type} to {type_}", value)
 
     def _binary(self, verb: str, left: Number, right: Number) -> Value:
         a, b = self.index(left), self.index(right)

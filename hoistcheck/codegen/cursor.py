@@ -15,6 +15,7 @@ from hoistcheck.expr.terms import (
     Load,
     LookUp,
     Padded,
+    Position,
     PushConstant,
     Reduce,
     Term,
@@ -120,6 +121,10 @@ class Cursor:
             self.known[term] = self._evaluate(term)
         return self.known[term]
 
+    def number(self, term: Term) -> Value:
+        """Returns an integer term's value in the first lane, as an index."""
+        return self.code.cast(self.code.first(self.value(term)))
+
     def store(self, value: Value, target: Load) -> None:
         """Writes to the elements that `target` would read, which must lie side by side."""
         buffer = self.code.signature[target.buffer]
@@ -138,6 +143,9 @@ class Cursor:
                 operands = map(self.value, term.operands)
                 value = code.apply(term.name, *operands, to=term.type, attributes=term.attributes)
                 return code.rounded(value) if term.type == "bf16" else value
+            case Position():
+                assert term.index.strides.keys().isdisjoint(self.lanes.axes)
+                return code.broadcast(code.cast(self.offset(term.index), term.type), lanes)
             case Load():
                 return self._load(term)
             case LookUp():
@@ -157,7 +165,7 @@ class Cursor:
                 return code.broadcast(scalar, lanes.count)
             case Access.DENSE:
                 type_ = vector(lanes.count, load.type)
-                return code.read_part(source, self.offset(load.offset), type_, lanes.valid)
+                return code.read(source, self.offset(load.offset), type_, lanes.valid)
             case Access.NEAR:
                 pattern = (
                     _pattern(load.offset, _spanned(lanes.axes, lanes.count), lanes.count) or []
@@ -203,13 +211,12 @@ class Cursor:
             halves = []
             for first in range(0, entries, lanes):
                 valid = entries - first if entries - first < lanes else None
-                half = code.read_part(table, first, type_, valid)
+                half = code.read(table, first, type_, valid)
                 halves.append(code.intrinsic(permute, type_, half, positions))
             if len(halves) == 1:
                 return halves[0]
-            limit = code.splat(lanes, positions.type)
-            low = code.apply("arith.cmpi", positions, limit, to="i1", attributes="predicate = 6")
-            return code.apply("arith.select", low, *halves, to="f32")
+            low = code.compare("ult", positions, code.splat(lanes, positions.type))
+            return code.select(low, *halves)
         # A lane past the end of a row holds any bits at all.
         positions = code.with_number("arith.minui", positions, entries - 1)
         positions = code.apply("arith.index_castui", positions, to="index")

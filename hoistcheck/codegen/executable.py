@@ -1,12 +1,12 @@
 """A kernel as a `stream.executable`, which stock IREE compiles as it stands."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hoistcheck.codegen.builder import Builder, Number, Signature, Value
+from hoistcheck.codegen.builder import Builder, Number, Value
 from hoistcheck.expr.indices import Symbol
 from hoistcheck.expr.terms import Argument, Buffer, PushConstant
 
@@ -36,22 +36,17 @@ class Executable:
     symbols: tuple[Symbol, ...]
     """These are the workload too."""
     arguments: tuple[Argument | PushConstant, ...]
-    scratch: tuple[Buffer, ...]
-    """What it writes and reads again. These are results too, after the real one."""
+    results: tuple[Buffer, ...]
+    """Any after the first are scratch, which it writes and reads again."""
 
 
 def make_executable(
-    name: str,
-    signature: Signature,
-    body: str,
-    output: Buffer,
-    groups: Callable[[Builder], Number],
-    scratch: tuple[Buffer, ...] = (),
+    name: str, code: Builder, results: Sequence[Buffer], groups: Callable[[Builder], Number]
 ) -> Executable:
-    """Wraps a body that writes `output`. `groups` gives the number of workgroups."""
+    """Wraps the ops of one workgroup. `groups` gives the number of workgroups."""
+    signature = code.signature
     counting, sizing = Builder(signature), Builder(signature)
     count = counting.index(groups(counting))
-    results = output, *scratch
     inputs = [each for each in signature.values if isinstance(each, Buffer) and each not in results]
     bindings = [
         (signature[each], sizing.index(sizing.size(each.size))) for each in (*inputs, *results)
@@ -68,7 +63,7 @@ def make_executable(
         counting=counting,
         count=count,
         sizing=sizing,
-        body=body,
+        body=code,
     )
     # IREE links all executables into one, so unequal kernels need unequal names.
     unique = f"{name}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
@@ -78,5 +73,5 @@ def make_executable(
         tuple(inputs),
         tuple(symbols),
         tuple(arguments),
-        scratch,
+        tuple(results),
     )

@@ -5,10 +5,10 @@ a depthwise convolution or a pooling, is a loop for each vector. One that is the
 row, as in a softmax or a normalization, is done once for the row, with lanes of its own.
 """
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 
-from hoistcheck.codegen.builder import Builder, Number, Signature, Value
+from hoistcheck.codegen.builder import Builder, Number, Value
 from hoistcheck.codegen.cursor import Cursor, Lanes, pads_along, scattered_loads
 from hoistcheck.codegen.executable import GROUP, Executable, make_executable
 from hoistcheck.codegen.instruction_sets import InstructionSet
@@ -22,7 +22,6 @@ from hoistcheck.expr.terms import (
     Term,
     free_axes,
     is_same_along,
-    loads_in,
     subterms,
 )
 
@@ -40,8 +39,6 @@ class Pointwise:
     outer: Axes
     inner: Axes
     output: Buffer
-    start: Index = field(default_factory=Index)
-    """Where in `output` the first element goes."""
 
     @classmethod
     def over(cls, isa: InstructionSet, term: Term, axes: Axes, output: Buffer) -> "Pointwise":
@@ -63,10 +60,6 @@ class Pointwise:
         while first and suits(first - 1):
             first -= 1
         return cls(isa, term, axes[:first], axes[first:], output)
-
-    @property
-    def activations(self) -> str:
-        return next((load.type for load in loads_in(self.term)), self.term.type)
 
     @cached_property
     def lanes(self) -> int:
@@ -102,25 +95,23 @@ class Pointwise:
         )
 
     def executable(self, name: str) -> Executable:
-        code = Vectors(Signature(), self.isa)
+        code = Vectors(self.isa)
         if not self.row_totals and len(self.outer) > 1 and self._has_window:
             self._write_lines(code)
             lines = extent(self.outer[:-1])
-            return make_executable(
-                name, code.signature, str(code), self.output, lambda c: c.size(lines)
-            )
+            return make_executable(name, code, [self.output], lambda c: c.size(lines))
         rows = extent(self.outer)
         reduced = [extent(each.axes) for each in self.row_totals]
         work = max(size.static or _ASSUMED_SIZE for size in (extent(self.inner), *reduced))
         step = max(_ELEMENTS_PER_GROUP // work, 1)
         first = code.mul(GROUP, step)
         with code.loop(first, code.min(code.add(first, step), code.size(rows))) as loop:
-            self.write_row(code, loop.position)
+            self._write_row(code, loop.position)
 
         def groups(counting: Builder) -> Number:
             return counting.ceil_div(counting.size(rows), step)
 
-        return make_executable(name, code.signature, str(code), self.output, groups)
+        return make_executable(name, code, [self.output], groups)
 
     @property
     def _has_window(self) -> bool:
@@ -129,19 +120,18 @@ class Pointwise:
 
     @property
     def _target(self) -> Load:
-        return Load(self.output, Index.over(self.outer + self.inner) + self.start)
+        return Load(self.output, Index.over(self.outer + self.inner))
 
     def _write_lines(self, code: Vectors) -> None:
         """A workgroup takes one line of an image. Its filter is loaded outside the inner loop."""
         with code.loop(0, code.size(extent(self.inner)), self.lanes) as channels:
             lanes = Lanes.within(code, self.inner, channels.position, self.lanes)
             with code.loop(0, code.size(self.outer[-1].size)) as line:
-                cursor = Cursor(
-                    code, {self.outer[:-1]: GROUP, self.outer[-1:]: line.position}, lanes
-                )
+                at = {self.outer[:-1]: GROUP, self.outer[-1:]: line.position}
+                cursor = Cursor(code, at, lanes)
                 cursor.store(cursor.value(self.term), self._target)
 
-    def write_row(self, code: Vectors, row: Number) -> None:
+    def _write_row(self, code: Vectors, row: Number) -> None:
         """Writes the ops for one position along `outer`."""
         positions, totals = {self.outer: row}, dict[Term, Value]()
         for each in self.row_totals:
@@ -180,17 +170,13 @@ class Pointwise:
             cursor = Cursor(code, positions, lanes, _spread(code, totals, count))
             total = cursor.combine(term, loop.carried[0])
             if self._summed and term is self.row_totals[-1]:
-                offset = Index.over(self.outer + term.axes) + self.start
+                offset = Index.over(self.outer + term.axes)
                 cursor.store(cursor.value(term.body), Load(self.output, offset))
             if lanes.valid is not None:
                 mask = code.mask(lanes.valid, count)
-                total = code.apply("arith.select", mask, total, loop.carried[0], to=term.type)
+                total = code.select(mask, total, loop.carried[0])
             loop.yielded = [total]
-        total = loop.results[0]
-        while count > 1:
-            count //= 2
-            halves = (code.shuffle(total, total, range(n, n + count)) for n in (0, count))
-            total = code.apply(term.combine, *halves)
+        total = code.across(loop.results[0], partial(code.apply, term.combine))
         if adds:
             start = Cursor(code, positions, known=_spread(code, totals, 1))
             total = code.apply(term.combine, start.value(term.start), total)

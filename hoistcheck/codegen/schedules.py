@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass
 
 # IREE allows a dispatch 32 KiB of stack, which is also the size of the first cache.
-STAGE_WORDS = 4096
-SUM_WORDS = 3584
-MOST_ROWS = 96
-
+_STAGE_WORDS = 4096
+_SUM_WORDS = 3584
+_SCORE_WORDS = 3136
+_MOST_ROWS = 96
+_MOST_KEYS = 64
 _MOST_TILE_ROWS = 16
 _MOST_TILE_VECTORS = 4
 
@@ -52,11 +53,25 @@ class Schedule:
 
     @classmethod
     def of(cls, tile: Tile, lanes: int, rows: int | None, streamed_rows: int = 0) -> "Schedule":
-        """Fills the stack, and shares a static number of rows evenly among the workgroups."""
+        """Fills the stack. Two more rows of sums hold a spare row's, and those of the weights."""
         nr = tile.vectors * lanes
-        # Two more rows of sums hold a spare row's, and those of the weights.
-        tiles = max(min(SUM_WORDS // nr - 2, MOST_ROWS) // tile.rows, 1)
-        if rows:
-            needed = -(-rows // tile.rows)
-            tiles = -(-needed // -(-needed // tiles))
-        return cls(tile.rows, nr, STAGE_WORDS // nr // 16 * 16, tiles * tile.rows, streamed_rows)
+        mr, mc = _rows(tile, rows, _SUM_WORDS // nr - 2)
+        return cls(mr, nr, _STAGE_WORDS // nr // 16 * 16, mc, streamed_rows)
+
+    @classmethod
+    def of_attention(cls, tile: Tile, lanes: int, rows: int | None, keys: int | None) -> "Schedule":
+        """KC is also the keys that are taken at a time, which are whole panels of the scores."""
+        nr = tile.vectors * lanes
+        kc = nr * min(max(_MOST_KEYS // nr, 1), -(-(keys or _MOST_KEYS) // nr))
+        mr, mc = _rows(tile, rows, _SCORE_WORDS // kc - 1)
+        return cls(mr, nr, kc, mc)
+
+
+def _rows(tile: Tile, rows: int | None, most: int) -> tuple[int, int]:
+    """Returns MR and MC. A static number of rows is shared evenly among the workgroups."""
+    mr = min(tile.rows, rows or tile.rows)
+    tiles = max(min(most, _MOST_ROWS) // mr, 1)
+    if rows:
+        needed = -(-rows // mr)
+        tiles = -(-needed // -(-needed // tiles))
+    return mr, tiles * mr

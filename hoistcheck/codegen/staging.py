@@ -1,57 +1,38 @@
 """Widens some rows of one panel of a weight into the stage, a small buffer on the stack.
 
 The stage holds 32-bit words: floats, or groups of integers for a dot instruction. All the rows of a
-workgroup then run over it, so a weight is widened once for them all, by its own arithmetic.
+workgroup then run over it, so a weight is widened once for them all.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hoistcheck.codegen.builder import Number, Value
 from hoistcheck.codegen.cursor import Cursor, Lanes, pads_along, scattered_loads
-from hoistcheck.codegen.panels import Panel
+from hoistcheck.codegen.schedules import Schedule
 from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import Axes, atoms, extent
 from hoistcheck.expr.terms import Term, loads_in
 
 
-@dataclass(frozen=True)
 class Stage:
-    """Takes the rows from `first` up to `end`."""
+    """Holds the steps of the depth from `first` up to `end`."""
 
-    code: Vectors
-    memory: Value
-    width: int
-    first: Number
-    end: Number
+    def __init__(self, code: Vectors, word: str, schedule: Schedule) -> None:
+        self.code, self.word, self.width, self.steps = code, word, schedule.nr, schedule.kc
+        self.first: Number = 0
+        self.end: Number = 0
+        self._memory = code.stack(word, self.steps * self.width)
 
-    def put(self, value: Value, row: Number, column: Number) -> None:
-        offset = self.code.mul(self.code.sub(row, self.first), self.width)
-        self.code.store(value, self.memory, self.code.add(offset, column))
+    def put(self, value: Value, step: Number, column: Number) -> None:
+        offset = self.code.mul(self.code.sub(step, self.first), self.width)
+        self.code.store(value, self._memory, self.code.add(offset, column))
 
-    def fill_from_panel(self, panel: Panel) -> None:
-        code, block = self.code, panel.panels.block
-        if block is None:
-            self._fill_block(panel, 0, self.first, self.end)
-            return
-        with code.loop(code.div(self.first, block), code.ceil_div(self.end, block)) as loop:
-            start = code.mul(loop.position, block)
-            first, end = code.max(self.first, start), code.min(self.end, code.add(start, block))
-            self._fill_block(panel, loop.position, first, end)
-
-    def _fill_block(self, panel: Panel, block: Number, first: Number, end: Number) -> None:
-        code, fields, lanes = self.code, panel.panels.codes.block, self.code.isa.lanes
-
-        def fill(columns: list[Number]) -> None:
-            with code.loop(code.div(first, fields), code.ceil_div(end, fields)) as rows:
-                for column in columns:
-                    for place, value in enumerate(panel.values(block, rows.position, column)):
-                        self.put(value, code.add(code.mul(rows.position, fields), place), column)
-
-        if fields == 1:
-            fill(list(range(0, self.width, lanes)))
-            return
-        with code.loop(0, self.width, lanes) as columns:
-            fill([columns.position])
+    def row(self, number: Number, vectors: int) -> list[Value]:
+        """Returns the first vectors of one of its own rows."""
+        code, type_ = self.code, vector(self.code.lanes, self.word)
+        offsets = (code.add(code.mul(number, self.width), n * code.lanes) for n in range(vectors))
+        return [code.load(self._memory, offset, type_) for offset in offsets]
 
 
 @dataclass(frozen=True)
@@ -67,6 +48,10 @@ class InPlace:
     def group(self) -> int:
         return 2 if self.value.type == "i16" else 1
 
+    @property
+    def word(self) -> str:
+        return "i32" if self.group == 2 else "f32"
+
     def reads_across(self, lanes: int) -> bool:
         """Are the neighbours along its columns side by side in memory?"""
         return self._is_dense(self.columns, lanes)
@@ -74,75 +59,86 @@ class InPlace:
     def reads_down(self, lanes: int) -> bool:
         return self._is_dense(self.depth, lanes * self.group)
 
+    def span(self, lanes: int) -> int:
+        """Returns the steps that are read at a time: a square of them, if it must be transposed."""
+        return lanes if self.reads_down(lanes) and not self.reads_across(lanes) else 1
+
+    def can_stream(self, lanes: int) -> bool:
+        """Whether it can be used as it is read. It cannot if the depth ends inside a square."""
+        is_dense = self.reads_across(lanes) or self.reads_down(lanes)
+        return is_dense and extent(self.depth).factor % self.span(lanes) == 0
+
     def _is_dense(self, axes: Axes, lanes: int) -> bool:
         return not scattered_loads(self.value, axes, lanes) and not pads_along(self.value, axes)
 
-    def fill(
-        self, stage: Stage, at: dict[Axes, Number], first: Number, width: Number, square: Value
-    ) -> None:
-        """`first` and `width` are the panel's columns. `square` has room for a transpose."""
-        code, lanes = stage.code, stage.code.isa.lanes
-        with code.loop(0, width, lanes) as columns:
-            column = code.add(first, columns.position)
-            if self.reads_down(lanes) and not self.reads_across(lanes):
-                with code.loop(stage.first, stage.end, lanes) as rows:
-                    for n, value in enumerate(
-                        self._square(code, at, column, rows.position, square)
-                    ):
-                        stage.put(value, code.add(rows.position, n), columns.position)
-                return
-            across = Lanes.within(code, self.columns, column, lanes)
-            with code.loop(stage.first, stage.end) as rows:
-                row = code.mul(rows.position, self.group)
-                cursors = [
-                    Cursor(code, {**at, self.depth: code.add(row, n)}, across)
-                    for n in range(self.group)
-                ]
-                value, *second = (cursor.value(self.value) for cursor in cursors)
-                if second:
-                    order = [lane + half * lanes for lane in range(lanes) for half in (0, 1)]
-                    value = code.bitcast(code.shuffle(value, second[0], order), lanes, "i32")
-                stage.put(value, rows.position, columns.position)
 
-    def prefetch(
-        self,
-        code: Vectors,
-        at: dict[Axes, Number],
-        column: Number,
-        row: Number,
-        part: Number,
-        step: Number,
-        stage: tuple[int, int],
-    ) -> None:
-        """Asks for one vector of a later stage, whose corner is at `column` and `row`.
+@dataclass(frozen=True)
+class InPlacePanel:
+    """Some columns of such an operand, inside a kernel."""
 
-        `part` picks a strip that is one vector wide, and `step` goes along that strip.
-        """
-        lanes = code.isa.lanes
-        if len(atoms(self.columns)) > 1 or len(atoms(self.depth)) > 1:
-            return  # The address would take a division in the innermost loop.
-        if self.reads_across(lanes):
-            down, across = step, code.mul(code.rem(part, stage[1] // lanes), lanes)
-        else:
-            words = min(stage[0], extent(self.depth).static or stage[0])
-            down, across = code.mul(code.rem(part, -(-words // lanes)), lanes), step
-        depth = code.mul(code.add(row, down), self.group)
-        cursor = Cursor(code, {**at, self.columns: code.add(column, across), self.depth: depth})
-        load = max(loads_in(self.value), key=lambda each: len(each.offset.strides), default=None)
-        if load:
-            code.prefetch(code.signature[load.buffer], cursor.offset(load.offset))
+    code: Vectors
+    operand: InPlace
+    at: Mapping[Axes, Number]
+    first_column: Number
+    width: Number
 
-    def _square(
-        self, code: Vectors, at: dict[Axes, Number], column: Number, row: Number, square: Value
+    def fill(self, stage: Stage) -> None:
+        code, span = self.code, self.operand.span(self.code.lanes)
+        with (
+            code.loop(0, self.width, code.lanes) as columns,
+            code.loop(stage.first, stage.end, span) as steps,
+        ):
+            for n, value in enumerate(self.read(steps.position, columns.position)):
+                stage.put(value, code.add(steps.position, n), columns.position)
+
+    def read(
+        self, step: Number, column: Number, ahead: tuple[int, int] | None = None
     ) -> list[Value]:
-        """Reads a vector down each of some columns, and returns them as rows."""
-        lanes, word = code.isa.lanes, "f32" if self.group == 1 else "i32"
-        last = code.add(code.size(extent(self.columns)), -1)
-        down = Lanes.within(code, self.depth, code.mul(row, self.group), lanes * self.group)
-        with code.loop(0, lanes) as loop:
-            position = code.min(code.add(column, loop.position), last)
-            value = Cursor(code, {**at, self.columns: position}, down).value(self.value)
-            code.store(code.bitcast(value, lanes, word), square, code.mul(loop.position, lanes))
-        return code.transpose(
-            [code.load(square, n * lanes, vector(lanes, word)) for n in range(lanes)]
+        """Returns one vector of each of a span of steps.
+
+        With each load, it asks for what lies so many steps and columns `ahead`, if any.
+        """
+        code, operand, lanes = self.code, self.operand, self.code.lanes
+        row, column = code.mul(step, operand.group), code.add(self.first_column, column)
+
+        def value(row: Number, column: Number, axes: Axes, count: int) -> Value:
+            if ahead:
+                self._prefetch_at(code.add(row, ahead[0]), code.add(column, ahead[1]))
+            at = {**self.at, operand.depth: row, operand.columns: column}
+            along = Lanes.within(code, axes, at.pop(axes), count)
+            return Cursor(code, at, along).value(operand.value)
+
+        if operand.span(lanes) > 1:
+            last, word = code.add(code.size(extent(operand.columns)), -1), operand.word
+            columns = (code.min(code.add(column, n), last) for n in range(lanes))
+            down = (value(row, each, operand.depth, lanes * operand.group) for each in columns)
+            return code.transpose([code.bitcast(each, lanes, word) for each in down])
+        first, *second = (
+            value(code.add(row, n), column, operand.columns, lanes) for n in range(operand.group)
         )
+        if not second:
+            return [first]
+        order = [lane + half * lanes for lane in range(lanes) for half in (0, 1)]
+        return [code.bitcast(code.shuffle(first, second[0], order), lanes, "i32")]
+
+    def prefetch(self, stage: Stage, tile: Number, tiles: int, step: Number, steps: int) -> None:
+        """Asks for a share of what the stage takes next. Each tile has a strip of that."""
+        code, operand = self.code, self.operand
+        across, depth = operand.reads_across(code.lanes), code.size(extent(operand.depth))
+        words = min(stage.steps, depth) if isinstance(depth, int) else stage.steps
+        strips = -(-(stage.width if across else words) // code.lanes)
+        strip = code.mul(code.rem(tile, strips), code.lanes)
+        down, right = (step, strip) if across else (strip, step)
+        # After the last chunk of a panel comes the first of the next.
+        end = code.mul(stage.end, operand.group)
+        panels = code.div(end, depth)
+        row = code.add(code.rem(end, depth), code.mul(down, operand.group))
+        self._prefetch_at(row, code.add(self.first_column, code.mul(panels, stage.width), right))
+
+    def _prefetch_at(self, row: Number, column: Number) -> None:
+        """With more than one axis on a side, the address would take a division."""
+        operand, loads = self.operand, loads_in(self.operand.value)
+        if loads and len(atoms(operand.columns)) == len(atoms(operand.depth)) == 1:
+            load = max(loads, key=lambda each: len(each.offset.strides))
+            cursor = Cursor(self.code, {**self.at, operand.depth: row, operand.columns: column})
+            self.code.prefetch(self.code.signature[load.buffer], cursor.offset(load.offset))

@@ -1,9 +1,10 @@
 """Vector ops as text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from hoistcheck.codegen.builder import Builder, Number, Signature, Value
-from hoistcheck.codegen.instruction_sets import Dot, InstructionSet
+from hoistcheck.expr.terms import Constant, is_integer
 
 _EXTREMES = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
 
@@ -18,16 +19,34 @@ def shape_of(value: Value) -> tuple[int, str]:
     return int(lanes), element
 
 
-class Vectors(Builder):
-    """Builder for one instruction set."""
+@dataclass(frozen=True, kw_only=True)
+class Registers:
+    """The vectors of an instruction set."""
 
-    def __init__(self, signature: Signature, isa: InstructionSet) -> None:
-        super().__init__(signature)
-        self.isa = isa
+    lanes: int
+    """The 32-bit elements in one."""
+    registers: tuple[str, ...] = ()
+    """LLVM's names for them."""
+    permute: str | None = None
+    """The intrinsic that looks lanes up in one vector of floats."""
+    has_masks: bool = False
+    """Whether a masked load or store is as quick as a whole one."""
+
+
+class Vectors(Builder):
+    """The ops of one kernel."""
+
+    def __init__(self, isa: Registers) -> None:
+        super().__init__(Signature())
+        self.isa, self.lanes = isa, isa.lanes
 
     def splat(self, text: object, type_: str) -> Value:
         """Returns a constant vector. `text` is one element, or a list of all."""
         return self.pure(type_, f"arith.constant dense<{text}> : {type_}")
+
+    def floats(self, number: float) -> Value:
+        """Returns a whole vector of one f32."""
+        return self.splat(Constant.of_float(number).text, vector(self.lanes, "f32"))
 
     def zeros(self, lanes: int, element: str) -> Value:
         return self.splat("0" if element.startswith("i") else "0.0", vector(lanes, element))
@@ -52,6 +71,15 @@ class Vectors(Builder):
         text = f'"{name}"({names}) {{{attributes}}} : ({types}) -> {type_}'
         return self.pure(type_, text, *operands)
 
+    def select(self, test: Value, chosen: Value, other: Value) -> Value:
+        return self.apply("arith.select", test, chosen, other, to=shape_of(chosen)[1])
+
+    def compare(self, predicate: str, left: Value, right: Value) -> Value:
+        """`predicate` is MLIR's name for it, such as `slt` for integers or `ogt` for floats."""
+        lanes, element = shape_of(left)
+        text = f"arith.cmp{'i' if is_integer(element) else 'f'} {predicate}, {left}, {right}"
+        return self.pure(vector(lanes, "i1"), f"{text} : {left.type}", left, right)
+
     def with_number(self, name: str, value: Value, number: float) -> Value:
         return self.apply(name, value, self.splat(number, value.type))
 
@@ -65,6 +93,7 @@ class Vectors(Builder):
         return self.apply("vector.fma", left, right, total)
 
     def bitcast(self, value: Value, lanes: int, element: str) -> Value:
+        """IREE drops the sign of an `arith.extsi` that comes right after this. Use shifts there."""
         type_ = vector(lanes, element)
         if type_ == value.type:
             return value
@@ -85,34 +114,16 @@ class Vectors(Builder):
         count, type_ = self.index(valid), vector(lanes, "i1")
         return self.pure(type_, f"vector.create_mask {count} : {type_}", count)
 
-    def read(self, source: Value, offset: Number, type_: str) -> Value:
-        """Loads from a buffer that the kernel does not write."""
-        at = self.index(offset)
-        text = f"vector.load {source}[{at}] : {source.type}, {type_}"
-        return self.pure(type_, text, at, reads=True)
+    def read(self, source: Value, offset: Number, type_: str, valid: Number | None = None) -> Value:
+        """As `load`, from a buffer that the kernel does not write, so that it may leave a loop."""
+        if isinstance(valid, Value) and not self.isa.has_masks:
+            return self.load(source, offset, type_, valid)
+        text, *operands = self._load(source, offset, type_, valid)
+        return self.pure(type_, text, *operands, reads=True)
 
     def read_scalar(self, source: Value, offset: Number, type_: str) -> Value:
         at = self.index(offset)
         return self.pure(type_, f"memref.load {source}[{at}] : {source.type}", at, reads=True)
-
-    def read_part(self, source: Value, offset: Number, type_: str, valid: Number | None) -> Value:
-        """Loads the first `valid` lanes, or all. The others are zero."""
-        if valid is None:
-            return self.read(source, offset, type_)
-        lanes, element = shape_of(Value("", type_))
-        at, mask, zeros = self.index(offset), self.mask(valid, lanes), self.zeros(lanes, element)
-        text = (
-            f"vector.maskedload {source}[{at}], {mask}, {zeros} : "
-            f"{source.type}, {mask.type}, {type_} into {type_}"
-        )
-        if self.isa.has_masks or isinstance(valid, int):
-            return self.pure(type_, text, at, mask, reads=True)
-        with self.branch(self.below(valid, lanes)) as (partial, whole):
-            with self.arm(partial):
-                partial.yielded = [self.here(type_, text)]
-            with self.arm(whole):
-                whole.yielded = [self.read(source, at, type_)]
-        return partial.results[0]
 
     def gather(self, source: Value, offset: Number, steps: Value, element: str) -> Value:
         lanes = shape_of(steps)[0]
@@ -124,10 +135,33 @@ class Vectors(Builder):
         )
         return self.pure(type_, text, at, steps, reads=True)
 
-    def load(self, source: Value, offset: Number, type_: str) -> Value:
-        """Loads from memory that the kernel also writes."""
-        at = self.index(offset)
-        return self.here(type_, f"vector.load {source}[{at}] : {source.type}, {type_}")
+    def load(self, source: Value, offset: Number, type_: str, valid: Number | None = None) -> Value:
+        """Loads the first `valid` lanes, or all. The others are zero. `valid` is not negative."""
+        text = self._load(source, offset, type_, valid)[0]
+        if not isinstance(valid, Value) or self.isa.has_masks:
+            return self.here(type_, text)
+        with self.branch(self.below(valid, shape_of(Value("", type_))[0])) as (partial, whole):
+            with self.arm(partial):
+                partial.yielded = [self.here(type_, text)]
+            with self.arm(whole):
+                whole.yielded = [self.load(source, offset, type_)]
+        return partial.results[0]
+
+    def _load(
+        self, source: Value, offset: Number, type_: str, valid: Number | None
+    ) -> tuple[str, *tuple[Value, ...]]:
+        at, (lanes, element) = self.index(offset), shape_of(Value("", type_))
+        if valid is None:
+            return f"vector.load {source}[{at}] : {source.type}, {type_}", at
+        mask, zeros = self.mask(valid, lanes), self.zeros(lanes, element)
+        types = f"{source.type}, {mask.type}, {type_} into {type_}"
+        return f"vector.maskedload {source}[{at}], {mask}, {zeros} : {types}", at, mask
+
+    def load_scalar(self, source: Value, offset: Number, type_: str) -> Value:
+        return self.here(type_, f"memref.load {source}[{self.index(offset)}] : {source.type}")
+
+    def store_scalar(self, value: Value, target: Value, offset: Number) -> None:
+        self.effect(f"memref.store {value}, {target}[{self.index(offset)}] : {target.type}")
 
     def store(
         self, value: Value, target: Value, offset: Number, valid: Number | None = None
@@ -162,24 +196,12 @@ class Vectors(Builder):
         clobbers = ",".join(f"~{{{name}}}" for name in self.isa.registers)
         self.effect(f'llvm.inline_asm has_side_effects "", "{clobbers}" : () -> ()')
 
-    def dot(self, dot: Dot, inputs: Value, weights: Value, total: Value) -> Value:
-        """Adds to each lane of `total` the products of the integers in two words."""
-        lanes, bits = shape_of(total)[0], 32 // dot.group
-        if dot.intrinsic:
-            x, w = (self.bitcast(each, lanes * dot.group, f"i{bits}") for each in (inputs, weights))
-            if dot.accumulates:
-                return self.intrinsic(dot.intrinsic, total.type, total, x, w)
-            return self.apply("arith.addi", total, self.intrinsic(dot.intrinsic, total.type, x, w))
-
-        def field(word: Value, above: int, *, unsigned: bool) -> Value:
-            top = self.with_number("arith.shli", word, above)
-            return self.with_number("arith.shrui" if unsigned else "arith.shrsi", top, 32 - bits)
-
-        for above in range(0, 32, bits):
-            x = field(inputs, above, unsigned=dot.unsigned_inputs)
-            product = self.apply("arith.muli", x, field(weights, above, unsigned=False))
-            total = self.apply("arith.addi", total, product)
-        return total
+    def across(self, value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combines all the lanes of a vector, into a vector of one lane."""
+        count = shape_of(value)[0]
+        while count := count // 2:
+            value = combine(*(self.shuffle(value, value, range(n, n + count)) for n in (0, count)))
+        return value
 
     def transpose(self, rows: Sequence[Value]) -> list[Value]:
         """Transposes a square of vectors, by swapping ever larger blocks across its diagonal."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from hoistcheck.codegen.attention import HELD_ROWS, Attention
 from hoistcheck.enforce.packed_weights import PackedWeights
 from hoistcheck.expr.indices import Size, atoms, logical_order
 from hoistcheck.expr.terms import Argument, Buffer, PushConstant
@@ -10,7 +9,6 @@ from hoistcheck.fusion.launches import Kernels, Launch
 from hoistcheck.ir import builder, executables, mlir
 from hoistcheck.ir.graph import Node
 from hoistcheck.ir.mlir import Block, Value
-from hoistcheck.layouts.packing import IntegerPacking
 
 _SLACK = 4
 """A kernel that reads whole words may go this many elements past the end of a prepared input."""
@@ -21,13 +19,8 @@ def write_kernels(
 ) -> None:
     """`value_of` returns a tensor or a scalar as a kernel in some block may read it."""
     writer = _Writer(kernels, weights, value_of)
-    for launch in sorted(kernels.launches, key=lambda each: each.origin.position):
-        if not isinstance(launch.packing, IntegerPacking):
-            weights.add(launch)
     for launch in kernels.launches:
-        if isinstance(launch.packing, IntegerPacking):
-            weights.add(launch)
-    for launch in kernels.launches:
+        weights.add(launch)
         with mlir.InsertionPoint(launch.ops[-1].handle), launch.origin.handle.location:
             writer.write(launch)
 
@@ -71,14 +64,6 @@ class _Writer:
         node.value.replace_all_uses_with(result)
         self._results[node] = result
 
-    def _held_scores(self, attention: Attention) -> builder.Size:
-        shapes = self._tensors.shapes
-        if rows := attention.rows.static:
-            return shapes.emit(attention.length * min(rows, HELD_ROWS))
-        most = builder.index(HELD_ROWS)
-        held = builder.create("arith.minui", most.type, shapes.emit_value(attention.rows), most)
-        return builder.arithmetic("mul", held, shapes.emit_value(attention.length))
-
     def _call(
         self, launch: Launch, sizes: Sequence[builder.Size], type_: mlir.Type | None = None
     ) -> Value:
@@ -86,8 +71,7 @@ class _Writer:
         if kernel.name not in self._defined:
             self._defined.add(kernel.name)
             executables.define(self._tensors.graph.module, kernel.text)
-        length = self._held_scores(launch.kernel) if isinstance(launch.kernel, Attention) else 0
-        scratch = [(mlir.Type.parse(each.type), length) for each in kernel.scratch]
+        scratch = [(mlir.Type.parse(e.type), self._shapes.emit(e.size)) for e in kernel.results[1:]]
         workload = [self._shapes.emit_value(Size(1, (each,))) for each in kernel.symbols]
         tensors, scalars = (
             [self._operand(each, block) for each in operands]

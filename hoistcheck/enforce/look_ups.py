@@ -104,6 +104,5 @@ def _times(value: Value, number: int) -> Value:
 
 def _divided(value: Value, number: int) -> tuple[Value, Value]:
     divisor = builder.index(number)
-    return builder.unsigned_op("divui", value, divisor), builder.unsigned_op(
-        "remui", value, divisor
-    )
+    quotient = builder.unsigned_op("divui", value, divisor)
+    return quotient, builder.unsigned_op("remui", value, divisor)

@@ -1,10 +1,17 @@
 """What a kernel computes for one element, as an expression. Types are MLIR's names for them."""
 
+import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
 from hoistcheck.expr.indices import Axes, Axis, Index, Size, atoms, extent
+
+_CMPI = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+_CMPF = (
+    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
+    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
+)
 
 
 def bits_of(type_: str) -> int:
@@ -48,6 +55,11 @@ class Constant:
     @classmethod
     def of(cls, number: int, type_: str) -> "Constant":
         return cls(str(number), type_, number)
+
+    @classmethod
+    def of_float(cls, number: float) -> "Constant":
+        """Returns the nearest f32, written by its bits."""
+        return cls(f"0x{struct.pack('>f', number).hex().upper()}", "f32", number)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,9 +184,12 @@ def free_axes(term: Term) -> set[Axis]:
 
 
 def is_same_along(one: Term, axes: Axes, other: Term, other_axes: Axes) -> bool:
-    """Is one term at each position along some axes what another is along its own?"""
+    """Is one term at each position along some axes what another is along its own?
+
+    Two dynamic sizes that a valid program makes equal may still be spelled differently.
+    """
     own, others = atoms(axes), atoms(other_axes)
-    if [axis.size for axis in own] != [axis.size for axis in others]:
+    if [axis.size.static for axis in own] != [axis.size.static for axis in others]:
         return False
     renamed = dict(zip(own, others, strict=True))
 
@@ -223,6 +238,18 @@ def substitute(term: Term, replacements: Mapping[Term, Term]) -> Term:
             case _:
                 done[part] = part
     return done[term]
+
+
+def arith(verb: str, *operands: Term) -> Apply:
+    """Returns an op of the arith dialect whose result has the type of its last operand."""
+    return Apply(f"arith.{verb}", operands, operands[-1].type)
+
+
+def compare(predicate: str, left: Term, right: Term) -> Apply:
+    """`predicate` is MLIR's name for it, such as `slt` for integers or `ogt` for floats."""
+    name, predicates = ("cmpi", _CMPI) if is_integer(left.type) else ("cmpf", _CMPF)
+    attributes = f"predicate = {predicates.index(predicate)} : i64"
+    return Apply(f"arith.{name}", (left, right), "i1", attributes)
 
 
 def resize(term: Term, type_: str, *, unsigned: bool = False) -> Term:

@@ -1,30 +1,45 @@
 """Plans the kernel of one contraction, with the ops that follow it."""
 
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from hoistcheck.codegen.attention import MEAN, TOTAL, Attention, attention_schedule
 from hoistcheck.codegen.cursor import Access, access, scattered_loads
-from hoistcheck.codegen.gemm import Gemm, Product, schedule_for
-from hoistcheck.codegen.instruction_sets import best_tile
+from hoistcheck.codegen.driver import Product
+from hoistcheck.codegen.gemm import Gemm, schedule_for
+from hoistcheck.codegen.instructions import FMA, Instruction
 from hoistcheck.codegen.pointwise import Pointwise
 from hoistcheck.codegen.staging import InPlace
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
-from hoistcheck.expr.indices import Index, Indices, extent, logical_order, new_indices, product
+from hoistcheck.expr.indices import (
+    Axes,
+    Index,
+    Indices,
+    extent,
+    logical_order,
+    new_indices,
+    product,
+)
 from hoistcheck.expr.ranges import range_of
 from hoistcheck.expr.terms import (
     Apply,
     Buffer,
     Constant,
     Load,
+    Position,
     Reduce,
     Term,
     Variable,
+    arith,
+    compare,
+    free_axes,
     resize,
     substitute,
 )
-from hoistcheck.fusion.attention import as_attention
+from hoistcheck.fusion.attention import Scores, read_softmax
 from hoistcheck.fusion.grouping import Group, is_elementwise, is_widening
 from hoistcheck.fusion.inputs import Inputs
 from hoistcheck.fusion.launches import Kernels, Launch, Request
@@ -46,6 +61,12 @@ class Claim:
     group: Group
     request: Request | None
     refused: tuple[Unfused, ...]
+    scores: Scores | None = None
+    """The ops that make its input, if it is the second matmul of attention."""
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return (self.scores.ops if self.scores else ()) + self.group.ops
 
 
 @dataclass(frozen=True)
@@ -61,12 +82,7 @@ class Epilogue:
 
 def as_activations(tensors: Tensors, op: Op) -> GemmView:
     """Returns a matmul of two activations, with its columns innermost, if a kernel suits it."""
-    output = op.loops.output if op.loops else ()
-    sizes = zip(output, op.results[0].type.shape or (), strict=True)
-    innermost = [loop for loop, size in sizes if size != 1]
-    first, second = (set(dims) for dims in op.loops.dims[:2]) if op.loops else (set(), set())
-    own = [loop for loop in innermost if (loop in first) != (loop in second)]
-    view = as_gemm(tensors, as_contraction(op, 0 if own and own[-1] in first else 1))
+    view = as_gemm(tensors, as_contraction(op, _innermost_operand(op)))
     along = view.new_positions()
     if view.windows or (extent(axes_along(along, view.columns)).static or 4) < 4:
         raise UnsupportedError("it has a window, or too few columns for a vector")
@@ -79,6 +95,15 @@ def as_activations(tensors: Tensors, op: Op) -> GemmView:
             raise UnsupportedError("its integers do not pair up in 16 bits")
         view.check_integers(tensors, largest)
     return view
+
+
+def _innermost_operand(op: Op) -> int:
+    """Returns which operand of a matmul alone has the innermost such dimension of its result."""
+    assert op.loops
+    first, second = map(set, op.loops.dims[:2])
+    sizes = zip(op.loops.output, op.results[0].type.shape or (), strict=True)
+    own = [loop for loop, size in sizes if size != 1 and loop in first ^ second]
+    return 0 if own and own[-1] in first else 1
 
 
 class Gemms:
@@ -105,9 +130,7 @@ class Gemms:
             start = reader.element(view.op.operands[-1], position)
             if isinstance(start, Constant) and start.number == 0:
                 return total
-            return Apply(
-                "arith.addi" if view.is_integer else "arith.addf", (total, start), total.type
-            )
+            return arith("addi" if view.is_integer else "addf", total, start)
 
         reader = group.reader(self._kernels, indices, {sums: sum_at}, inlines=inlines)
         term = group.checked(self._tensors, reader.element(group.result, indices))
@@ -116,27 +139,26 @@ class Gemms:
         found = [axis for axes in dims for axis in axes or ()]
         if None in dims or sorted(map(id, found)) != sorted(map(id, logical_order(indices))):
             raise UnsupportedError("it does not read each sum just once")
-        along = view.new_positions()
-        along |= {
-            n: at for n, at in zip(view.loops.output, reached[0], strict=True) if n is not None
-        }
-        return Epilogue(indices, term, total, along, Buffer(term.type, product(shape)))
+        output = Buffer(term.type, product(shape))
+        return Epilogue(indices, term, total, view.positions_of(reached[0]), output)
 
     def launch(self, claim: Claim) -> Launch:
         """Plans any kernel that prepares the input, and returns the contraction's own."""
         view = claim.view
         epilogue = self.epilogue(view, claim.group)
-        launch = (self._depthwise if view.is_depthwise else self._gemm)(claim, epilogue)
+        if claim.scores:
+            launch = self._attention(claim, epilogue)
+        else:
+            launch = (self._depthwise if view.is_depthwise else self._gemm)(claim, epilogue)
         groups = view.batch, view.rows, view.windows + view.channels, view.columns
         sizes = (extent(axes_along(epilogue.along, each)).static or "D" for each in groups if each)
-        launch = replace(
+        return replace(
             launch,
             indices=epilogue.indices,
             sizes="x".join(map(str, sizes)),
             request=claim.request,
             refused=claim.refused,
         )
-        return as_attention(self._kernels, launch) or launch
 
     def _operand(self, read: Callable[[Reader], Term]) -> Term:
         """Reads an operand whose elements are each needed many times."""
@@ -157,15 +179,11 @@ class Gemms:
         view, along, type_ = claim.view, epilogue.along, epilogue.total.type
         indices = view.input_indices(along)
         inputs = self._operand(lambda r: view.input_term(r, r.element(view.input, indices)))
-        taps, channels = (
-            axes_along(along, view.windows),
-            axes_along(along, view.batch + view.columns),
-        )
+        taps = axes_along(along, view.windows)
+        channels = axes_along(along, view.batch + view.columns)
         if scattered_loads(inputs, channels, self._isa.lanes) and not view.columns:
-            inputs = self._inputs.prepared(view, along, None, claim.group.ops)
-        packing = (
-            claim.request.weight.packing(extent(channels).factor, 1) if claim.request else None
-        )
+            inputs = self._inputs.load(view, along, FMA, claim.ops, copies=True)
+        packing = claim.request.weight.packing(extent(channels).factor) if claim.request else None
         if packing:
             weights = packing.panels.element(taps, channels)
         else:
@@ -176,50 +194,95 @@ class Gemms:
         term = substitute(epilogue.term, {epilogue.total: total})
         order = axes_along(along, view.rows) + channels
         kernel = Pointwise.over(self._isa, term, order, epilogue.output)
-        return Launch(
-            Kind.DEPTHWISE, kernel, view.op, claim.group.ops, order=order, packing=packing
-        )
+        return Launch(Kind.DEPTHWISE, kernel, view.op, claim.ops, order=order, packing=packing)
 
     def _gemm(self, claim: Claim, epilogue: Epilogue) -> Launch:
         isa, view, request, along = self._isa, claim.view, claim.request, epilogue.along
-        tile = (request and request.tile) or best_tile(
-            isa, extent(axes_along(along, view.columns)).static
-        )
-        as_bytes = self._inputs.as_bytes(view, isa.quads) if isa.quads and view.is_integer else None
+        tile = request.tile if request else None
+        tile = tile or isa.best_tile(extent(axes_along(along, view.columns)).static)
+        quads = isa.instruction(4) if view.is_integer else None
+        as_bytes = self._inputs.as_bytes(view, quads) if quads else None
         width = tile.vectors * isa.lanes
-        quads = as_bytes is not None
-        packing = request.weight.packing(width, isa.lanes, quads=quads) if request else None
-        in_quads = isinstance(packing, IntegerPacking) and packing.group == 4
-        dot = (isa.quads if in_quads else isa.pairs) if view.is_integer else None
-        inputs = self._inputs.load(view, along, dot, claim.group.ops)
-        value = None if packing else self._operand(lambda reader: view.weight_term(reader, along))
+        packing = request.weight.packing(width, quads=bool(as_bytes)) if request else None
+        group = 2 if view.is_integer else 1
+        if isinstance(packing, IntegerPacking):
+            group = packing.group
+        instruction = isa.instruction(group)
+        assert instruction
+        panels = packing.panels if packing else None
+        sums = self._product(view, along, instruction, panels, claim.ops)
+
+        total, weight_total = Variable(instruction.word), None
+        exact: Term = total
+        if group == 4 and as_bytes and as_bytes.shift:
+            weight_total = Variable("i32")
+            exact = arith("addi", total, arith("muli", as_bytes.shift, weight_total))
+        term = substitute(epilogue.term, {epilogue.total: resize(exact, epilogue.total.type)})
+        schedule = schedule_for(sums, tile, isa.lanes, sums_weights=weight_total is not None)
+        order = self._order(view, epilogue)
+        target = Load(epilogue.output, Index.over(order))
+        kernel = Gemm(isa, schedule, sums, total, term, target, weight_total)
+        kind = Kind.CONV if view.windows else Kind.MATMUL
+        return Launch(kind, kernel, view.op, claim.ops, order=order, packing=packing)
+
+    def _product(
+        self,
+        view: GemmView,
+        along: Mapping[Loop, Index],
+        instruction: Instruction,
+        panels: Panels | None,
+        ops: tuple[Op, ...],
+    ) -> Product:
+        inputs = self._inputs.load(view, along, instruction, ops)
+        value = None if panels else self._operand(lambda reader: view.weight_term(reader, along))
         # Reading may split axes, so only now are their atoms final.
         batch, rows, columns, depth = (
             axes_along(along, loops)
             for loops in (view.batch, view.rows, view.columns, view.windows + view.channels)
         )
-        inner = len(depth) - len(axes_along(along, view.run if dot else view.channels))
-        while not dot and inner and inputs.offset.is_dense_over(depth[inner - 1 :]):
+        inner = len(depth) - len(axes_along(along, view.run if view.is_integer else view.channels))
+        while not view.is_integer and inner and inputs.offset.is_dense_over(depth[inner - 1 :]):
             inner -= 1
-        weights: Panels | InPlace | None = packing.panels if packing else None
-        if value:
-            weights = InPlace(resize(value, "i16") if dot else value, columns, depth)
+        if value and view.is_integer:
+            value = resize(value, "i16")
+        weights = InPlace(value, columns, depth) if value else panels
         assert weights
-        sums = Product(batch, rows, columns, depth[:inner], depth[inner:], inputs, weights, dot)
+        return Product(
+            instruction, batch, rows, columns, depth[:inner], depth[inner:], inputs, weights
+        )
 
-        total, weight_total = Variable("i32" if dot else "f32"), None
-        exact: Term = total
-        if in_quads and as_bytes and as_bytes.shift:
-            weight_total = Variable("i32")
-            missing = Apply("arith.muli", (as_bytes.shift, weight_total), "i32")
-            exact = Apply("arith.addi", (total, missing), "i32")
-        term = substitute(epilogue.term, {epilogue.total: resize(exact, epilogue.total.type)})
+    def _order(self, view: GemmView, epilogue: Epilogue) -> Axes:
+        """A result keeps its own order if its columns lie side by side in that."""
+        order, along = logical_order(epilogue.indices), epilogue.along
+        columns = axes_along(along, view.columns)
+        if access(Index.over(order), columns, self._isa.lanes) is Access.DENSE:
+            return order
+        return axes_along(along, view.rows + view.batch + view.columns)
 
-        order = logical_order(epilogue.indices)
-        if access(Index.over(order), columns, isa.lanes) is not Access.DENSE:
-            order = rows + batch + columns
-        schedule = schedule_for(sums, tile, isa.lanes, sums_weights=weight_total is not None)
-        target = Load(epilogue.output, Index.over(order))
-        kernel = Gemm(isa, schedule, sums, total, term, target, weight_total)
-        kind = Kind.CONV if view.windows else Kind.MATMUL
-        return Launch(kind, kernel, view.op, claim.group.ops, order=order, packing=packing)
+    def _attention(self, claim: Claim, epilogue: Epilogue) -> Launch:
+        assert claim.scores
+        isa, view, along = self._isa, claim.view, epilogue.along
+        softmax = read_softmax(self._kernels, claim.scores, view, along)
+        scoring = self._product(softmax.scoring, softmax.along, FMA, None, claim.ops)
+        value = self._operand(lambda reader: view.weight_term(reader, along))
+        batch, rows, keys, channels = (
+            axes_along(along, loops)
+            for loops in (view.batch, view.rows, view.channels, view.columns)
+        )
+        assert isinstance(scoring.weights, InPlace)
+        # Heads that share their keys and values are further rows, so that those are read once.
+        own = free_axes(scoring.weights.value) | free_axes(value)
+        rows = tuple(axis for axis in batch if axis not in own) + rows
+        batch = tuple(axis for axis in batch if axis in own)
+        operand = replace(scoring.weights, columns=keys)
+        scoring = replace(scoring, batch=batch, rows=rows, columns=keys, weights=operand)
+        nothing = Constant.of_float(0 if softmax.hides_nan else math.nan)
+        mean = arith("select", compare("ogt", TOTAL, Constant.of_float(0)), MEAN, nothing)
+        if extent(keys).symbols:  # With no keys at all, the sum is empty and so 0.
+            count = Position(Index(offsets=(extent(keys),)))
+            mean = arith("select", compare("eq", count, Constant.of(0, "i64")), MEAN, mean)
+        term, order = substitute(epilogue.term, {epilogue.total: mean}), self._order(view, epilogue)
+        values, target = InPlace(value, channels, keys), Load(epilogue.output, Index.over(order))
+        schedule = attention_schedule(isa, scoring, values)
+        kernel = Attention(isa, schedule, scoring, softmax.score, values, term, target)
+        return Launch(Kind.ATTENTION, kernel, view.op, claim.ops, order=order)

@@ -1,6 +1,6 @@
 """Finds the ops after an anchor that one kernel can also do, and those before it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
@@ -15,7 +15,7 @@ from hoistcheck.lifting.reading import Reader
 from hoistcheck.lifting.tensors import Tensors
 from hoistcheck.lifting.views import RESHAPES, is_view
 
-_MOST_OPS = 40
+MOST_OPS = 40
 # A reduction computes its operand anew, so the work of nested ones multiplies.
 _MOST_REDUCTIONS = 3
 
@@ -92,20 +92,20 @@ def is_widening(tensors: Tensors, op: Op) -> bool:
 
 
 def groups_from(
-    tensors: Tensors, anchor: Op, is_free: Callable[[Op], bool], *, reductions: bool
+    tensors: Tensors, anchor: Op, taken: Container[Op], *, reductions: bool
 ) -> Iterator[Group]:
-    """Yields the groups that start at `anchor`, the largest first."""
+    """Yields the groups that start at `anchor`, the largest first. None holds a `taken` op."""
     ops, ends = [anchor], [1]
     waiting: list[tuple[int, Op]] = []
     unread: dict[Node, set[Op]] = {}
 
     def fits(op: Op) -> bool:
-        if op.handle.block != anchor.handle.block or not is_free(op):
+        if op.handle.block != anchor.handle.block or op in taken:
             return False
         reshapes = op.name in RESHAPES and not any(each in unread for each in op.operands[1:])
         return reshapes or is_elementwise(tensors, op) or (reductions and is_reduction(tensors, op))
 
-    while len(ops) < _MOST_OPS:
+    while len(ops) < MOST_OPS:
         users = readers(ops[-1].results[0])
         if not users or not all(map(fits, users)):
             break

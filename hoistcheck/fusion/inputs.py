@@ -7,7 +7,7 @@ already is prepared by a kernel of its own, which also does the ops that made it
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
-from hoistcheck.codegen.instruction_sets import Dot
+from hoistcheck.codegen.instructions import Instruction
 from hoistcheck.codegen.pointwise import Pointwise
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
@@ -30,7 +30,7 @@ class Bytes:
     shift: Term | None
 
     @classmethod
-    def of(cls, term: Term, dot: Dot) -> "Bytes | None":
+    def of(cls, term: Term, instruction: Instruction) -> "Bytes | None":
         term, zero = _unextended(term), None
         if isinstance(term, Apply) and term.name == "arith.subi" and term.type in ("i32", "i64"):
             zero = resize(term.operands[1], "i32")
@@ -40,10 +40,10 @@ class Bytes:
             return None
         if zero and free_axes(zero):
             return None
-        byte, shift = term.operands[0], 0
-        if (term.name == "arith.extui") != dot.unsigned_inputs:
+        byte, shift, is_unsigned = term.operands[0], 0, instruction.activations == "u8"
+        if (term.name == "arith.extui") != is_unsigned:
             byte = Apply("arith.xori", (byte, Constant.of(-128, "i8")), "i8")
-            shift = -128 if dot.unsigned_inputs else 128
+            shift = -128 if is_unsigned else 128
         if zero:
             return cls(byte, Apply("arith.subi", (Constant.of(shift, "i32"), zero), "i32"))
         return cls(byte, Constant.of(shift, "i32") if shift else None)
@@ -62,29 +62,32 @@ class Inputs:
         self._kernels, self._tensors = kernels, kernels.tensors
         self._prepared: dict[Hashable, Buffer] = {}
 
-    def as_bytes(self, view: GemmView, dot: Dot) -> Bytes | None:
-        return Bytes.of(self._term(view, self._own_indices(view)), dot)
+    def as_bytes(self, view: GemmView, instruction: Instruction) -> Bytes | None:
+        return Bytes.of(self._term(view, self._own_indices(view)), instruction)
 
     def load(
-        self, view: GemmView, along: Mapping[Loop, Index], dot: Dot | None, ops: tuple[Op, ...]
+        self,
+        view: GemmView,
+        along: Mapping[Loop, Index],
+        instruction: Instruction,
+        ops: tuple[Op, ...],
+        *,
+        copies: bool = False,
     ) -> Load:
-        """Returns the input's element at a position along the loops, for the kernel of `ops`."""
-        indices = view.input_indices(along)
-        run = axes_along(along, view.run if dot else view.channels)
-        term = _converted(self._term(view, indices), dot)
-        whole_words = not dot or product(axis.size for axis in run).factor % dot.group == 0
-        if isinstance(term, Load) and term.offset.is_dense_over(run) and whole_words:
-            return term
-        return self.prepared(view, along, dot, ops)
+        """Returns the input's element at a position along the loops, for the kernel of `ops`.
 
-    def prepared(
-        self, view: GemmView, along: Mapping[Loop, Index], dot: Dot | None, ops: tuple[Op, ...]
-    ) -> Load:
-        """The same, from a copy with its channels last."""
+        It is that of a prepared copy, if the caller `copies` or the input does not suit as it lies.
+        """
         indices = view.input_indices(along)
+        if not copies:
+            run = axes_along(along, view.run if view.is_integer else view.channels)
+            term = _converted(self._term(view, indices), instruction)
+            whole_words = product(axis.size for axis in run).factor % instruction.group == 0
+            if isinstance(term, Load) and term.offset.is_dense_over(run) and whole_words:
+                return term
         order, shape = view.input_order, self._tensors.shapes.of(view.input)
         offset = flatten([indices[dim] for dim in order], [shape[dim] for dim in order])
-        return Load(self._prepare(view, dot, ops), offset)
+        return Load(self._prepare(view, instruction, ops), offset)
 
     def _own_indices(self, view: GemmView) -> Indices:
         return new_indices(self._tensors.shapes.of(view.input))
@@ -103,17 +106,17 @@ class Inputs:
         reader = Reader.of_operands(self._tensors)
         return view.input_term(reader, reader.element(view.input, indices))
 
-    def _prepare(self, view: GemmView, dot: Dot | None, ops: tuple[Op, ...]) -> Buffer:
+    def _prepare(self, view: GemmView, instruction: Instruction, ops: tuple[Op, ...]) -> Buffer:
         op, order = view.op, view.input_order
         # Contractions share an input if all that they do to it is the same casts.
         steps, value = [], view.factors[view.other]
         while (step := producer(value)) and len(step.operands) == 1:
             steps.append((step.name, step.result.type))
             value = step.operands[0]
-        key = op.handle.block, view.input, *order, dot, op if step else tuple(steps)
+        key = op.handle.block, view.input, *order, instruction, op if step else tuple(steps)
         if key not in self._prepared:
             indices = self._own_indices(view)
-            term = _converted(self._term(view, indices), dot)
+            term = _converted(self._term(view, indices), instruction)
             output = Buffer(term.type, product(self._tensors.shapes.of(view.input)))
             axes = logical_order(tuple(indices[dim] for dim in order))
             kernel = Pointwise.over(self._kernels.isa, term, axes, output)
@@ -127,8 +130,8 @@ def _also_integers(view: GemmView, computes: Callable[..., bool]) -> Callable[..
     return lambda node, *rest: (view.is_integer and is_wide_integer(node)) or computes(node, *rest)
 
 
-def _converted(term: Term, dot: Dot | None) -> Term:
-    if not dot:
+def _converted(term: Term, instruction: Instruction) -> Term:
+    if instruction.group == 1:
         return term
-    found = Bytes.of(term, dot) if dot.group == 4 else None
+    found = Bytes.of(term, instruction) if instruction.group == 4 else None
     return found.byte if found else resize(term, "i16")

@@ -60,17 +60,17 @@ class Launch:
 
     @property
     def plan(self) -> KernelPlan:
-        kernel = self.kernel.mixing if isinstance(self.kernel, Attention) else self.kernel
+        gemm = None if isinstance(self.kernel, Pointwise) else self.kernel
         ops = (self.origin, *(self.ops if self.result else ()))
         return KernelPlan(
             name=self.name,
             kind=self.kind,
             function=self.origin.function_name,
             layers=tuple(dict.fromkeys(map(layer_of, ops))),
-            instruction_set=kernel.isa.name,
-            activations=kernel.activations,
-            instruction=kernel.instruction if isinstance(kernel, Gemm) else None,
-            schedule=kernel.schedule if isinstance(kernel, Gemm) else None,
+            instruction_set=self.kernel.isa.name,
+            activations=gemm.product.instruction.activations if gemm else None,
+            instruction=gemm.product.instruction.name if gemm else None,
+            schedule=gemm.schedule if gemm else None,
             use=self.request.use if self.request else None,
             layout=_layout(self.packing) if self.packing else None,
             refused=self.refused,

@@ -6,6 +6,7 @@ where these are efficient: products of two activations, poolings, softmaxes and 
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from hoistcheck.codegen.instruction_sets import InstructionSet
 from hoistcheck.codegen.pointwise import Pointwise
@@ -13,6 +14,7 @@ from hoistcheck.expr.errors import UnsupportedError
 from hoistcheck.expr.indices import Axes, Axis, logical_order, new_indices, product
 from hoistcheck.expr.terms import Buffer, Term, loads_in
 from hoistcheck.fusion import grouping
+from hoistcheck.fusion.attention import Scores, as_mixing, read_softmax, scores_from
 from hoistcheck.fusion.gemms import Claim, Gemms, as_activations
 from hoistcheck.fusion.grouping import Group
 from hoistcheck.fusion.launches import Kernels, Launch, Request, layer_of
@@ -48,14 +50,17 @@ class _Planner:
         self._ops = [op for op in ops if op.results and op.results[0].type.is_tensor]
         self._gemms = Gemms(kernels, self._constants)
         self._taken: set[Op] = set()
+        found = (scores_from(self._tensors, op) for op in ops if self._multiplies_activations(op))
+        self._scores = {op: each for each in found if each for op in each.readers}
+        """For an op that reads what is made of a matmul, if that has a reduction."""
 
     def run(self, requests: Mapping[Op, Request]) -> None:
         """Of two contractions whose results are added, the later takes the addition."""
         claims: dict[Op, Claim] = {}
         for op in reversed(self._ops):
             if claim := self._claim(op, requests.get(op)):
-                self._taken.update(claim.group.ops)
-                claims[claim.group.ops[-1]] = claim
+                self._taken.update(claim.ops)
+                claims[claim.ops[-1]] = claim
         for op in self._ops:
             if op in claims:
                 self._kernels.add(self._gemms.launch(claims[op]))
@@ -65,30 +70,40 @@ class _Planner:
     def _claim(self, op: Op, request: Request | None) -> Claim | None:
         if request:
             return self._with_epilogue(as_gemm(self._tensors, request.weight.view), request)
-        if not as_contraction(op) or not self._constants.isdisjoint(op.operands[:2]):
+        if op in self._taken or not self._multiplies_activations(op):
             return None
+        refused: tuple[Unfused, ...] = ()
+        if scores := self._scores.get(op):
+            try:
+                return self._as_attention(op, scores)
+            except UnsupportedError as error:
+                refused = (Unfused(layer_of(scores.ops[0]), f"not as attention, since {error}"),)
         try:
-            return self._with_epilogue(as_activations(self._tensors, op), None)
+            claim = self._with_epilogue(as_activations(self._tensors, op), None)
         except UnsupportedError as error:
-            self._kernels.left_to_iree.append(Unfused(layer_of(op), str(error)))
+            self._kernels.left_to_iree += *refused, Unfused(layer_of(op), str(error))
             return None
+        return replace(claim, refused=refused + claim.refused)
+
+    def _multiplies_activations(self, op: Op) -> bool:
+        return bool(as_contraction(op)) and self._constants.isdisjoint(op.operands[:2])
+
+    def _as_attention(self, op: Op, scores: Scores) -> Claim:
+        claim = self._with_epilogue(as_mixing(self._tensors, scores, op), None)
+        along = self._gemms.epilogue(claim.view, claim.group).along
+        read_softmax(self._kernels, scores, claim.view, along)
+        return replace(claim, scores=scores)
 
     def _with_epilogue(self, view: GemmView, request: Request | None) -> Claim:
         """Takes the largest group of ops that a kernel can do."""
         reason = ""
-        for group in self._groups(view.op, reductions=False):
+        for group in grouping.groups_from(self._tensors, view.op, self._taken, reductions=False):
             try:
                 self._gemms.epilogue(view, group)
                 return Claim(view, group, request, self._refused(group, reason))
             except UnsupportedError as error:
                 reason = str(error)
         raise UnsupportedError(reason)
-
-    def _groups(self, anchor: Op, *, reductions: bool) -> list[Group]:
-        free = grouping.groups_from(
-            self._tensors, anchor, lambda op: op not in self._taken, reductions=reductions
-        )
-        return list(free)
 
     def _refused(self, group: Group, reason: str) -> tuple[Unfused, ...]:
         """Says why a group does not go on. `reason` is why the next larger one has no kernel."""
@@ -108,7 +123,7 @@ class _Planner:
         if not reduces and not self._follows_channels_last(op):
             return
         kind, reason = Kind.REDUCE if reduces else Kind.ELEMENTWISE, ""
-        for group in self._groups(op, reductions=reduces):
+        for group in grouping.groups_from(self._tensors, op, self._taken, reductions=reduces):
             refused = self._refused(group, reason)
             for inlines in (True, False):
                 try:

@@ -51,8 +51,8 @@ class KernelPlan:
     layers: tuple[str, ...]
     """The layers of the source that it does. The dispatch is located at the first."""
     instruction_set: str
-    activations: str
-    """The type in which it reads its input."""
+    activations: str | None = None
+    """The type in which its microkernel reads the input."""
     instruction: str | None = None
     """What multiplies and adds in its microkernel."""
     schedule: Schedule | None = None

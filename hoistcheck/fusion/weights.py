@@ -123,14 +123,14 @@ class KernelWeight:
     def takes_dots(self) -> bool:
         return self.view.is_integer and not self.view.is_depthwise
 
-    def packing(self, width: int, lanes: int, *, quads: bool = False) -> Packing | None:
+    def packing(self, width: int, *, quads: bool = False) -> Packing | None:
         """Returns its panels. `quads` says whether the kernel could multiply four bytes at once."""
         if not self.format:
             return None
         data = cache(self.constants.data)
         if self.takes_dots:
-            return IntegerPacking.of(self.matrix, data, width, lanes, quads=quads)
-        return CodePacking.of(self.matrix, self.format, data, width, lanes)
+            return IntegerPacking.of(self.matrix, data, width, quads=quads)
+        return CodePacking.of(self.matrix, self.format, data, width)
 
 
 def packed_format(weight: KernelWeight, most_bytes: int, *, as_it_is: bool) -> WeightFormat:
@@ -171,6 +171,5 @@ def _fits_bytes(matrix: Matrix, constants: Constants) -> bool:
     if not isinstance(term, Apply) or term.name != "arith.subi" or term.type == "i8":
         return False
     ends = [end for operand in term.operands for end in range_of(operand, constants.range_of)]
-    return max(ends) - min(ends) < 256 and free_axes(term.operands[1]).isdisjoint(
-        atoms(matrix.depth)
-    )
+    is_per_column = free_axes(term.operands[1]).isdisjoint(atoms(matrix.depth))
+    return is_per_column and max(ends) - min(ends) < 256

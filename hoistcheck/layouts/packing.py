@@ -20,7 +20,15 @@ from hoistcheck.expr.terms import (
 )
 from hoistcheck.layouts.formats import WeightFormat
 from hoistcheck.layouts.matrix import Matrix
-from hoistcheck.layouts.panels import LARGEST_OFFSET, Linear, Panels, Section, in_panels, in_words
+from hoistcheck.layouts.panels import (
+    LARGEST_OFFSET,
+    MOST_LANES,
+    Linear,
+    Panels,
+    Section,
+    in_panels,
+    in_words,
+)
 
 _LARGEST_SCALE = 2.0**80
 
@@ -36,18 +44,15 @@ class CodePacking:
     """The copy of each table that the weight looks up."""
 
     @classmethod
-    def of(
-        cls, matrix: Matrix, found: WeightFormat, data: Data, width: int, lanes: int
-    ) -> "CodePacking":
-        """A kernel reads `lanes` columns at a time, so that many may follow any row's start."""
+    def of(cls, matrix: Matrix, found: WeightFormat, data: Data, width: int) -> "CodePacking":
         _, columns, depth = matrix.shape
         look_ups = [part for part in subterms(found.value) if isinstance(part, LookUp)]
         tables = {part.table: replace(part.table) for part in look_ups}
         value = substitute(found.value, {p: replace(p, table=tables[p.table]) for p in look_ups})
         fields = found.coding.fields
-        codes = _section(matrix, found.coding.stored, -(-depth // fields), lanes, fields)
+        codes = _section(matrix, found.coding.stored, -(-depth // fields), fields)
         sides = {
-            name: _section(matrix, name.type, depth // side.block, lanes, side.block)
+            name: _section(matrix, name.type, depth // side.block, side.block)
             for name, side in found.sides.items()
         }
         linear = _linear(matrix, found, data) if found.coding.bits == 4 else None
@@ -83,9 +88,7 @@ class IntegerPacking:
     """What is taken from each column's values, so that they fit bytes."""
 
     @classmethod
-    def of(
-        cls, matrix: Matrix, data: Data, width: int, lanes: int, *, quads: bool
-    ) -> "IntegerPacking":
+    def of(cls, matrix: Matrix, data: Data, width: int, *, quads: bool) -> "IntegerPacking":
         """A word has four integers if `quads` allows and they are signed bytes, and else two."""
         values = _integers(matrix, data)
         least = np.minimum(values.min(axis=2, keepdims=True), 0)
@@ -102,8 +105,8 @@ class IntegerPacking:
             value = PushConstant.of(int(_twice(least)[0]), "i32")
         else:
             value = Variable("i32")
-            sides[value] = _section(matrix, "i32", 1, lanes)
-        codes = _section(matrix, code.type, rows, lanes)
+            sides[value] = _section(matrix, "i32", 1)
+        codes = _section(matrix, code.type, rows)
         panels = Panels(matrix.shape[1], width, codes, code, value, sides, in_pairs=group == 2)
         return cls(matrix, panels, group, least)
 
@@ -158,9 +161,10 @@ def flipped_bits(table: Array, type_: str, stored: Array, bits: int) -> int | No
     return int(flipped[0]) if np.all(flipped == flipped[0]) else None
 
 
-def _section(matrix: Matrix, type_: str, rows: int, lanes: int, block: int = 1) -> Section:
+def _section(matrix: Matrix, type_: str, rows: int, block: int = 1) -> Section:
+    """A few zeros let a last vector be read whole."""
     batch, columns, _ = matrix.shape
-    return Section(Buffer(type_, Size(batch * columns * rows + -columns % lanes)), rows, block)
+    return Section(Buffer(type_, Size(batch * columns * rows + -columns % MOST_LANES)), rows, block)
 
 
 def _filled(panels: Panels, section: Section, values: Array) -> tuple[Buffer, Array]:

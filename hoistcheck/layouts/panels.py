@@ -12,9 +12,11 @@ import numpy as np
 
 from hoistcheck.expr.evaluation import Array
 from hoistcheck.expr.indices import Axes, Index
-from hoistcheck.expr.terms import Buffer, Load, Term, Variable, bits_of, substitute
+from hoistcheck.expr.terms import Buffer, Load, Term, Variable, substitute
 
 WORD_BITS = 32
+MOST_LANES = 16
+"""The widest vector that may read a panel. A panel's width is a multiple of its reader's."""
 LARGEST_OFFSET = 255
 """How far a `Linear` weight's centred codes may be from zero."""
 
@@ -55,10 +57,6 @@ class Panels:
     def block(self) -> int | None:
         """How many rows share all their side values, unless all do."""
         return min((side.block for side in self.sides.values() if side.rows > 1), default=None)
-
-    @property
-    def bytes_per_row(self) -> float:
-        return self.width * bits_of(self.codes.buffer.type) / 8 / self.codes.block
 
     def element(self, rows: Axes, columns: Axes) -> Term:
         """Returns an element of a single panel of whole codes, such as a depthwise filter."""

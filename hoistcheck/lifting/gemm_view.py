@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
-from hoistcheck.expr.indices import ONE, Axes, Axis, Index, Size, atoms, extent
+from hoistcheck.expr.indices import ONE, Axes, Axis, Index, Indices, Size, atoms, extent
 from hoistcheck.expr.ranges import range_of
 from hoistcheck.expr.terms import Term
 from hoistcheck.ir.graph import Node, Op
@@ -56,10 +56,7 @@ class GemmView(Contraction):
             return self.channels
         along = self.new_positions()
         (last,) = along[self.windows[-1]].strides
-        *_, sliding = (
-            self.input_indices(along)[dim]
-            for dim in self.input_order[: -len(self.channels) or None]
-        )
+        sliding = self.input_indices(along)[self.input_order[-len(self.channels) - 1]]
         dense = sliding.strides.get(last) == ONE
         return (self.windows[-1], *self.channels) if dense else self.channels
 
@@ -77,6 +74,11 @@ class GemmView(Contraction):
             n: Index.over([] if size == ONE else [Axis(size)]) for n, size in self.sizes.items()
         }
 
+    def positions_of(self, element: Indices) -> dict[Loop, Index]:
+        """Returns the position of one of its results, with a new axis for each reduction."""
+        own = zip(self.loops.output, element, strict=True)
+        return self.new_positions() | {loop: index for loop, index in own if loop is not None}
+
     def input_indices(self, along: Mapping[Loop, Index]) -> tuple[Index, ...]:
         return indices_at(self.loops.maps[self.other], along)
 
@@ -90,10 +92,8 @@ class GemmView(Contraction):
 
     def check_integers(self, tensors: Tensors, largest_weight: int) -> None:
         """Raises UnsupportedError unless sums of 16-bit products in 32 bits are exact."""
-        reader, along = (
-            Reader(tensors, lambda node, *_: is_wide_integer(node)),
-            self.new_positions(),
-        )
+        reader = Reader(tensors, lambda node, *_: is_wide_integer(node))
+        along = self.new_positions()
         element = reader.element(self.input, self.input_indices(along))
         low, high = range_of(self.input_term(reader, element))
         if low < -32768 or high > 32767:

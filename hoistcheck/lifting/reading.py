@@ -152,11 +152,8 @@ class Reader:
             return False
         if node.op.name == "arith.constant":
             return self._splat(node.op.handle.attributes["value"]) is not None
-        return (
-            is_view(node.op)
-            or node.op.name == "linalg.softmax"
-            or bool(self._tensors.loops(node.op))
-        )
+        computes = node.op.name == "linalg.softmax" or bool(self._tensors.loops(node.op))
+        return computes or is_view(node.op)
 
     def _padded(self, op: Op, indices: Indices) -> Term | None:
         value = op.children[-1].operands[0]
@@ -164,9 +161,8 @@ class Reader:
             return None
         source, bounds, inner = op.operands[0], [], []
         sides = zip(integers(op, "static_low"), integers(op, "static_high"), strict=True)
-        for index, size, (low, high) in zip(
-            indices, self._tensors.shapes.of(source), sides, strict=True
-        ):
+        sizes = self._tensors.shapes.of(source)
+        for index, size, (low, high) in zip(indices, sizes, sides, strict=True):
             if low or high:
                 # Even an offset of 0 keeps a reshape from taking the axis for the source's own.
                 index += Index(offsets=(Size(-low) if low else ZERO,))
@@ -182,11 +178,8 @@ class Reader:
         if not found or None in found[0].output or len(set(found[0].output)) < len(indices):
             return None
         loops, operands = found
-        along = {
-            loop: index
-            for loop, index in zip(loops.output, indices, strict=True)
-            if loop is not None
-        }
+        pairs = zip(loops.output, indices, strict=True)
+        along = {loop: index for loop, index in pairs if loop is not None}
         yielded = ops_in(loops.body)[-1].operands[0]
         if len(along) == loops.count:
             return self.body(loops, operands, along)(yielded)
@@ -198,9 +191,7 @@ class Reader:
         if narrow or len(list(total.uses)) != 1 or op.results[0].type.bits == 1:
             return None
         sizes = self._tensors.loop_sizes(loops, operands)
-        axes = {
-            n: Axis(size) for n, size in sorted(sizes.items()) if n not in along and size != ONE
-        }
+        axes = {n: Axis(sizes[n]) for n in sorted(sizes) if n not in along and sizes[n] != ONE}
         along |= {n: Index.over([axes[n]] if n in axes else []) for n in sizes if n not in along}
         start = self.element(operands[-1], indices)
         body = self.body(loops, operands, along)

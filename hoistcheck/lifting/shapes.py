@@ -85,9 +85,8 @@ class Shapes:
                 later = sum(size < 0 for size in sizes[dim:])
                 return self._scalar(operands[-later]) if sizes[dim] < 0 else Size(sizes[dim])
             case "hal.tensor.import", Op(operands=operands):
-                return self._scalar(
-                    [each for each in operands if each.type.element == "index"][-later]
-                )
+                dynamic = [each for each in operands if each.type.element == "index"]
+                return self._scalar(dynamic[-later])
             case "tensor.collapse_shape", Op() as op:
                 return product(self.of(op.operands[0])[each] for each in reassociation(op)[dim])
             case "tensor.reshape", Op(operands=[_, sizes_node]):

@@ -13,7 +13,7 @@ from functools import cache, partial
 
 from hoistcheck.analysis.expressions import Read
 from hoistcheck.analysis.records import Candidate, Offer, Placement, Refusal, Use
-from hoistcheck.codegen.instruction_sets import best_tile, instruction_set_for
+from hoistcheck.codegen.instruction_sets import instruction_set_for
 from hoistcheck.codegen.staging import InPlace
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
@@ -46,7 +46,7 @@ class Packed(Method[KernelWeight]):
             weight, how, shares = site.scope.notes(_Matcher).match(site, isa.lanes)
         except UnsupportedError as error:
             return Refusal(self.name, str(error))
-        best = best_tile(isa, weight.matrix.shape[1], site.use.reuse)
+        best = isa.best_tile(weight.matrix.shape[1], site.use.reuse)
         tiles = () if weight.view.is_depthwise else dict.fromkeys((best, *isa.tiles))
         offer = Offer(
             self.name,
@@ -156,10 +156,8 @@ class _Matcher:
         if weight.view.is_integer or weight.view.is_depthwise:
             return False
         data = cache(self._constants.data)
-        table, codes = (
-            data(self._constants.tensors.buffer(root)),
-            codes_of(weight.matrix, found, data),
-        )
+        table = data(self._constants.tensors.buffer(root))
+        codes = codes_of(weight.matrix, found, data)
         return flipped_bits(table, root.type.element, codes, found.coding.bits) is not None
 
     def _same_matrix(self, weight: KernelWeight, read: Read) -> bool:

@@ -4,20 +4,21 @@ They are read before any policy has rewritten the model, so a layer counts the s
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from math import prod
 
 from hoistcheck.analysis.expressions import Expressions
 from hoistcheck.analysis.records import Consumer, Placement, Reason
-from hoistcheck.ir.graph import Graph, Op
-from hoistcheck.ir.mlir import Operation, Value
+from hoistcheck.fusion.plans import KernelPlan, Kind
+from hoistcheck.ir.graph import Op
+from hoistcheck.ir.mlir import Operation
 from hoistcheck.ir.names import describe_location
-from hoistcheck.ir.sizes import resolve_sizes
-from hoistcheck.ir.walking import symbol_name
 from hoistcheck.lifting.contractions import as_contraction
 from hoistcheck.methods.settings import Widen
+from hoistcheck.pipeline.dynamic_sizes import Sizes, sizes_in_call
+from hoistcheck.pipeline.layer_records import Call
 from hoistcheck.policy.plan import Decision, Plan
 from hoistcheck.policy.widening import Widening
 
@@ -34,6 +35,11 @@ class Layer:
     weight_bytes: int = 0
     method: str | None = None
     looks_up: bool = False
+    kernels: tuple[KernelPlan, ...] = ()
+
+    def add_flops(self, flops: int | None) -> None:
+        """An unknown count leaves the total unknown."""
+        self.flops = None if flops is None or self.flops is None else self.flops + flops
 
     def reads(self, weight: str, size: int, method: str) -> None:
         if size > self.weight_bytes:
@@ -43,7 +49,7 @@ class Layer:
 def read_layers(
     lowered: Operation, plan: Plan, function: str, shapes: Sequence[tuple[int, ...]]
 ) -> dict[str, Layer]:
-    """Returns the layers by name, for a call with inputs of these shapes. It spoils `lowered`."""
+    """Returns the layers by name, for a call with inputs of these shapes."""
     layers: dict[str, Layer] = defaultdict(Layer)
     for entry in plan.entries:
         candidate, decision = entry.candidate, entry.decision
@@ -65,12 +71,31 @@ def read_layers(
         for read in expressions.reads.get(node, ()):
             layer = layers[_name(read.op)]
             layer.reads(names.get(root.key, root.name), root.bytes, _AS_IS)
-    entry_point = _entry(expressions.graph, function)
     # An op inside a loop or a branch runs an unknown number of times, so it is left out.
-    if entry_point and (ops := [op for op in entry_point.children if _sums_products(op)]):
-        in_floats = {_name(op) for op in ops if not op.results[0].type.element.startswith("i")}
-        for name, flops in _count_flops(entry_point, ops, shapes).items():
-            layers[name].flops, layers[name].in_integers = flops, name not in in_floats
+    ops = [
+        op
+        for op in expressions.graph.ops
+        if op.parent is op.function
+        and op.function.name != "util.initializer"
+        and op.function_name == function
+        and (as_contraction(op) or as_contraction(op, 0))
+    ]
+    in_floats = {_name(op) for op in ops if not op.results[0].type.element.startswith("i")}
+    sizes = sizes_in_call(
+        lowered, Call(function, tuple(shapes)), [n for op in ops for n in op.operands]
+    )
+    for name in dict.fromkeys(map(_name, ops)):
+        layers[name].flops, layers[name].in_integers = 0, name not in in_floats
+    for op in ops:
+        layers[_name(op)].add_flops(_flops(op, sizes))
+    kernels = [kernel for kernel in plan.kernels if kernel.function == function]
+    own = {kernel.layers[0] for kernel in kernels}
+    for kernel in kernels:
+        layer = layers[kernel.layers[0]]
+        layer.kernels += (kernel,)
+        for name in kernel.layers[1:] if kernel.kind is Kind.ATTENTION else ():
+            if name not in own and layers[name].flops:
+                layer.add_flops(layers[name].flops)
     return layers
 
 
@@ -85,37 +110,13 @@ def _name(op: Op) -> str:
     return describe_location(op.handle.location)
 
 
-def _count_flops(
-    entry: Op, ops: Sequence[Op], shapes: Sequence[tuple[int, ...]]
-) -> dict[str, int | None]:
-    names = list(map(_name, ops))
-    extents = [list(_extents(op)) for op in ops]
-    sizes = resolve_sizes(entry.handle, shapes, extents)
-    counts: dict[str, int | None] = {}
-    for name, found in zip(names, sizes, strict=True):
-        so_far = counts.get(name, 0)
-        counts[name] = None if found is None or so_far is None else so_far + 2 * prod(found)
-    return counts
-
-
-def _entry(graph: Graph, function: str) -> Op | None:
-    """A torch function only forwards its arguments to its asynchronous twin."""
-    named = {symbol_name(op.handle): op for op in graph.functions if op.name != "util.initializer"}
-    return named.get(f"{function}$async") or named.get(function)
-
-
-def _sums_products(op: Op) -> bool:
-    found = as_contraction(op) or as_contraction(op, 0)
-    return found is not None and len(list(_extents(op))) == found.loops.count
-
-
-def _extents(op: Op) -> Iterator[tuple[Value, int]]:
-    """Yields, for each loop, an operand and the dimension of it that the loop runs over."""
+def _flops(op: Op, sizes: Sizes) -> int | None:
+    """Returns None if a loop's size depends on the inputs' values."""
     assert op.loops
-    found = {
-        loop: (operand.value, dimension)
-        for operand, dims in zip(op.operands, op.loops.dims, strict=True)
-        for dimension, loop in enumerate(dims)
-        if loop is not None
-    }
-    yield from found.values()
+    extents: dict[int | None, int] = {}
+    for operand, dims in zip(op.operands, op.loops.dims, strict=True):
+        dynamic = iter(sizes.get(operand, ()))
+        shape = (next(dynamic, None) if size is None else size for size in operand.type.shape or ())
+        extents |= {loop: size for loop, size in zip(dims, shape, strict=True) if size is not None}
+    extents.pop(None, None)
+    return 2 * prod(extents.values()) if len(extents) == op.loops.count else None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hoistcheck.fusion.plans import KernelPlan
 from hoistcheck.runtime.records import Measurement, WorkloadReport
 
 RUNTIME = "[runtime]"
@@ -22,8 +23,10 @@ class TimeRow:
     """The largest weight that it reads."""
     method: str | None = None
     """How it gets at that weight: a method if the weight is inline, or else its placement."""
+    kernels: tuple[KernelPlan, ...] = ()
+    """The plans of those of its dispatches that hoistcheck wrote."""
     flops: int | None = None
-    """Twice the products that the source's layer sums. Null if there are none, or if unknown."""
+    """Twice the products that it sums, as the source has them. Null if none, or if unknown."""
     in_integers: bool = False
     """Whether it sums all those products in integers."""
     moved_bytes: int | None = None

@@ -56,6 +56,7 @@ def time_rows(shares: Shares, layers: Mapping[str, Layer]) -> tuple[TimeRow, ...
                 dispatches=sum(command.export is not None for command in commands),
                 weight=layer.weight,
                 method=layer.method,
+                kernels=layer.kernels,
                 flops=layer.flops,
                 in_integers=layer.in_integers,
                 moved_bytes=None if layer.looks_up else _moved_bytes(commands),

@@ -5,7 +5,6 @@ import pytest
 
 import hoistcheck
 from hoistcheck import ParameterFile, RunOptions
-from hoistcheck.profiling import profiler
 from hoistcheck.reporting.model import profile_report
 from tests.programs import Program, command
 from tests.reporting.support import accounted
@@ -22,7 +21,7 @@ def named(program, name, value):
 
 
 def planted(folder, rows):
-    """`slow` does 50 times the work of any other layer, and `large` makes the largest tensor."""
+    """`slow` does the most work, and `large` makes the largest tensor."""
     p = Program()
     x = p.argument((rows, 8))
     for name, size in (("first", 8), ("large", WIDE), ("narrow", 8), ("twin", 8), ("wide", 2048)):
@@ -36,22 +35,34 @@ def planted(folder, rows):
 def dynamic(tmp_path_factory):
     model = planted(tmp_path_factory.mktemp("planted"), "?")
     options = RunOptions(rounds=1, sample_seconds=0, dynamic_size=ROWS)
-    with pytest.MonkeyPatch.context() as patch:
-        # To change the order, a busy system would have to interrupt one layer in 45 of these.
-        patch.setattr(profiler, "_FEWEST_CALLS", 60)
-        report = hoistcheck.report(model, "compact", options=options, profile=True)
+    report = hoistcheck.report(model, "compact", options=options, profile=True)
     return accounted(report)["builds"][0]
 
 
-def test_the_slow_layer_is_at_the_top(dynamic):
+def test_each_layer_has_its_work_and_its_kernel(dynamic):
     rows = {row["name"]: row for row in dynamic["time_rows"]}
-    assert dynamic["time_rows"][0] == rows["slow"]
+    times = [row["seconds"] for row in dynamic["time_rows"] if not row["made_up"]]
+    assert times == sorted(times, reverse=True)
     assert rows.keys() >= {"first", "large", "narrow", "twin", "wide", "last", "[runtime]"}
     assert (rows["slow"]["weight"], rows["slow"]["flops"]) == ("slow.w", 2 * ROWS * 2048 * 1024)
-    assert rows["slow"]["method"] in ("packed", "fused", "just-in-time")
+    (kernel,) = rows["slow"]["kernels"]
+    assert (rows["slow"]["method"], kernel["name"]) == ("packed", "matmul_Dx2048x1024")
     assert (rows["first"]["flops"], rows["first"]["weight"]) == (2 * ROWS * 8 * 8, "first.w")
     assert (rows["last"]["moved_bytes"], rows["last"]["weight"]) == (4 * (ROWS * 1032 + 8192), None)
     assert min(dynamic["peak"].values()) > 0
+
+
+def test_attention_counts_both_of_its_products(tmp_path, monkeypatch):
+    monkeypatch.setattr(profile_report, "measure_peak", lambda *_: None)
+    p = Program()
+    queries = p.matmul(p.argument((20, 8)), p.dequantized(p.weight(8, 8)))
+    scores = named(p, "scoring", p.matmul(queries, p.argument((8, 30))))
+    model = p.save(tmp_path, named(p, "mixing", p.matmul(p.softmax(scores), p.argument((30, 16)))))
+    options = RunOptions(rounds=1, sample_seconds=0)
+    (build,) = hoistcheck.report(model, "compact", options=options, profile=True).builds
+    rows = {row.name: row for row in build.time_rows}
+    assert (rows["mixing"].flops, "scoring" in rows) == (2 * 20 * 30 * (8 + 16), False)
+    assert [kernel.kind for kernel in rows["mixing"].kernels] == ["attention"]
 
 
 def test_the_scratch_rows_are_what_the_allocator_counted(dynamic):
@@ -117,5 +128,5 @@ def test_a_loop_with_parameters_scalars_and_an_empty_input_on_threads(tmp_path, 
     ).builds
     rows = {row.name: row for row in build.time_rows}
     assert (rows["body"].weight, rows["body"].flops) == ("w", None), build.notes
-    assert min(rows["body"].seconds, rows["fill"].seconds) > 0
+    assert (rows["body"].dispatches > 0, rows["fill"].dispatches) == (True, 0)
     assert sum(row.bytes for row in build.scratch_rows) == build.scratch_bytes

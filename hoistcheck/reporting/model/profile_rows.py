@@ -124,6 +124,7 @@ def _merge_times(name: str, rows: Sequence[TimeRow], made_up: bool) -> TimeRow:
         made_up=made_up,
         dispatches=sum(row.dispatches for row in rows),
         weight=weights.pop() if len(weights) == 1 and not made_up else None,
+        kernels=() if made_up else tuple(kernel for row in rows for kernel in row.kernels),
         method=methods.pop() if len(methods) == 1 and not made_up else None,
         flops=sum(row.flops or 0 for row in rows) or None,
         in_integers={row.in_integers for row in rows if row.flops} == {True},

@@ -77,8 +77,9 @@ def _describe(screen: Screen, entry: Entry, plan: Plan) -> None:
 
 
 def _describe_kernel(screen: Screen, kernel: KernelPlan) -> None:
-    facts = [f"{kernel.name}, on {kernel.activations} activations"]
+    facts = [kernel.name]
     if blocks := kernel.schedule:
+        facts.append(f"{kernel.instruction} on {kernel.activations} activations")
         facts.append(f"MR {blocks.mr}, NR {blocks.nr}, KC {blocks.kc}, MC {blocks.mc}")
         if rows := blocks.streamed_rows:
             facts.append(f"it streams the weight past {rows} {'row' if rows == 1 else 'rows'}")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from hoistcheck.fusion.plans import KernelPlan
 from hoistcheck.profiling.records import Peak, TimeRow, largest_workload
 from hoistcheck.reporting.model import profile_rows
 from hoistcheck.reporting.model.profile_rows import Change
@@ -49,12 +50,18 @@ def time_grid(build: BuildReport, view: View) -> Grid:
             *rate_cells(row, build.peak),
             row.method or "",
             row.weight or "",
+            ", ".join(dict.fromkeys(map(_kernel, row.kernels))),
         )
         for row in profile_rows.shown_times(build.time_rows, view)
     ]
-    lines.append(("total", format_seconds(total), "", "", "", "", "", ""))
-    head = ("layer", "time", "share", "GFLOP/s", "GB/s", "of peak", "method", "weight")
-    return Grid(head, tuple(lines), frozenset({6, 7}))
+    lines.append(("total", format_seconds(total), "", "", "", "", "", "", ""))
+    head = ("layer", "time", "share", "GFLOP/s", "GB/s", "of peak", "method", "weight", "kernel")
+    return Grid(head, tuple(lines), frozenset({6, 7, 8}))
+
+
+def _kernel(plan: KernelPlan) -> str:
+    blocks = plan.schedule
+    return f"{plan.kind} MR {blocks.mr} NR {blocks.nr}" if blocks else str(plan.kind)
 
 
 def scratch_grid(build: BuildReport, view: View) -> Grid:

@@ -1,11 +1,9 @@
 """GroupQueryAttention on a CPU: one dispatch appends to the cache, and another attends to it."""
 
-import math
-
-import numpy as np
 import onnx_ir as ir
 from onnx_ir import DataType
 
+from hoistcheck.codegen.group_query import GroupQuery, TensorType, group_query_attention
 from hoistcheck.frontend.onnx import graphs
 from hoistcheck.frontend.onnx.editing import Builder, Session
 from hoistcheck.frontend.onnx.graphs import attribute, operand, optional
@@ -13,11 +11,6 @@ from hoistcheck.frontend.onnx.native import calls
 from hoistcheck.frontend.onnx.operators import group_query, scores
 from hoistcheck.frontend.onnx.operators.group_query import Heads, Input
 from hoistcheck.frontend.onnx.operators.tensors import fixed_size, with_last_size
-
-_MOST_LANES = 16
-"""LLVM splits vectors that are wider than the target's."""
-_TILE_ELEMENTS = 2048
-"""A workgroup keeps this many elements of queries on its stack, and as many of their sums."""
 
 
 def lower(session: Session, node: ir.Node, *, in_place: bool) -> None:
@@ -29,30 +22,29 @@ def lower(session: Session, node: ir.Node, *, in_place: bool) -> None:
         raise graphs.MalformedError(
             f"node {node.name!r} rotates {2 * pairs} elements of a head of {heads.size}"
         )
-    result, key, value = node.outputs
-    results = {"result": calls.new_value(session, result)}
-    for name, old in (("keys", key), ("values", value)):
-        past = inputs[f"past_{name}"]
-        batch, _, length, _ = graphs.dims(past)
-        shape = [batch, heads.keys, length if in_place else None, heads.size]
-        results[name] = calls.new_value(session, past, shape)
-        old.shape = results[name].shape
-    calls.insert(
-        session,
-        node,
-        "attention",
-        inputs,
-        results,
-        heads=heads,
-        in_place=in_place,
-        lanes=math.gcd(heads.size, _MOST_LANES),
-        tile=min(32, _TILE_ELEMENTS // heads.size),
-        scale=_literal(scores.scale_of(node, heads.size)),
-        softcap=_literal(cap) if (cap := attribute(node, "softcap")) else None,
+    form = GroupQuery(
+        inputs={name: TensorType(**vars(calls.TensorType.of(v))) for name, v in inputs.items()},
+        query_heads=heads.queries,
+        key_heads=heads.keys,
+        head_size=heads.size,
+        scale=scores.scale_of(node, heads.size),
+        softcap=attribute(node, "softcap", 0),
         window=max(attribute(node, "local_window_size", 0), 0),
-        pairs=pairs,
-        rotation=_rotation(heads.size, pairs, bool(attribute(node, "rotary_interleaved"))),
+        interleaved=bool(attribute(node, "rotary_interleaved")),
+        in_place=in_place,
     )
+    results = {}
+    for name, old, type_ in zip(
+        ("query", "past_keys", "past_values"), node.outputs, form.results, strict=True
+    ):
+        named = old.shape if name == "query" and old.shape else type_.sizes
+        sizes = [
+            given if size is None else size for given, size in zip(named, type_.sizes, strict=True)
+        ]
+        results[name] = calls.new_value(session, inputs[name], sizes)
+        old.shape = results[name].shape
+    text = group_query_attention(form, session.options.target)
+    calls.insert(session, node, "attention", inputs, results, text=text)
     build.replace(*results.values())
 
 
@@ -71,32 +63,5 @@ def _inputs(node: ir.Node, build: Builder, heads: Heads) -> dict[str, ir.Value]:
             inputs["positions"] = build.cast(positions, DataType.INT32)
     if (sinks := group_query.sinks(node, build)) is not None:
         inputs["sinks"] = sinks
-    inputs["ruler"] = calls.ruler(build, group_query.total_length(node, build))
+    inputs["context"] = calls.ruler(build, group_query.total_length(node, build))
     return inputs
-
-
-def _rotation(size: int, pairs: int, interleaved: bool) -> dict[str, list[int]]:
-    """Returns the shuffles for head * cosines + partners * sines.
-
-    The cosines are picked from (cos, ones), and the sines from (-sin, sin). An element that does
-    not turn has its partner in a vector of zeros, which follows the head.
-    """
-    shuffles: dict[str, list[int]] = {"partners": [], "cosines": [], "sines": []}
-    for index in range(size):
-        picks = size, pairs, 0
-        if index < 2 * pairs:
-            pair, is_second = divmod(index, 2) if interleaved else divmod(index, pairs)[::-1]
-            distance = 1 if interleaved else pairs
-            picks = (
-                (index - distance, pair, pairs + pair)
-                if is_second
-                else (index + distance, pair, pair)
-            )
-        for shuffle, pick in zip(shuffles.values(), picks, strict=True):
-            shuffle.append(pick)
-    return shuffles
-
-
-def _literal(number: float) -> str:
-    """A float32, bit for bit."""
-    return f"0x{int(np.float32(number).view(np.uint32)):08X}"

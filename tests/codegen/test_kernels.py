@@ -4,13 +4,19 @@ import functools
 import platform
 import re
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 
-from hoistcheck.codegen import instruction_sets as machines
-from tests.kernels import layers as make
-from tests.kernels.layers import Layers, contract, integer_product, padded, stored, uniform, windows
+from hoistcheck.codegen import instruction_sets
+from hoistcheck.codegen.instruction_sets import AVX2, AVX512_VNNI, NEON_DOT, instruction_set_for
+from hoistcheck.codegen.instructions import FMA, Instruction, spelled_out
+from hoistcheck.toolchain.compiler import Compiler
+from hoistcheck.toolchain.flags import Flags
+from hoistcheck.toolchain.targets import resolve_target
+from tests.codegen import layers as make
+from tests.codegen.layers import Layers, contract, integer_product, padded, stored, uniform, windows
 from tests.programs import HOST
 from tools import aarch64
 
@@ -39,12 +45,12 @@ def float_matmul(layers, name, weight, depth, columns, rows="?"):
     layers.add(p, p.matmul(x, w.value), (([x], x.astype(float) @ w.array) for x in inputs))
 
 
-def huge_input(layers, name):
-    """The sum of input times code would overflow, where that of input times weight does not."""
+def extreme_input(layers, name):
+    """A sum of input times code overflows, or would underflow if the codes were made small."""
     p = layers.program(name)
     x, w = p.argument((1, 64)), make.sub_byte(p, 64, 32, zeros=False)
     tiny = p.binary("mulf", w.value, stored(p, np.full(32, 2.0**-10, np.float32)))
-    inputs = [np.full((1, 64), number, np.float32) for number in (3e38, 1e-25)]
+    inputs = [np.full((1, 64), number, np.float32) for number in (3e38, 1e33, 1e-25, 1e-32)]
     layers.add(p, p.matmul(x, tiny), (([x], x.astype(float) @ w.array / 1024) for x in inputs))
 
 
@@ -88,16 +94,14 @@ def activations(layers, name, transposed):
 
 
 def attention(layers, name):
-    """The rows are dynamic, and there are more than the workgroups hold at a time."""
+    """The rows are dynamic. No size is a multiple of a vector."""
     p = layers.program(name)
     x, keys, values = p.argument(("?", 9)), p.argument((9, 75)), p.argument((75, 21))
     w = make.floats(p, 9, 9)
     scores = p.matmul(p.matmul(x, w.value), keys)
-    init = p.empty(scores.shape, "f32", x)
-    text = f"linalg.softmax dimension(1) ins({scores.name} : $T) outs({init.name} : $T) -> $T"
-    result = p.matmul(p.op(text, scores.shape, "f32"), values)
+    result = p.matmul(p.softmax(scores), values)
     calls = []
-    for count in (0, 1, 50, 1601):
+    for count in (*ROWS, 201):
         given = [uniform(p, count, 9), uniform(p, 9, 75) / 64, uniform(p, 75, 21)]
         powers = np.exp(given[0].astype(float) @ w.array @ given[1])
         calls.append((given, powers / powers.sum(1, keepdims=True) @ given[2]))
@@ -155,7 +159,7 @@ def _cases():
         cases[f"static_{rows}"] = functools.partial(
             float_matmul, weight=FORMATS[name], depth=96, columns=11 * rows, rows=rows
         )
-    cases["huge_input"] = huge_input
+    cases["extreme_input"] = extreme_input
     for name, arguments in {
         "u8_s8": (np.uint8, 131, np.int8, False, 301, 53),
         "s8_s8": (np.int8, -5, np.int8, False, 32, 16),
@@ -247,20 +251,58 @@ x86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), 
 def test_the_avx2_kernels(tmp_path):
     built = compiled(BY_MACHINE, tmp_path, cpu("x86-64-v3"))
     assert "AVX2" in built.methods("i8")[0].detail
-    for name in BY_MACHINE:
-        built.check(name)
+    built.check_all()
 
 
 @x86
-@pytest.mark.parametrize("machine", [machines.AVX512_VNNI, machines.NEON_DOT], ids=lambda m: m.name)
-def test_another_machines_tiles_and_words(machine, tmp_path, monkeypatch):
-    """Its lanes, tiles and layouts are compiled for AVX2, with its dot instructions spelled out."""
-    quads = replace(machine.quads, intrinsic=None)
-    plain = replace(machine, pairs=machines.Dot(2), quads=quads, permute=None)
-    monkeypatch.setattr(machines, "_INSTRUCTION_SETS", [("x86_64", set(), plain)])
-    built = compiled(INTEGER, tmp_path, cpu("x86-64-v3"), tile="2x1")
-    for name in INTEGER:
-        built.check(name)
+@pytest.mark.parametrize("isa", [AVX512_VNNI, AVX2, NEON_DOT], ids=lambda isa: isa.name)
+def test_every_tile_of_each_instruction_set(isa, tmp_path, monkeypatch, subtests):
+    """Its own lanes and tiles are compiled for AVX2, with its dot instructions spelled out."""
+    dots = [spelled_out(each.name, each.activations) for each in isa.instructions[1:]]
+    stand_in = replace(
+        isa, architecture="x86_64", features=frozenset(), permute=None, instructions=(FMA, *dots)
+    )
+    monkeypatch.setattr(instruction_sets, "INSTRUCTION_SETS", [stand_in])
+    layers, overrides = Layers(), []
+    for number, tile in enumerate(isa.tiles):
+        depth, columns = 70 + number, 2 * tile.vectors * isa.lanes - 1
+        float_matmul(layers, f"floats_{tile}", make.i8_channels, depth, columns)
+        integer_matmul(layers, f"integers_{tile}", np.uint8, 9, np.int8, False, depth, columns)
+        size = 4 * depth * columns
+        overrides.append({"min-size": size, "max-size": size, "tile": str(tile)})
+    built = layers.compile(tmp_path, cpu("x86-64-v3"), override=overrides)
+    run, kernels = built.runner(), {k.function: k for k in built.build.plan.kernels if k.schedule}
+    for tile, (kind, instruction) in product(isa.tiles, [("floats", FMA), ("integers", dots[-1])]):
+        with subtests.test(name := f"{kind}_{tile}"):
+            schedule = kernels[name].schedule
+            assert (schedule.mr, schedule.nr) == (tile.rows, tile.vectors * isa.lanes)
+            assert kernels[name].instruction == instruction.name
+            built.check(name, run)
+
+
+def toy_product(code, inputs, weights, total):
+    """Picks one byte out of each word at a time."""
+    both = [code.bitcast(each, 4 * code.lanes, "i8") for each in (inputs, weights)]
+    for place in range(4):
+        picked = (code.shuffle(each, each, range(place, 4 * code.lanes, 4)) for each in both)
+        x, w = (code.apply("arith.extsi", each, to="i32") for each in picked)
+        total = code.apply("arith.addi", total, code.apply("arith.muli", x, w))
+    return total
+
+
+def test_an_instruction_from_another_file(tmp_path, monkeypatch):
+    host = instruction_set_for(resolve_target(Compiler.find(), Flags(HOST)))
+    toy = replace(
+        host, name="toy", instructions=(Instruction("toy4", "i8", toy_product), *host.instructions)
+    )
+    monkeypatch.setattr(instruction_sets, "INSTRUCTION_SETS", [toy])
+    dump = f"--iree-hal-dump-executable-sources-to={tmp_path}/sources"
+    built = compiled(["u8_s8", "u8_s8_static_3"], tmp_path, [*HOST, dump])
+    kernels = [each for each in built.build.plan.kernels if each.kind == "matmul"]
+    assert [(each.instruction_set, each.instruction) for each in kernels] == [("toy", "toy4")] * 2
+    sources = [path.read_text() for path in tmp_path.glob("sources/*matmul*")]
+    assert ["[3, 7, 11, 15" in text for text in sources] == [True, True]
+    built.check_all()
 
 
 @pytest.mark.parametrize(

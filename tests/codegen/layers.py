@@ -72,6 +72,11 @@ class Compiled:
             else:
                 np.testing.assert_array_equal(actual, expected)
 
+    def check_all(self):
+        run = self.runner()
+        for name in self.layers.calls:
+            self.check(name, run)
+
     def runner(self, driver="local-sync"):
         context = iree.runtime.SystemContext(config=iree.runtime.Config(driver))
         context.add_vm_module(
@@ -174,12 +179,14 @@ def floats(p, *shape):
     return Known(stored(p, array), array)
 
 
-def contract(p, loops, maps, x, w, shape, element, product="%product = arith.mulf %a, %b : f32"):
+def contract(
+    p, loops, maps, x, w, shape, element, product="%product = arith.mulf %a, %b : f32", init=None
+):
     """`loops` names them, with the reductions after a `|`. `maps` indexes x, w and the result."""
     kept, summed = loops.split("|")
     maps = (f"affine_map<({','.join(kept + summed)}) -> ({each})>" for each in maps)
     kinds = ['"parallel"'] * len(kept) + ['"reduction"'] * len(summed)
-    init, add = p.filled(shape, element, x), "addf" if element == "f32" else "addi"
+    init, add = init or p.filled(shape, element, x), "addf" if element == "f32" else "addi"
     return p.op(
         f"linalg.generic {{indexing_maps = [{', '.join(maps)}], "
         f"iterator_types = [{', '.join(kinds)}]}}"

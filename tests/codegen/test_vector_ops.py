@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.kernels.layers import Layers, stored
+from tests.codegen.layers import Layers, stored
 from tests.programs import HOST, command
 
 pytestmark = pytest.mark.compiles

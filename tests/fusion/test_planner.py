@@ -5,10 +5,10 @@ import onnxruntime
 import pytest
 
 import hoistcheck
+from tests.codegen import layers as make
+from tests.codegen.layers import Layers, uniform
 from tests.frontend.onnx.support import Net, mismatch, run_iree, run_onnxruntime
-from tests.kernels import layers as make
-from tests.kernels.layers import Layers, uniform
-from tests.methods.packed.graphs import Graph
+from tests.fusion.graphs import Graph
 from tests.programs import Program, command
 
 pytestmark = pytest.mark.compiles

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hoistcheck import Input
+from tests.codegen.layers import Layers, stored, uniform
 from tests.frontend.onnx.support import Net, mismatch, run_iree, run_module, run_onnxruntime
 from tests.programs import measured
 
@@ -63,3 +64,24 @@ def test_a_softmax_that_is_returned_too_is_kept(tmp_path):
     for pair in zip(actual, run_onnxruntime(net.model(), net.feeds), strict=True):
         assert not mismatch(*pair)
     assert b"attention_" not in (tmp_path / "model.vmfb").read_bytes()
+
+
+def test_hostile_scores_and_values(tmp_path):
+    """Unless its weights were normalized first, a sum of these values would overflow."""
+    cases = Layers()
+    p = cases.program("main")
+    x, keys, mask, values = map(p.argument, [(7, 16), (16, 150), (7, 150), (150, 3)])
+    identity = p.cast(stored(p, np.eye(16, dtype=np.int8)), "sitofp", "f32")
+    scores = p.binary("addf", p.matmul(p.matmul(x, identity), keys), mask)
+    cases.add(p, p.matmul(p.softmax(scores), values), [])
+    built = cases.compile(tmp_path)
+    assert [kernel.kind for kernel in built.build.plan.kernels] == ["matmul", "attention"]
+    given = [np.zeros((7, 16), "f4"), uniform(p, 16, 150), uniform(p, 7, 150), uniform(p, 150, 3)]
+    masks, given[3][:] = given[2], given[3] * [3e37, 1e-30, 1]
+    masks[0], masks[1], masks[2] = np.arange(150) * 3, np.arange(150) * -1e30, -3.4e38
+    masks[3, :140], masks[4], masks[5, 99], masks[6, 149] = -np.inf, -np.inf, np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(masks.astype(float) - masks.max(1, keepdims=True))
+    expected = powers / powers.sum(1, keepdims=True) @ given[3]
+    assert np.isnan(expected).all(1).tolist() == [False] * 4 + [True] * 3
+    np.testing.assert_allclose(built.runner()("main", given), expected, rtol=3e-6)

@@ -6,8 +6,8 @@ import pytest
 
 import hoistcheck
 from hoistcheck.policy.loading import policy_from_table
-from tests.kernels import layers as make
-from tests.kernels.layers import Layers, stored, uniform
+from tests.codegen import layers as make
+from tests.codegen.layers import Layers, stored, uniform
 from tests.programs import HOST, Program, layers, measured
 
 pytestmark = pytest.mark.compiles
