@@ -240,13 +240,10 @@ class Cursor:
         end = lanes.count if lanes.valid is None else code.min(lanes.valid, lanes.count)
         with code.loop(0, end, carried=[code.zeros(lanes.count, term.type)]) as loop:
             lane = Lanes(lanes.axes, code.add(lanes.start, loop.position), 1)
-            scalar, whole = (
-                code.first(Cursor(code, self.positions, lane).value(term)),
-                loop.carried[0],
-            )
-            text = (
-                f"vector.insert {scalar}, {whole}[{loop.position}] : {term.type} into {whole.type}"
-            )
+            scalar = code.first(Cursor(code, self.positions, lane).value(term))
+            (whole,) = loop.carried
+            types = f"{term.type} into {whole.type}"
+            text = f"vector.insert {scalar}, {whole}[{loop.position}] : {types}"
             loop.yielded = [code.here(whole.type, text)]
         return loop.results[0]
 

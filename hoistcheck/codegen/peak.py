@@ -59,9 +59,7 @@ def _reading(isa: InstructionSet, streams: int) -> Executable:
 
 
 def _storing(name: str, code: Vectors, sums: Sequence[Value]) -> Executable:
-    output, total = (
-        Buffer("f32", Size(_GROUPS * _LINE)),
-        reduce(partial(code.apply, "arith.addf"), sums),
-    )
+    output = Buffer("f32", Size(_GROUPS * _LINE))
+    total = reduce(partial(code.apply, "arith.addf"), sums)
     code.store(total, code.signature[output], code.mul(GROUP, _LINE))
     return make_executable(name, code, [output], lambda _: _GROUPS)

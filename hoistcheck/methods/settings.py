@@ -23,7 +23,10 @@ class Widen(StrEnum):
 
 @dataclass(frozen=True)
 class Costs:
-    """What widening adds to a call on a CPU, in nanoseconds. `bench.calibrate` measures them."""
+    """What widening adds to a call on a CPU, in nanoseconds.
+
+    Some defaults are estimates. `bench.calibrate` measures a machine's own.
+    """
 
     scratch_ns: float = 0.25
     """For each element that is widened into scratch."""
