@@ -19,7 +19,6 @@ FLAGS = {
     "zero": (f"--{THRESHOLD}=0",),
     "fuse": ("--iree-dispatch-creation-block-matmul-producer-fusion=false",),
     "tiling": (f"--{LATE_DATA_TILING[0]}", f"--{EARLY_DATA_TILING}"),
-    "late-tiling": (f"--{LATE_DATA_TILING[0]}",),
     "im2col": ("--iree-global-opt-use-im2col-for-convs",),
 }
 
@@ -29,17 +28,10 @@ _OPENING = (
     "stock zero fuse",
     "unpacked",
     "unpacked tiling im2col?",
-    "stock zero tiling im2col?",
-    "stock late-tiling im2col?",
     "small-file",
     "size-only",
     "stock zero",
-    "stock zero late-tiling im2col?",
     "compact tiling",
-    "compact fuse",
-    "stock tiling im2col?",
-    "stock zero fuse tiling im2col?",
-    "stock fuse",
     "compact im2col",
 )
 
@@ -89,7 +81,4 @@ def _recipe(line: str, applies: Callable[[str], bool]) -> Recipe | None:
     table: dict[str, Any] = {"version": VERSION, "extends": policy}
     if switches:
         table["flags"] = [word for switch in switches for word in FLAGS[switch]]
-    if policy != "stock" and "fuse" in switches:
-        # IREE's own fusion only takes the weights that are left to it.
-        table["widen"] = "compiler"
     return Recipe("+".join([policy, *switches]), table)

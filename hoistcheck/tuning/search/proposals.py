@@ -114,5 +114,4 @@ def _family(recipe: Recipe) -> str:
     """Says what a recipe leaves to IREE: the weights' layouts, their widening, or neither."""
     if Flags(recipe.flags).data_tiling or FLAGS["im2col"][0] in recipe.flags:
         return "layouts"
-    is_stock = recipe.table.get("extends") == "stock"
-    return "widening" if is_stock or "widen" in recipe.table else "placements"
+    return "widening" if recipe.table.get("extends") == "stock" else "placements"

@@ -107,10 +107,10 @@ def test_a_plan_that_breaks_a_limit_corrects_the_next():
 
 
 def test_flags_get_one_trial_if_that_is_far_slower():
-    tuning = search(Formula(tiling=2), ONE_GROUP)
+    tuning = search(Formula(tiling=2), Limits())
     assert [name for name in names(tuning) if "tiling" in name] == ["compact+tiling"]
     reasons = {skipped.name: skipped.reason for skipped in tuning.skipped}
-    assert reasons["stock+zero+tiling"] == "compact+tiling, which is like it, was far slower"
+    assert reasons["unpacked+tiling"] == "compact+tiling, which is like it, was far slower"
 
 
 def test_data_tiling_is_left_out_where_kernels_serve_the_layers():
