@@ -22,6 +22,7 @@ nav:
       - tuning.md
   - Reference:
       - glossary.md
+      - operators.md
       - commands.md
       - policies.md
       - wrapper.md

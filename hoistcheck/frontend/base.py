@@ -1,8 +1,8 @@
 """What every front end provides. Nothing outside frontend/ knows which format a model came in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -33,6 +33,11 @@ class Source:
     """The file that was opened. For a pipe, it is a copy of what came through."""
     reference_rounds: bool = False
     """Whether the format's own runtime rounds activations to 8 bits where the MLIR does not."""
+    operators: Mapping[str, str] = field(default_factory=dict)
+    """Each node's operator, by the name that its ops have as their location."""
+    dimensions: tuple[str, ...] = ()
+    """The names of the inputs' sizes that are still dynamic."""
+    options: OnnxOptions = field(default_factory=OnnxOptions)
 
 
 class Frontend(ABC):
@@ -48,10 +53,6 @@ class Frontend(ABC):
     @abstractmethod
     def open(self, path: Path, label: str, options: OnnxOptions, folder: Path) -> Source:
         """Returns the model as MLIR. Any file that this takes goes into `folder`."""
-
-    def explain(self, source: Source, stderr: str) -> str | None:
-        """Says in the source's own terms why iree-compile rejected it, or crashed on it."""
-        return None
 
     def run_reference(
         self, source: Source, inputs: Sequence["NDArray[Any]"], function: str | None = None

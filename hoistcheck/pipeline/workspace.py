@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from hoistcheck.policy.loading import load_policy
 from hoistcheck.policy.model import Policy
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.files import atomic_output, temporary_folder
+from hoistcheck.support.processes import Finished
 from hoistcheck.toolchain import targets
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import Compiler, CompilerError
@@ -173,8 +175,10 @@ class Workspace:
                 command = ["-" if piped else name, *words, "-o", str(output)]
                 self.compiler.run(command, self.source.label, show=show, stdin=stdin)
         except CompilerError as error:
+            from hoistcheck.frontend import blame
+
             stderr = error.ended.stderr.decode(errors="replace")
-            cause = not error.ended.killed and self.source.frontend.explain(self.source, stderr)
+            cause = not error.ended.killed and blame.explain(self.source, stderr, self._attempt)
             message = f"{self.source.label}: {cause}" if cause else str(error)
             again = [str(self.compiler.path), name, *words]
             if self.rerun and ir.is_relative_to(self.folder):
@@ -183,6 +187,13 @@ class Workspace:
             explained = CompilerError(f"{message}\nTo reproduce: {again_text}", error.ended)
             explained.status = InputError.status if cause else explained.status
             raise explained from None
+
+    def _attempt(self, module: Path, seconds: float) -> Finished:
+        """Compiles a module with only the flags that say what it holds and where it will run."""
+        words = [word for word in self.flags if re.search("^iree-input-|-target", name_of(word))]
+        if not targets.flag_names_target(self.flags):
+            words += targets.host_flags(self.flags)
+        return self.compiler.attempt([str(module), *words, "-o", os.devnull], seconds=seconds)
 
     def reprint(self, ir: Path, flags: Flags, output: Path) -> None:
         """Writes some IR unchanged, in the form that the flags ask for."""

@@ -91,13 +91,18 @@ class Compiler:
             raise CompilerError(f"iree-compile {verb} {subject}{cause}", ended)
 
     def attempt(
-        self, words: Sequence[str], stdin: IO[bytes] | None = None, *, capture_stdout: bool = False
+        self,
+        words: Sequence[str],
+        stdin: IO[bytes] | None = None,
+        *,
+        capture_stdout: bool = False,
+        seconds: float | None = None,
     ) -> processes.Finished:
         """Runs the compiler within the limits for its input, which is the first of `words`."""
         limits = _limits(words)
         return processes.run(
             [self.path, *words],
-            limits.seconds,
+            seconds or limits.seconds,
             memory=limits.memory_bytes,
             stdin=stdin,
             capture_stdout=capture_stdout,

@@ -52,12 +52,10 @@ class OnnxFrontend(Frontend):
             data_files=facts.data_files,
             flags=facts.flags,
             reference_rounds=facts.allows_rounding,
+            operators=facts.operators,
+            dimensions=facts.dimensions,
+            options=options,
         )
-
-    def explain(self, source: Source, stderr: str) -> str | None:
-        from hoistcheck.frontend.onnx import failures
-
-        return failures.explain(source.path, stderr)
 
     def run_reference(
         self, source: Source, inputs: Sequence[Any], function: str | None = None

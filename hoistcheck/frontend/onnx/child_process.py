@@ -7,39 +7,38 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from hoistcheck.frontend.onnx import doubles, graphs, inference, native, operators, ports, writing
+from hoistcheck.artifacts.interface import ATTRIBUTE
+from hoistcheck.frontend.onnx import (
+    declarations,
+    doubles,
+    graphs,
+    inference,
+    operators,
+    ports,
+    writing,
+)
 from hoistcheck.frontend.onnx.editing import Session
 from hoistcheck.frontend.onnx.last_token import keep_last_token
-from hoistcheck.frontend.onnx.preparation import prepare
+from hoistcheck.frontend.onnx.preparation import prepare, simplify
 from hoistcheck.frontend.onnx.reading import find_data_files, read_model
 from hoistcheck.frontend.onnx.records import Change, DataFile, Imported, Prepared
 from hoistcheck.frontend.onnx.repairs.shapes import StaleShapeError
 from hoistcheck.frontend.onnx.repairs.sub_byte import CARRIERS
+from hoistcheck.frontend.onnx.translation import Translation
 from hoistcheck.frontend.options import OnnxOptions
+from hoistcheck.lowering import saving
 from hoistcheck.support.errors import InputError
 
 
 def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
-    """Reads, repairs and imports a model."""
-    from hoistcheck.frontend.onnx import unsupported
-    from hoistcheck.frontend.onnx.importing import write_bytecode
-
+    """Reads a model and writes it as MLIR."""
     with _reported(path):
         source = read_model(path)
         names = ports.named_dimensions(source.model)
         nodes = source.model.graph.all_nodes()
         allows_rounding = any(graphs.attribute(node, "accuracy_level", 0) > 1 for node in nodes)
         session = _start(path, source.model, options)
-        if options.prepare:
-            prepare(session)
-            native.apply(session)
-        else:
-            inference.infer(session.model)
-            _warn_of_sub_byte(session)
-        session.name_after_origins()
-        unsupported.check(session.model, repaired=options.prepare)
-        interface = ports.describe(session.model, names, options.cache_length)
-        write_bytecode(session.model, interface, output)
+        flags = (_lower if options.prepare else _hand_to_importer)(session, names, output)
     graph = session.model.graph
     return Imported(
         changes=tuple(session.changes),
@@ -49,9 +48,38 @@ def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
         output_names=tuple(str(value.name) for value in graph.outputs),
         data_files=source.data_files,
         function=str(graph.name),
-        flags=doubles.flags(session.model),
+        operators={str(node.name): node.op_type for node in graph.all_nodes()},
+        dimensions=tuple(inference.dimension_names(session.model)),
+        flags=flags,
         allows_rounding=allows_rounding,
     )
+
+
+def _lower(session: Session, names: ports.DimensionNames, output: Path) -> tuple[str, ...]:
+    """Lowers a model by the table of operators. Returns the compiler flags that it needs."""
+    model, translation = session.model, Translation(session.model, session.options)
+    program = translation.lower()
+    declarations.adopt(session, translation.forms)
+    if simplify(session):
+        session.name_after_origins()
+        program = Translation(model, session.options).lower()
+    interface = ports.describe(model, names, session.options.cache_length)
+    saving.save(program, output, {str(model.graph.name): {ATTRIBUTE: interface.to_text()}})
+    return saving.flags(program)
+
+
+def _hand_to_importer(
+    session: Session, names: ports.DimensionNames, output: Path
+) -> tuple[str, ...]:
+    """Gives a model to IREE's own importer as it is."""
+    from hoistcheck.frontend.onnx import unsupported
+    from hoistcheck.frontend.onnx.importing import write_bytecode
+
+    inference.infer(session.model)
+    _warn_of_sub_byte(session)
+    unsupported.check(session.model)
+    write_bytecode(session.model, ports.describe(session.model, names, None), output)
+    return doubles.flags(session.model)
 
 
 def prepare_file(path: Path, options: OnnxOptions, draft: Path, data: DataFile | None) -> Prepared:

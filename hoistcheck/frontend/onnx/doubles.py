@@ -8,7 +8,6 @@ import onnx_ir as ir
 from onnx_ir import DataType
 
 from hoistcheck.frontend.onnx import graphs
-from hoistcheck.frontend.onnx.editing import Session
 
 _LIBRARY_CALLS = (
     *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan"),
@@ -46,13 +45,3 @@ def cause(node: ir.Node) -> str | None:
     if is_double and graphs.is_op(node, *_LIBRARY_CALLS):
         return "IREE has this operator in float32, but not in float64"
     return None
-
-
-def warn_if_narrowed(session: Session) -> None:
-    """Warns of the first float64 tensor, if IREE will narrow it."""
-    value = next((v for v in graphs.values(session.model) if v.dtype == DataType.DOUBLE), None)
-    if value is not None and not has_ports(session.model):
-        session.warnings.append(
-            f"IREE computes float64 tensors such as {value.name!r} in float32, unless it is given "
-            "--iree-input-demote-f64-to-f32=false."
-        )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from hoistcheck.frontend.onnx import doubles, graphs, operators
+from hoistcheck.frontend.onnx import graphs, operators
 from hoistcheck.frontend.onnx.editing import Builder, Session
 from hoistcheck.frontend.onnx.records import Change
 from hoistcheck.frontend.onnx.repairs import (
@@ -65,6 +65,9 @@ _REWRITES: dict[str, Rewrite] = {
 }
 
 
+_SAVINGS = ("double-qdq", "transposes")
+
+
 def prepare(session: Session) -> None:
     """Repairs the session's model, and leaves each value with its type and shape."""
     typed_fields.repair(session)
@@ -73,7 +76,14 @@ def prepare(session: Session) -> None:
         shapes.repair(session)
     while _rewrite_all(session):
         shapes.repair(session)
-    doubles.warn_if_narrowed(session)
+
+
+def simplify(session: Session) -> bool:
+    """Applies only the repairs that save work. Returns whether that changed a typed model."""
+    before = len(session.changes)
+    while any(_sweep(session, _typed_nodes(session), name, _REWRITES[name]) for name in _SAVINGS):
+        pass
+    return len(session.changes) > before
 
 
 def _rewrite_all(session: Session) -> bool:

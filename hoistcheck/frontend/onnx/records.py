@@ -46,6 +46,10 @@ class Imported(Prepared):
     data_files: tuple[Path, ...]
     function: str
     """The entry function's name."""
+    operators: dict[str, str]
+    """Each node's operator, by its name."""
+    dimensions: tuple[str, ...]
+    """The names of the inputs' sizes that are still dynamic."""
     flags: tuple[str, ...] = ()
     """Compiler flags that the model needs."""
     allows_rounding: bool = False

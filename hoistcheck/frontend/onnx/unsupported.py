@@ -1,4 +1,4 @@
-"""Refuses a model that IREE cannot compile or would miscompute, naming all such operators."""
+"""Refuses a model that IREE's own importer cannot take, naming all such operators."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,37 +7,57 @@ import onnx_ir as ir
 from iree.compiler.extras import onnx_importer
 from onnx_ir import DataType
 
-from hoistcheck.frontend.onnx import doubles, graphs, miscomputed, probing
-from hoistcheck.frontend.onnx.failures import Refusal, describe
-from hoistcheck.frontend.onnx.operators.base import NATIVE
+from hoistcheck.frontend.onnx import doubles, graphs
+from hoistcheck.frontend.refusals import Refusal, describe
+from hoistcheck.ir import mlir, mlir_io
 
 _AS_STANDARD = ("GridSample", "Range", "RotaryEmbedding", "Trilu")
 """IREE ignores a node's domain. For these of onnxruntime's operators, that does no harm."""
 _LACKING = "IREE lacks this operator"
+_EXPANDED_BY_IMPORTER = {"MeanVarianceNormalization"}
+_ANY_NODE = """
+func.func @probe() attributes {{torch.onnx_meta.opset_version = -1 : si64}} {{
+  torch.operator {name}() : () -> ()
+  return
+}}"""
+"""In so early an opset no conversion applies, and the pass fails if it has one for the name."""
 
 
-def check(model: ir.Model, *, repaired: bool) -> None:
-    """Raises UnsupportedError for what is sure to fail, and if `repaired`, to be miscomputed."""
-    nodes = [node for node in model.graph.all_nodes() if node.domain != NATIVE]
-    lacking = probing.unknown_operators({node.op_type for node in nodes})
+def check(model: ir.Model) -> None:
+    """Raises UnsupportedError for what is sure to fail."""
+    nodes = list(model.graph.all_nodes())
+    lacking = _unknown_operators({node.op_type for node in nodes})
     keeps_doubles, refusals = doubles.has_ports(model), []
     for node in nodes:
-        cause = _cause(node, lacking, repaired) or (doubles.cause(node) if keeps_doubles else None)
+        cause = _cause(node, lacking) or (doubles.cause(node) if keeps_doubles else None)
         if cause:
             refusals.append(Refusal(f"node {node.name!r}", _operator(node), cause))
     if refusals := refusals or list(_refused_tensors(model)):
         raise graphs.UnsupportedError(describe(refusals))
 
 
-def _cause(node: ir.Node, lacking: set[str], repaired: bool) -> str | None:
+def _unknown_operators(names: set[str]) -> set[str]:
+    """Returns the operators that IREE has no conversion for, in any form."""
+    unknown = set()
+    with mlir.Context() as context:
+        context.enable_multithreading(False)  # A forked worker has none of MLIR's threads.
+        for name in names - _EXPANDED_BY_IMPORTER:
+            module = mlir.Module.parse(_ANY_NODE.format(name=mlir.StringAttr.get(f"onnx.{name}")))
+            try:
+                mlir_io.run_passes(module.operation, "func.func(convert-torch-onnx-to-torch)")
+            except mlir.MLIRError:
+                continue
+            unknown.add(name)
+    return unknown
+
+
+def _cause(node: ir.Node, lacking: set[str]) -> str | None:
     if node.op_type in lacking or not _is_read_rightly(node):
         return _LACKING
     if cause := _lacking_type((*node.inputs, *node.outputs)):
         return cause
     if not all(value is None or value.type is not None for value in node.inputs):
         return None  # The trouble starts at an earlier node.
-    if repaired and (cause := miscomputed.cause(node)):
-        return cause
     if any(value.type is None and graphs.is_used(value) for value in node.outputs):
         return "its result has no type, as its inputs or attributes do not fit the operator"
     return None

@@ -15,7 +15,7 @@ from hoistcheck.support.isolation import call_isolated
 
 _logger = logging.getLogger(__name__)
 _IDENTIFIER = b"TFL3"
-_PACKAGES = ("ai_edge_litert", "tosa_converter_for_tflite")
+_PACKAGES = ("ai_edge_litert",)
 
 
 class TfliteFrontend(Frontend):
@@ -33,13 +33,21 @@ class TfliteFrontend(Frontend):
         if not all(map(find_spec, _PACKAGES)):
             raise InputError(
                 f"{label} is a TFLite model, which takes the extra hoistcheck[tflite] to read. "
-                "Run `pip install ai-edge-litert tosa-converter-for-tflite`."
+                "Run `pip install ai-edge-litert`."
             )
         output = folder / f"{path.stem[:64]}.mlirbc"
         imported = _call("importing:import_file", path, label, dict(options.dims), output)
         for note in imported.notes:
             _logger.info("%s: %s", label, note)
-        source = Source(output, label, self, imported=True, reference_rounds=imported.is_hybrid)
+        source = Source(
+            output,
+            label,
+            self,
+            imported=True,
+            flags=imported.flags,
+            reference_rounds=imported.is_hybrid,
+            operators=imported.operators,
+        )
         return replace(source, input_names=imported.input_names, output_names=imported.output_names)
 
     def run_reference(

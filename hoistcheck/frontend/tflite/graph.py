@@ -1,23 +1,21 @@
 """A TFLite model as plain records, apart from the flatbuffer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-class UnsupportedError(Exception):
-    """One operator cannot be translated. The message, if any, says what form of it."""
-
-
 @dataclass(frozen=True, eq=False)
 class Quantization:
     """A real value is (stored - zero_point) * scale. Arrays of over one element follow `axis`."""
 
-    scale: NDArray[np.float32]
+    scale: NDArray[Any]
     zero_point: NDArray[np.int32]
     axis: int = 0
+    block: int = 0
+    """If not 0, the arrays have the tensor's rank, and an element for so many along the axis."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +23,14 @@ class Tensor:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
+    """As the file has it, which holds only for inputs and constants."""
     data: NDArray[Any] | None = None
+    """For a type of under 8 bits, the packed bytes."""
     quantization: Quantization | None = None
     was_unsigned: bool = False
     """Quantized uint8 is read as int8, with 128 taken from its values and its zero point."""
+    is_state: bool = False
+    """Whether it is a recurrent layer's own state, which starts as zeros."""
 
     @property
     def is_narrow(self) -> bool:
@@ -38,34 +40,6 @@ class Tensor:
     @property
     def is_per_channel(self) -> bool:
         return self.quantization is not None and self.quantization.scale.size > 1
-
-    def constant(self, what: str) -> NDArray[Any]:
-        """Returns the value of an operand that must be known, which is its operator's `what`."""
-        if self.data is None:
-            raise UnsupportedError(f"its {what} depends on the input's values")
-        return self.data
-
-    def as_float(self) -> "Tensor":
-        """Returns the f32 tensor that a narrow one stands for. Only one number is ever widened."""
-        if not self.is_narrow:
-            return self
-        data = None
-        if self.data is not None and self.data.size == 1:
-            data = self.data.astype(np.float32)
-            if given := self.quantization:
-                data = np.asarray((data - int(given.zero_point[0])) * given.scale[0])
-        return Tensor(self.name, np.dtype(np.float32), self.shape, data)
-
-    def as_matrix(self, axis: int) -> "Tensor":
-        """Returns a constant with a column for each index along one axis."""
-        assert self.data is not None
-        quantization = self.quantization
-        if quantization and self.is_per_channel:
-            if quantization.axis != axis:
-                raise UnsupportedError("its scales do not follow its output channels")
-            quantization = replace(quantization, axis=1)
-        data = np.moveaxis(self.data, axis, -1).reshape(-1, self.shape[axis])
-        return replace(self, shape=data.shape, data=data, quantization=quantization)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,3 +95,6 @@ class Imported:
     notes: tuple[str, ...]
     is_hybrid: bool
     """Whether a float layer has integer weights, for which LiteRT quantizes the layer's input."""
+    flags: tuple[str, ...]
+    operators: dict[str, str]
+    """Each layer's operator, by its name."""

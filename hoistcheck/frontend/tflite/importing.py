@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hoistcheck.artifacts.interface import Interface, PortInfo
+from hoistcheck.artifacts.interface import ATTRIBUTE, Interface, PortInfo
 from hoistcheck.frontend.dimensions import BATCH, Dimension, check_dims
-from hoistcheck.frontend.tflite import litert, reading
+from hoistcheck.frontend.tflite import reading
 from hoistcheck.frontend.tflite.graph import Entry, Graph, Imported, Tensor
-from hoistcheck.frontend.tflite.module import ModuleWriter
-from hoistcheck.ir import mlir, mlir_io
+from hoistcheck.frontend.tflite.translation import Translation
+from hoistcheck.lowering import saving
+from hoistcheck.lowering.program import writing
 from hoistcheck.support.errors import InputError
-from hoistcheck.support.files import temporary_folder
 
 _LARGEST_SIZE = 2**31 - 1
 
@@ -19,28 +19,36 @@ _LARGEST_SIZE = 2**31 - 1
 def import_file(path: Path, label: str, dims: Mapping[str, int], output: Path) -> Imported:
     """Writes a model to `output` as MLIR bytecode with fixed shapes."""
     model, content = reading.read_model(path, label)
-    entries = reading.find_entries(model)
-    dynamic = [_dynamic_dimensions(model, entry) for entry in entries]
+    with reading.damage_reported(label, content):
+        entries = reading.find_entries(model)
+        dynamic = [_dynamic_dimensions(model, entry) for entry in entries]
     check_dims(label, dims, [each for found in dynamic for each in found], _LARGEST_SIZE)
     notes = [
         note
         for entry, found in zip(entries, dynamic, strict=True)
         for note in _fix_sizes(model, entry, found, dims)
     ]
-    known = litert.settle_shapes(content, label, model, entries)
-    graphs = [reading.read_graph(model, index, values) for index, values in enumerate(known)]
-    with mlir.Context() as context, mlir.Location.unknown(), temporary_folder() as folder:
-        context.enable_multithreading(False)  # A forked worker has none of MLIR's threads.
-        context.enable_multithreading(False)
-        writer = ModuleWriter(graphs, folder)
-        for entry, found in zip(entries, dynamic, strict=True):
-            writer.add_entry(entry, _interface(entry, graphs[entry.subgraph], found))
-        if writer.failures:
-            raise InputError(_describe_failures(label, writer.failures))
-        writer.module.operation.verify()
-        mlir_io.save(writer.module.operation, output)
+    with reading.damage_reported(label, content):
+        graphs = [reading.read_graph(model, index) for index in range(len(model.subgraphs))]
+    with writing() as program:
+        translation = Translation(graphs)
+        for entry in entries:
+            translation.add_entry(entry)
+    if translation.failures:
+        raise InputError(_describe_failures(label, translation.failures))
+    reflection = {
+        entry.function: {ATTRIBUTE: _interface(entry, graphs[entry.subgraph], found).to_text()}
+        for entry, found in zip(entries, dynamic, strict=True)
+    }
+    saving.save(program, output, reflection)
     names = (entries[0].input_names, entries[0].output_names) if len(entries) == 1 else ((), ())
-    return Imported(*names, tuple(dict.fromkeys(notes)), any(map(_is_hybrid, graphs)))
+    return Imported(
+        *names,
+        tuple(dict.fromkeys(notes)),
+        any(map(_is_hybrid, graphs)),
+        saving.flags(program),
+        {each.name: each.kind for graph in graphs for each in graph.operators},
+    )
 
 
 def _dynamic_dimensions(model: Any, entry: Entry) -> list[Dimension]:

@@ -1,28 +1,21 @@
-"""LiteRT, as the reference for a model's outputs and as the judge of its shapes."""
+"""LiteRT, as the reference for a model's outputs."""
 
 import os
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import prod
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.interpreter import Interpreter
 from numpy.typing import NDArray
 
 from hoistcheck.frontend.tflite.graph import Entry
-from hoistcheck.frontend.tflite.reading import dtype_of, find_entries, kind_of, read_model
-from hoistcheck.support.errors import InputError, ToolError
+from hoistcheck.frontend.tflite.reading import dtype_of, find_entries, read_model
+from hoistcheck.support.errors import ToolError
 
 Arrays = Sequence[NDArray[Any]]
-
-_READ_ONLY_SHAPES = ("SHAPE", "RANK")
-_IMPURE = ("RANDOM", "MULTINOMIAL", "IF", "WHILE")
-_LARGEST_SHAPE = 64
-"""The most elements that a tensor may have and still count as arithmetic on shapes."""
 
 
 @contextmanager
@@ -54,79 +47,17 @@ def run(path: Path, label: str, function: str | None, inputs: Arrays) -> list[ND
         raise ToolError(f"LiteRT cannot run {label}: {_cause(error)}.") from None
 
 
-def settle_shapes(
-    content: bytes, label: str, model: Any, entries: Sequence[Entry]
-) -> list[dict[int, NDArray[Any]]]:
-    """Gives each tensor in `model` the shape that follows from those of the entries' inputs.
-
-    Returns, for each subgraph, the values that depend on nothing but shapes. Loading the file
-    also has LiteRT check it, and check each operator's operands.
-    """
-    foldable = [_shape_arithmetic(model, subgraph) for subgraph in model.subgraphs]
-    try:
-        with captured_stderr(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            interpreter = Interpreter(
-                model_content=content,
-                num_threads=1,
-                experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-                experimental_preserve_all_tensors=any(foldable),
-            )
-            for entry in entries:
-                subgraph = model.subgraphs[entry.subgraph]
-                ports = [subgraph.tensors[port] for port in subgraph.inputs]
-                inputs = [np.zeros(port.shape, dtype_of(port)) for port in ports]
-                _call(interpreter, model, entry, inputs, invoke=any(foldable))
-            for index, subgraph in enumerate(model.subgraphs):
-                for details in interpreter.get_tensor_details(index):
-                    # Past the file's tensors come the kernels' own.
-                    if details["index"] < len(subgraph.tensors):
-                        subgraph.tensors[details["index"]].shape = details["shape"].tolist()
-            return [
-                {number: interpreter.get_tensor(number, index) for number in numbers}
-                for index, numbers in enumerate(foldable)
-            ]
-    except (RuntimeError, ValueError) as error:
-        raise InputError(
-            f"{label} does not load in LiteRT: {_cause(error)}. "
-            "Check any --dim, or else export the model again."
-        ) from None
-
-
-def _call(
-    interpreter: Any, model: Any, entry: Entry, inputs: Arrays, *, invoke: bool = True
-) -> list[NDArray[Any]]:
+def _call(interpreter: Any, model: Any, entry: Entry, inputs: Arrays) -> list[NDArray[Any]]:
     # The public class reaches a later subgraph only through a signature, and only to run it.
     native, index = interpreter._interpreter, entry.subgraph
     ports = list(zip(model.subgraphs[index].inputs, inputs, strict=True))
     for port, array in ports:
         native.ResizeInputTensor(port, np.array(array.shape, np.int32), False, index)
     native.AllocateTensors(index)
-    if not invoke:
-        return []
     for port, array in ports:
         native.SetTensor(port, array, index)
     native.Invoke(index)
     return [np.asarray(native.GetTensor(port, index)) for port in model.subgraphs[index].outputs]
-
-
-def _shape_arithmetic(model: Any, subgraph: Any) -> set[int]:
-    """Returns the small tensors that are computed from shapes and constants alone."""
-    computed = {*subgraph.inputs, *(n for each in subgraph.operators for n in each.outputs)}
-    computed.update(n for n, tensor in enumerate(subgraph.tensors) if tensor.isVariable)
-    found: set[int] = set()
-    for operator in subgraph.operators:
-        kind, varying = kind_of(model, operator), computed.intersection(operator.inputs)
-        results = [subgraph.tensors[number] for number in operator.outputs]
-        integers = all(dtype_of(each) in (np.int32, np.int64) for each in results)
-        foldable = (varying or integers) and varying <= found and not kind.startswith(_IMPURE)
-        if kind in _READ_ONLY_SHAPES or (foldable and all(map(_is_small, results))):
-            found.update(operator.outputs)
-    return found
-
-
-def _is_small(tensor: Any) -> bool:
-    return prod(tensor.shape) <= _LARGEST_SHAPE and -1 not in tensor.shapeSignature
 
 
 def _cause(error: Exception) -> str:

@@ -2,7 +2,9 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -22,10 +24,13 @@ def _names(enumeration: type) -> dict[int, str]:
 
 _OPERATORS = _names(schema.BuiltinOperator)
 _TYPES = _names(schema.TensorType)
-_PLAIN = "FLOAT16 FLOAT32 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
+_PLAIN = "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
 _DTYPES: dict[str, np.dtype[Any]] = {
     **{name: np.dtype(name.lower()) for name in _PLAIN.split()},
-    "BFLOAT16": np.dtype(ml_dtypes.bfloat16),
+    **{
+        name: np.dtype(getattr(ml_dtypes, name.lower()))
+        for name in ("BFLOAT16", "INT2", "INT4", "UINT4")
+    },
     # A variable's handle. Only its identity matters.
     "RESOURCE": np.dtype(object),
 }
@@ -37,7 +42,7 @@ _QUANTIZED_DIMENSION_FIELD = 16
 def read_model(path: Path, label: str) -> tuple[Any, bytes]:
     """Returns the schema's `ModelT` and the bytes for LiteRT. Refuses what can never work."""
     content = path.read_bytes()
-    try:
+    with damage_reported(label, content):
         content = _with_valid_axes(content)
         model = schema.ModelT.InitFromPackedBuf(content, 0)
         for buffer in model.buffers:
@@ -46,14 +51,21 @@ def read_model(path: Path, label: str) -> tuple[Any, bytes]:
                 buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
         _fill_gaps(model)
         obstacles = list(_obstacles(model))
+    if obstacles:
+        raise InputError(f"{label} cannot be compiled. {' '.join(obstacles)}")
+    return model, content
+
+
+@contextmanager
+def damage_reported(label: str, content: bytes) -> Iterator[None]:
+    """Within this context, an offset or a number that leads nowhere is the file's fault."""
+    try:
+        yield
     except (struct.error, IndexError, TypeError, ValueError):
         raise InputError(
             f"{label} is a TFLite file that is cut off or damaged ({len(content):,} bytes). "
             "Download or export it again."
         ) from None
-    if obstacles:
-        raise InputError(f"{label} cannot be compiled. {' '.join(obstacles)}")
-    return model, content
 
 
 def _with_valid_axes(content: bytes) -> bytes:
@@ -132,8 +144,9 @@ def _unsupported_form(tensor: Any) -> str | None:
         return "sparse tensors"
     if type_ not in _DTYPES:
         return f"tensors of type {type_.lower()}"
-    if tensor.quantization and tensor.quantization.detailsType:
-        return "tensors that are quantized in blocks or in a custom way"
+    given = tensor.quantization
+    if given and given.detailsType not in (0, schema.QuantizationDetails.BlockwiseQuantization):
+        return "tensors that are quantized in a custom way, or along several axes"
     if getattr(tensor, "externalBuffer", 0):
         return "weights in another file"
     return None
@@ -161,8 +174,7 @@ def _port_names(subgraph: Any, ports: list[int], signature: Any) -> tuple[str, .
     return tuple(names.get(port) or subgraph.tensors[port].name for port in ports)
 
 
-def read_graph(model: Any, index: int, known: Mapping[int, NDArray[Any]]) -> Graph:
-    """Returns a subgraph. The tensors in `known` become constants, without their operators."""
+def read_graph(model: Any, index: int) -> Graph:
     subgraph = model.subgraphs[index]
     # Some exporters leave sample values in the buffers of tensors that a call computes.
     computed = {*subgraph.inputs, *(n for each in subgraph.operators for n in each.outputs)}
@@ -170,7 +182,11 @@ def read_graph(model: Any, index: int, known: Mapping[int, NDArray[Any]]) -> Gra
     tensors = []
     for number, each in enumerate(subgraph.tensors):
         stored = None if number in computed else _data(each, model.buffers[each.buffer].data)
-        tensors.append(_tensor(each, known.get(number, stored)))
+        tensors.append(_tensor(each, stored))
+    for number, each in enumerate(subgraph.tensors):
+        if each.quantization and each.quantization.detailsType:
+            blocks = _blocks(tensors[number].shape, each.quantization.details, tensors)
+            tensors[number] = replace(tensors[number], quantization=blocks)
     operators = (
         Operator(
             kind_of(model, each),
@@ -179,10 +195,25 @@ def read_graph(model: Any, index: int, known: Mapping[int, NDArray[Any]]) -> Gra
             each.builtinOptions or each.builtinOptions2,
         )
         for each in subgraph.operators
-        if not (each.outputs and all(number in known for number in each.outputs))
     )
     inputs, outputs = ([tensors[n] for n in ports] for ports in (subgraph.inputs, subgraph.outputs))
     return Graph(tuple(inputs), tuple(outputs), tuple(operators))
+
+
+def _blocks(shape: tuple[int, ...], details: Any, tensors: Sequence[Tensor]) -> Quantization:
+    """The blocks run along the last axis, and their scales are a tensor of their own."""
+    *others, block = _integers(getattr(details, "blockShape", None)) or [details.blockSize]
+    scales = tensors[details.scales].data
+    zeros = tensors[details.zeroPoints].data if details.zeroPoints > 0 else np.zeros(1, np.int32)
+    if scales is None or zeros is None or block < 1 or any(size != 1 for size in others):
+        raise ValueError
+    sides = (*shape[:-1], -(-shape[-1] // block))
+    return Quantization(
+        scales.reshape(sides),
+        zeros.reshape(sides) if zeros.any() else np.zeros(1, np.int32),
+        len(shape) - 1,
+        block,
+    )
 
 
 def _sign_hybrid_weights(model: Any, subgraph: Any) -> None:
@@ -204,6 +235,8 @@ def _data(tensor: Any, raw: NDArray[np.uint8] | None) -> NDArray[Any] | None:
         return np.zeros(tensor.shape, dtype)
     if raw is None or not len(raw):
         return None
+    if dtype.name.endswith(("int2", "int4")):
+        return np.frombuffer(raw, np.uint8, -(-count * int(dtype.name[-1]) // 8))
     return np.frombuffer(raw, dtype, count).reshape(tensor.shape)
 
 
@@ -218,4 +251,4 @@ def _tensor(tensor: Any, data: NDArray[Any] | None) -> Tensor:
         axis = given.quantizedDimension if len(given.scale) > 1 else 0
         quantization = Quantization(given.scale, zero_point, axis)
     shape = tuple(tensor.shape)
-    return Tensor(tensor.name, dtype, shape, data, quantization, unsigned)
+    return Tensor(tensor.name, dtype, shape, data, quantization, unsigned, tensor.isVariable)

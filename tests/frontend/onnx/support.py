@@ -38,6 +38,8 @@ TYPES = {
     "s16": np.int16,
     "s32": np.int32,
     "s64": np.int64,
+    "u32": np.uint32,
+    "u64": np.uint64,
     "fp4": ml_dtypes.float4_e2m1fn,
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e4m3uz": ml_dtypes.float8_e4m3fnuz,

@@ -43,10 +43,10 @@ def test_the_import_is_described_located_and_repeatable(tmp_path, caplog):
     assert facts.input_names == tuple(net.feeds)
     assert facts.output_names == tuple(output.name for output in net.outputs)
     assert (facts.data_files, data_files(tmp_path / "model.onnx")) == ((), ())
-    assert caplog.messages == ["prepared model.onnx: types x2, dequantize, sub-byte"]
+    assert caplog.messages == []
     _, function = function_of(bytecode)
     names = [op.location.name_str for op in list(function.regions[0].blocks[0])[:-1]]
-    assert {"layer.0/weight é", "scale", f"MatMul_{net.outputs[0].name}"} <= set(names)
+    assert {"layer.0/weight é", f"MatMul_{net.outputs[0].name}"} <= set(names)
     assert bytecode.read_bytes() == imported(net.save(tmp_path, "again.onnx"))[1].read_bytes()
 
 
@@ -56,14 +56,14 @@ def test_the_function_is_named_after_the_graph(name, expected, tmp_path):
     model.graph.name = name
     onnx.save(model, tmp_path / "model.onnx")
     facts, bytecode = imported(tmp_path / "model.onnx")
-    assert facts.function == function_of(bytecode)[1].name.value == expected
+    assert facts.function == function_of(bytecode)[1].attributes["sym_name"].value == expected
 
 
 @pytest.mark.parametrize("prepare", [True, False])
 def test_a_named_dimension_is_fixed_and_the_others_stay_dynamic(prepare, tmp_path):
     _, bytecode = imported(linear("s8").save(tmp_path), dims={"rows": 3}, prepare=prepare)
-    tensor = "!torch.vtensor<[?,3,64],f32>"
-    assert str(function_of(bytecode)[1].type) == f"({tensor}) -> {tensor}"
+    tensor = "tensor<?x3x64xf32>" if prepare else "!torch.vtensor<[?,3,64],f32>"
+    assert str(function_of(bytecode)[1].attributes["function_type"]) == f"({tensor}) -> {tensor}"
 
 
 def test_an_unknown_dimension_lists_the_real_ones(tmp_path):

@@ -131,7 +131,8 @@ def test_the_module_describes_its_ports(tmp_path):
     model = write_decoder(tmp_path / "model.onnx", Config(layers=1))
     import_model(model, hoistcheck.OnnxOptions(cache_length=9, target=CPU), tmp_path / "out")
     module = ir.Module.parse((tmp_path / "out").read_bytes(), ir.Context())
-    text = module.body.operations[0].attributes["iree.reflection"][ATTRIBUTE].value
+    (function,) = (op for op in module.body.operations if "iree.reflection" in op.attributes)
+    text = function.attributes["iree.reflection"][ATTRIBUTE].value
     interface = read_interface(text, "")
     assert interface.max_context == 9
     assert interface.inputs[0] == PortInfo(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from hoistcheck.frontend import blame
 from hoistcheck.frontend.onnx import child_process
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.support.errors import HoistcheckError, InputError
@@ -18,8 +19,9 @@ def import_refusal(net, folder, **options):
 
 
 def compile_refusal(net, folder):
+    """Only IREE's own importer gives its compiler forms that it is known to fail on."""
     with pytest.raises(HoistcheckError) as caught:
-        run_iree(net.save(folder), net.feeds)
+        run_iree(net.save(folder), net.feeds, prepare=False)
     assert caught.value.status == 2
     return str(caught.value).partition("\nTo reproduce")[0].splitlines()[1:]
 
@@ -28,35 +30,18 @@ def test_every_lacking_operator_is_named_at_once_with_a_node(tmp_path):
     net = Net(26)
     value = net.ms("Magic", net.ms("Magic", net.input("f32", (3, 3))))
     net.nodes[0].name = 'block "é"/magic'
-    value = net.op("CumProd", net.op("Relu", net.op("Sqrt", value), domain="mine"), net.const(0))
+    value = net.op("Relu", net.op("Sqrt", value), domain="mine")
     net.output(value, "f32", (3, 3))
-    net.output(net.op("Det", net.input("f32", (3, 3))))
+    net.output(net.op("Mod", net.input("f64", (3,)), net.const(2, "f64"), fmod=1))
     model = net.model()
     model.opset_import.add(domain="mine", version=1)
     net.model = lambda: model
     assert import_refusal(net, tmp_path) == [
         """  com.microsoft.Magic, in node 'block "é"/magic' and 1 more: IREE lacks this operator""",
         "  mine.Relu, in node 'Relu_t5': IREE lacks this operator",
-        "  CumProd, in node 'CumProd_t7': IREE lacks this operator",
-        "  Det, in node 'Det_t9': IREE eliminates without pivoting, "
-        "so a 0 on the diagonal gives NaN",
+        "  Mod, in node 'Mod_t8': IREE has this operator in float32, but not in float64",
         "Replace these, or export the model without them.",
     ]
-
-
-def early_end(net):
-    def body(number, going):
-        return net.op("Less", number, net.const(3)), net.op("Identity", number)
-
-    return net.op(
-        "Loop", net.const(9), net.const(True), body=net.branch(body, ("s64", ()), ("bool", ()))
-    )
-
-
-def backward_scan(net):
-    body = net.branch(lambda row: net.op("Neg", row), ("f32", (2,)))
-    source = net.input("f32", (3, 2))
-    return net.op("Scan", source, body=body, num_scan_inputs=1, scan_input_directions=[1])
 
 
 def sequence_input(net):
@@ -65,29 +50,20 @@ def sequence_input(net):
 
 
 REFUSED = {
-    "ignores a condition that would end it": early_end,
-    "ignores scan_input_directions": backward_scan,
     "passes only tensors": sequence_input,
-    "window of even size": lambda net: net.op("LRN", net.input("f32", (1, 4, 2, 2)), size=2),
-    "training mode": lambda net: net.op(
-        "Dropout", net.input("f32", (4,)), net.const(0.5, "f32"), net.const(True)
+    "its attribute novel is not supported": lambda net: net.op(
+        "Relu", net.input("f32", (2,)), novel=1
     ),
-    "several axes": lambda net: net.op(
-        "ReduceSum", net.input("f32", (2, 2, 2)), net.feed(np.array([0, 1]))
+    "2 must equal 3": lambda net: net.op("Add", net.input("f32", (2,)), net.input("f32", (3,))),
+    "an index lies outside an axis of 2": lambda net: net.op(
+        "Gather", net.input("f32", (2,)), net.const(2)
     ),
-    "dynamic axis": lambda net: net.op(
-        "ArgMax", net.input("f32", (4,), ["n"]), select_last_index=1
-    ),
-    "not in float64": lambda net: net.op("Exp", net.input("f64", (4,))),
-    "lacks the type float8e8m0": lambda net: net.op(
-        "Cast", net.input("f32", (4,)), to=onnx_type("e8m0")
-    ),
-    "lacks the type string": lambda net: net.op("Identity", net.feed(np.array(["a"], object))),
+    "IREE lacks": lambda net: net.op("Identity", net.feed(np.array(["a"], object))),
 }
 
 
 @pytest.mark.parametrize("cause", REFUSED)
-def test_a_form_that_cannot_be_repaired_is_refused_with_its_cause(cause, tmp_path):
+def test_a_form_that_cannot_be_lowered_is_refused_with_its_cause(cause, tmp_path):
     net = Net(24)
     net.output(REFUSED[cause](net))
     line, _ = import_refusal(net, tmp_path)
@@ -95,15 +71,36 @@ def test_a_form_that_cannot_be_repaired_is_refused_with_its_cause(cause, tmp_pat
 
 
 @pytest.mark.compiles
-def test_forms_that_fail_or_crash_in_the_compiler_are_all_named(tmp_path):
+def test_forms_that_fail_or_crash_in_the_compiler_are_all_named(tmp_path, caplog):
     net = Net()
     source = net.op("Relu", net.input("f32", (2, 3)))
     net.output(net.op("CumSum", source, net.feed(np.array(1))))
     net.output(net.op("Unique", net.op("Neg", source)))
     assert compile_refusal(net, tmp_path)[:-1] == [
-        "  CumSum, in node 'CumSum_t4': IREE lacks its form with inputs f32[2,3], si64[]",
-        "  Unique, in node 'Unique_t6': IREE crashes on its form with inputs f32[2,3]",
+        "  CumSum, in node 'CumSum_t4': IREE fails on it",
+        "  Unique, in node 'Unique_t6': IREE crashes on it",
     ]
+    assert "node 'CumSum_t4': IREE fails on it. Looking for others." in caplog.messages
+
+
+@pytest.mark.compiles
+def test_the_search_for_more_ends_in_time_and_advises_nothing_untried(tmp_path, monkeypatch):
+    monkeypatch.setattr(blame, "SEARCH_SECONDS", 0)
+    net = Net()
+    source = net.input("f32", (2, 3), ["n", 3])
+    net.output(net.op("CumSum", source, net.feed(np.array(1))))
+    net.output(net.op("Unique", source))
+    assert compile_refusal(net, tmp_path) == [
+        "  Unique, in node 'Unique_t4': IREE lacks this form of it",
+        "Replace these, or export the model without them.",
+    ]
+
+
+@pytest.mark.compiles
+def test_fixed_sizes_are_not_advised_if_they_do_not_help(tmp_path):
+    net = Net()
+    net.output(net.op("CumSum", net.input("f32", (2, 3), ["n", 3]), net.feed(np.array(1))))
+    assert "--dim" not in "".join(compile_refusal(net, tmp_path))
 
 
 @pytest.mark.compiles
@@ -113,7 +110,7 @@ def test_a_failure_on_a_dynamic_size_suggests_fixing_it(tmp_path):
     image = net.op("Resize", image, None, net.const([1, 1, 2, 2], "f32"))
     net.output(net.op("Pad", image, net.const([0, 0, 1, 1] * 2), mode="reflect"))
     assert compile_refusal(net, tmp_path)[-1] == (
-        "Dynamic sizes may be the cause. Fix them with --dim 'image width=N' --dim rows=N."
+        "It compiles with fixed sizes, such as --dim 'image width=64' --dim rows=64."
     )
 
 

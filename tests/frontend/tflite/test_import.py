@@ -163,16 +163,15 @@ def test_one_error_names_every_builtin_operator_that_cannot_be_compiled(tmp_path
     graph = model.graph()
     x = graph.input(4, 4)
     for name in ("first", "second"):
-        x = graph.op("CUMSUM", [x, graph.constant(0)], graph.activation(name=name), "Cumsum")
-    bounds = [graph.constant(each) for each in ([3, 3], [0, 0], [-1, -2])]
-    x = graph.op("STRIDED_SLICE", [x, *bounds], None, "StridedSlice")
-    graph.output(graph.op("RESHAPE", [x, graph.input(2, dtype="int32")]))
+        x = graph.op("SVDF", [x], graph.activation(name=name))
+    graph.output(x)
+    graph.output(graph.op("ADD", [graph.input(3), graph.input(4)], graph.activation(name="sum")))
     with pytest.raises(InputError) as raised:
         opened(model.save(tmp_path / "model.tflite"))
-    _, cumsum, slice_, reshape = str(raised.value).splitlines()
-    assert cumsum == "  CUMSUM, at 'first' and 1 more"
-    assert slice_.startswith("  STRIDED_SLICE (the TOSA converter lacks")
-    assert reshape.startswith("  RESHAPE (its shape depends on the input's values)")
+    assert str(raised.value).splitlines()[1:] == [
+        "  SVDF, at 'first' and 1 more",
+        "  ADD (3 must equal 4), at 'sum'",
+    ]
 
 
 @pytest.mark.parametrize("kept", [0.01, 0.1, 0.5, 0.99])
@@ -183,14 +182,6 @@ def test_a_cut_off_file(tmp_path, kept):
         opened(path)
 
 
-def test_operands_that_do_not_fit(tmp_path):
-    model = Model()
-    graph = model.graph()
-    graph.output(graph.op("ADD", [graph.input(3), graph.input(4)]))
-    with pytest.raises(InputError, match=r"does not load in LiteRT.*ADD"):
-        opened(model.save(tmp_path / "model.tflite"))
-
-
 def test_an_unknown_dimension(tmp_path):
     _, path = one_layer(tmp_path)
     with pytest.raises(InputError, match=r"no dimension 'x\.1'\. Its inputs have 'batch', 'x\.0'"):
@@ -199,5 +190,5 @@ def test_an_unknown_dimension(tmp_path):
 
 def test_without_the_extra_the_error_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr(tflite, "_PACKAGES", ("not_installed",))
-    with pytest.raises(InputError, match=r"hoistcheck\[tflite\].*`pip install ai-edge-litert tosa"):
+    with pytest.raises(InputError, match=r"hoistcheck\[tflite\].*`pip install ai-edge-litert`"):
         opened(one_layer(tmp_path)[1])

@@ -16,7 +16,6 @@ from hoistcheck.frontend.onnx.operators import (
     rotary,
     windowed_cache,
 )
-from hoistcheck.frontend.onnx.operators.base import may_be_native
 
 _FAMILIES = (activations, attention, group_query, normalizations, products, rotary)
 REGISTRY = {
@@ -35,8 +34,6 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
         if windowed_cache.is_windowed(node):
             windowed_cache.make_ordinary(node, build)
             return "sliding_window_cache -> an ordinary cache, of which the latest rows are kept"
-        if may_be_native(build.session, node) and group_query.suits_dispatch(node):
-            return None
         build.replace(*operator.spell_out(node, build))
     except UnsupportedError as error:
         raise UnsupportedError(

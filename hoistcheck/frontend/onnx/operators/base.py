@@ -8,19 +8,10 @@ import onnx
 import onnx_ir as ir
 from onnx import TensorProto, helper
 
-from hoistcheck.frontend.onnx.editing import Builder, Session
-
-NATIVE = "hoistcheck"
-"""The domain of nodes that carry MLIR. Their first result has its first input's dynamic sizes."""
+from hoistcheck.frontend.onnx.editing import Builder
 
 Shape = list[Any]
 """Each size is a number, a name, or None."""
-
-
-def may_be_native(session: Session, node: ir.Node) -> bool:
-    """Whether the import could make a node a call. IREE's own importer takes the subgraphs."""
-    is_typed = all(value is None or value.shape is not None for value in node.inputs)
-    return session.options.target.is_cpu and node.graph is session.model.graph and is_typed
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,6 @@ from hoistcheck.frontend.onnx.operators.tensors import (
     with_last_size,
 )
 
-_WIDEST_HEAD = 256
-"""The dispatch keeps whole heads on the stack."""
-
 
 class Input(IntEnum):
     QUERY = 0
@@ -72,22 +69,6 @@ class Heads:
                 f"{queries} heads with {keys} for keys do not fit a width of {width}"
             )
         return cls(queries, keys, width // count)
-
-
-def suits_dispatch(node: ir.Node) -> bool:
-    """Whether a node is a GroupQueryAttention that the hand-made CPU dispatch can compute."""
-    if not graphs.is_op(node, "GroupQueryAttention", domain=graphs.MICROSOFT):
-        return False
-    size = Heads.of(node).size
-    return (
-        size % 8 == 0
-        and size <= _WIDEST_HEAD
-        and dtype(operand(node, Input.QUERY)) in (DataType.FLOAT, DataType.FLOAT16)
-        and optional(node, Input.PAST_KEY) is not None
-        and not any([optional(node, Input.BIAS), *node.inputs[Input.KEY_SCALE :]])
-        and len(node.outputs) == 3
-        and attribute(node, "causal", 1)
-    )
 
 
 def total_length(node: ir.Node, build: Builder) -> ir.Value:
@@ -138,22 +119,27 @@ def _spell_out(node: ir.Node, build: Builder) -> list[ir.Value]:
         raise graphs.UnsupportedError("its cache is quantized. Export it without that.")
     real, total = dtype(operand(node, Input.QUERY)), total_length(node, build)
     query, key, value = _new_tokens(node, build)
-    appended = length = size_of(build, query, 1)
+    length, appended = size_of(build, query, 1), size_of(build, key, 1)
     ends, starts, is_prompt = extents(node, build, length)
+    # A layer that shares another's cache brings no keys.
+    written = build.op("Where", build.apply("Equal", appended, 0), ends, starts)
     if (counts := optional(node, Input.QUERY_LENGTHS)) is not None:
         appended = build.reshape(build.cast(counts, DataType.INT64), [-1, 1])
-        starts = build.op("Sub", ends, appended)
+        written = starts = build.op("Sub", ends, appended)
+    rows_of_keys = size_of(build, key, 1)
     rows = build.op("Add", starts, counting(build, length))
     if attribute(node, "do_rotary"):
         turns = positions(node, build, starts, length, is_prompt)
         cos, sin = (_angles(build, operand(node, index), turns) for index in (Input.COS, Input.SIN))
         interleaved = bool(attribute(node, "rotary_interleaved"))
-        query, key = (
-            rotated(build, each, cos, sin, heads_axis=2, interleaved=interleaved)
-            for each in (query, key)
-        )
+        query = rotated(build, query, cos, sin, heads_axis=2, interleaved=interleaved)
+        ends_at = build.const([0]), unsqueezed(build, rows_of_keys, 0), build.const([1])
+        angles = [build.op("Slice", each, *ends_at) for each in (cos, sin)]
+        for each, whole in zip(angles, (cos, sin), strict=True):
+            each.shape = ir.Shape([None, None, graphs.dims(whole)[2]])
+        key = rotated(build, key, *angles, heads_axis=2, interleaved=interleaved)
     key, value = (
-        _appended(build, optional(node, index), build.cast(new, real), starts, appended, total)
+        _appended(build, optional(node, index), build.cast(new, real), written, appended, total)
         for index, new in ((Input.PAST_KEY, key), (Input.PAST_VALUE, value))
     )
     columns = counting(build, total)
@@ -217,13 +203,14 @@ def _appended(
     offsets = build.op("Sub", unsqueezed(build, columns, 0), starts)
     entries = unsqueezed(build, counting(build, size_of(build, new, 0)), 1)
     tokens = build.op("Add", build.op("Mul", entries, size_of(build, new, 1)), offsets)
-    result = swap_heads(build, _rows_of(build, build.reshape(new, [-1, heads, size]), tokens))
+    # With a spare row, even an empty tensor has one to read.
+    spare = build.op("Pad", build.reshape(new, [-1, heads, size]), build.const([0, 0, 0, 1, 0, 0]))
+    result = swap_heads(build, _rows_of(build, spare, tokens))
     is_filled = unsqueezed(build, build.op("Less", offsets, count), 1, 3)
     result = build.op("Where", is_filled, result, build.const(0, dtype(new)))
     if past is None:
         return result
-    # With the new rows behind it, even an empty cache has a row to read.
-    past = build.op("Concat", with_last_size(build, past, size), swap_heads(build, new), axis=2)
+    past = build.op("Pad", with_last_size(build, past, size), build.const([0, 0, 0, 0, 0, 0, 1, 0]))
     is_old = unsqueezed(build, build.apply("Less", offsets, 0), 1, 3)
     return build.op("Where", is_old, _rows_of(build, past, columns, axis=2), result)
 

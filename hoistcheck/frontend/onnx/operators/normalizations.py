@@ -118,7 +118,7 @@ def _embed(node: ir.Node, build: Builder, *, quantized: bool) -> list[ir.Value]:
     mask = optional(node, 7) or build.apply("Mul", words, 0)
     kept = build.cast(build.apply("Equal", mask, 1), DataType.INT32)
     lengths = build.op("ReduceSum", kept, build.const([1]), keepdims=0)
-    result_type = dtype(node.outputs[0])
+    result_type = dtype(operand(node, 8 if quantized else 2))
     return [build.cast(result, result_type), lengths, build.cast(total, result_type)]
 
 

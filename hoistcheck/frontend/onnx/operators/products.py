@@ -10,8 +10,8 @@ from hoistcheck.frontend.onnx.graphs import attribute, attributes, operand, opti
 from hoistcheck.frontend.onnx.operators.base import Call, Operator, Shape, shape_like
 from hoistcheck.frontend.onnx.operators.tensors import plus, scaled
 
-_CONVOLUTION = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
-_GEMM_PARAMETERS = ("activation_alpha", "activation_beta", "activation_gamma")
+CONVOLUTION = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
+GEMM_PARAMETERS = ("activation_alpha", "activation_beta", "activation_gamma")
 _PARAMETERS = ("alpha", "beta", "gamma")
 
 
@@ -49,13 +49,13 @@ def _gemm_shapes(call: Call) -> list[Shape]:
 
 
 def _gemm(node: ir.Node, build: Builder) -> list[ir.Value]:
-    own = attributes(node, without=("activation", *_GEMM_PARAMETERS))
-    parameters = [attribute(node, name) for name in _GEMM_PARAMETERS]
+    own = attributes(node, without=("activation", *GEMM_PARAMETERS))
+    parameters = [attribute(node, name) for name in GEMM_PARAMETERS]
     return [_activated(node, build, build.op("Gemm", *node.inputs, **own), parameters)]
 
 
 def _convolution_shapes(call: Call) -> list[Shape]:
-    window = {name: call.get(name) for name in _CONVOLUTION}
+    window = {name: call.get(name) for name in CONVOLUTION}
     return [shape_like("Conv", [call.shape(0), call.shape(1)], **window)]
 
 

@@ -25,6 +25,12 @@ def is_windowed(node: ir.Node) -> bool:
     return is_attention and bool(attribute(node, "sliding_window_cache"))
 
 
+def note_window(node: ir.Node) -> None:
+    """Marks a node's caches, so that the module's interface can give their least length."""
+    for index in (Input.PAST_KEY, Input.PAST_VALUE):
+        operand(node, index).meta[WINDOW] = attribute(node, "local_window_size")
+
+
 def make_ordinary(node: ir.Node, build: Builder) -> None:
     """Changes the node itself, so that it counts positions from its cache's first row."""
     if optional(node, Input.BIAS) or optional(node, Input.QUERY_LENGTHS) or len(node.outputs) > 3:
@@ -35,8 +41,6 @@ def make_ordinary(node: ir.Node, build: Builder) -> None:
     window, past = attribute(node, "local_window_size", -1), operand(node, Input.PAST_KEY)
     if not 0 < window <= (graphs.dims(past)[2] or window):
         raise graphs.MalformedError(f"its cache cannot hold its window of {window}")
-    for index in (Input.PAST_KEY, Input.PAST_VALUE):
-        operand(node, index).meta[WINDOW] = window
     length, capacity = size_of(build, operand(node, Input.QUERY), 1), size_of(build, past, 2)
     ends, starts, is_prompt = group_query.extents(node, build, length)
     step = build.apply("Max", build.apply("Sub", capacity, window - 1), 1)

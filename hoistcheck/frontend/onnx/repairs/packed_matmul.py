@@ -1,7 +1,6 @@
 """Spells out the products with packed weights: MatMulBnb4, and most forms of MatMulNBits.
 
-IREE has one form of MatMulNBits, which stays as it is. So do those that the import for a CPU makes
-into calls.
+IREE has one form of MatMulNBits, which stays as it is.
 """
 
 import onnx_ir as ir
@@ -10,12 +9,11 @@ from onnx_ir import DataType
 from hoistcheck.frontend.onnx import affine, graphs, packing
 from hoistcheck.frontend.onnx.editing import Builder
 from hoistcheck.frontend.onnx.graphs import MICROSOFT, attribute, operand, optional
-from hoistcheck.frontend.onnx.operators.base import may_be_native
 from hoistcheck.frontend.onnx.operators.tensors import fixed_size, plus, with_last_size
 
 # What the 16 codes of bitsandbytes' FP4 and NF4 types stand for, as parts of a block's maximum.
-_FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
-_NF4 = [
+FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
+NF4 = [
     *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.09105004, 0.0),
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
 ]
@@ -29,7 +27,7 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     if min(rows, columns, block) < 1:
         raise graphs.MalformedError("it needs N, K and block_size")
     is_bitsandbytes = node.op_type == "MatMulBnb4"
-    if _suits_iree(node) or (may_be_native(build.session, node) and suits_call(node)):
+    if _suits_iree(node):
         return None
     weight = (_bitsandbytes if is_bitsandbytes else _blocked)(node, build, rows, columns, block)
     if attribute(node, "transB", 1):
@@ -37,11 +35,6 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     x = with_last_size(build, operand(node, 0), fixed_size(weight, 0))
     build.replace(plus(build, build.op("MatMul", x, weight), optional(node, 5)))
     return f"{node.op_type} -> arithmetic and MatMul"
-
-
-def suits_call(node: ir.Node) -> bool:
-    """Whether a node is a MatMulNBits that IREE lacks, and that native/ has a function for."""
-    return _has_whole_blocks(node) and not _suits_iree(node)
 
 
 def _has_whole_blocks(node: ir.Node) -> bool:
@@ -108,7 +101,7 @@ def _bitsandbytes(node: ir.Node, build: Builder, rows: int, columns: int, block:
     codes = packing.unpacked(
         build, operand(node, 1), DataType.UINT4, rows * columns, high_first=True
     )
-    parts = build.const(_NF4 if attribute(node, "quant_type") else _FP4, real)
+    parts = build.const(NF4 if attribute(node, "quant_type") else FP4, real)
     weight, scale = build.op("Gather", parts, build.cast(codes, DataType.INT32)), operand(node, 2)
     weight = affine.dequantized(build, weight, scale, None, axis=0, block=block, result_type=real)
     return build.reshape(weight, [rows, columns])

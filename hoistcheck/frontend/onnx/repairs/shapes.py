@@ -24,12 +24,14 @@ class StaleShapeError(Exception):
 
 
 @dataclass(frozen=True)
-class _Info:
+class Declared:
+    """A value's type and shape, as far as the model gives them."""
+
     type: ir.TypeProtocol | None
     shape: ir.Shape | None
 
     @classmethod
-    def of(cls, value: ir.Value) -> "_Info":
+    def of(cls, value: ir.Value) -> "Declared":
         return cls(value.type, value.shape)
 
     @property
@@ -48,38 +50,34 @@ def repair(session: Session) -> None:
     """Leaves every value with the best type and shape that can be found for it."""
     model = session.model
     results = [value for node in model.graph.all_nodes() for value in node.outputs if value.name]
-    declared = {value: _Info.of(value) for value in results}
+    declared = {value: Declared.of(value) for value in results}
     names = set(dimension_names(model))
     _name_dynamic_dimensions(model.graph)
-    stale_weights = _describe_initializers(model)
+    describe_initializers(session)
     stale = _settle(model, declared)
     symbolic.refine(model)
     for value in (*graphs.runtime_inputs(model.graph), *results):
         labels = declared.get(value) if value.is_graph_output() and value not in stale else None
         _forget_generated_names(value, names, labels)
-    for value, before in stale_weights.items():
-        _report_stale(session, value, before, "its data is")
     for value, before in declared.items():
         _report(session, value, before, is_stale=value in stale)
 
 
-def _describe_initializers(model: ir.Model) -> dict[ir.Value, _Info]:
-    """Gives each initializer the shape of its data. Returns the declarations that were stale."""
-    stale = {}
-    for value in (v for graph in model.graphs() for v in graph.initializers.values()):
+def describe_initializers(session: Session) -> None:
+    """Gives each initializer the shape of its data."""
+    for value in (v for graph in session.model.graphs() for v in graph.initializers.values()):
         if (tensor := value.const_value) is not None:
-            before = _Info.of(value)
+            before = Declared.of(value)
             value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-            if _contradicts(before, _Info.of(value), set()):
-                stale[value] = before
-    return stale
+            if _contradicts(before, Declared.of(value), set()):
+                report_stale(session, value, before)
 
 
-def _settle(model: ir.Model, declared: dict[ir.Value, _Info]) -> set[ir.Value]:
+def _settle(model: ir.Model, declared: dict[ir.Value, Declared]) -> set[ir.Value]:
     """Infers with fewer and fewer declarations as hints, until none follows a stale one."""
     free = set(dimension_names(model))
     _infer_with(model, declared, {})
-    stale = {v for v, info in declared.items() if _contradicts(info, _Info.of(v), free)}
+    stale = {v for v, info in declared.items() if _contradicts(info, Declared.of(v), free)}
     hints = {
         value: hint
         for value, info in declared.items()
@@ -88,24 +86,26 @@ def _settle(model: ir.Model, declared: dict[ir.Value, _Info]) -> set[ir.Value]:
     hints = {value: hint for value, hint in hints.items() if not _inherits_shape(value, hints)}
     # An operator that inference does not know would otherwise be left with no type at all.
     essential = {value for value in hints if _is_opaque(value)}
-    used: dict[ir.Value, _Info] = {}
+    used: dict[ir.Value, Declared] = {}
     while True:
         suspect = _downstream(stale)
         hints = {v: h for v, h in hints.items() if v not in suspect or v in essential}
         if hints.keys() == used.keys():
             return stale
         _infer_with(model, declared, used := hints)
-        stale = {v for v, info in declared.items() if _contradicts(info, _Info.of(v), free)}
+        stale = {v for v, info in declared.items() if _contradicts(info, Declared.of(v), free)}
 
 
-def _infer_with(model: ir.Model, values: Iterable[ir.Value], hints: dict[ir.Value, _Info]) -> None:
+def _infer_with(
+    model: ir.Model, values: Iterable[ir.Value], hints: dict[ir.Value, Declared]
+) -> None:
     for value in values:
-        hint = hints.get(value, _Info(None, None))
+        hint = hints.get(value, Declared(None, None))
         value.type, value.shape = hint.type, hint.shape
     infer(model)
 
 
-def _contradicts(declared: _Info, inferred: _Info, free: set[str]) -> bool:
+def _contradicts(declared: Declared, inferred: Declared, free: set[str]) -> bool:
     """A size that the caller chooses, one of `free`, contradicts any fixed size."""
     if declared.type and inferred.type and declared.type.dtype != inferred.type.dtype:
         return True
@@ -117,9 +117,9 @@ def _contradicts(declared: _Info, inferred: _Info, free: set[str]) -> bool:
     )
 
 
-def _hint(value: ir.Value, declared: _Info) -> _Info | None:
+def _hint(value: ir.Value, declared: Declared) -> Declared | None:
     """Returns what is known of a value's sizes, if that is more than inference found."""
-    node, inferred = value.producer(), _Info.of(value)
+    node, inferred = value.producer(), Declared.of(value)
     assert node is not None
     if declared.shape is None and graphs.is_op(node, "Loop"):
         declared = _loop_state(node, value) or declared
@@ -127,20 +127,20 @@ def _hint(value: ir.Value, declared: _Info) -> _Info | None:
         return declared if declared.type and not inferred.type else None
     found = inferred.sizes if inferred.sizes is not None else declared.sizes
     sizes = [a if a is not None else b for a, b in zip(found, declared.sizes, strict=True)]
-    return None if sizes == inferred.sizes else _Info(declared.type, ir.Shape(sizes))
+    return None if sizes == inferred.sizes else Declared(declared.type, ir.Shape(sizes))
 
 
-def _loop_state(node: ir.Node, value: ir.Value) -> _Info | None:
+def _loop_state(node: ir.Node, value: ir.Value) -> Declared | None:
     """ONNX gives a loop's final state no shape, though the body may keep it from the start."""
     index = node.outputs.index(value)
     start, body = graphs.optional(node, index + 2), next(graphs.subgraphs(node), None)
     if start is None or body is None or index + 1 >= len(body.outputs):
         return None
-    first, last = _Info.of(start).sizes, _Info.of(body.outputs[index + 1]).sizes
+    first, last = Declared.of(start).sizes, Declared.of(body.outputs[index + 1]).sizes
     if first is None or last is None or len(first) != len(last):
         return None
     sizes = [a if a == b else None for a, b in zip(first, last, strict=True)]
-    return _Info(start.type, ir.Shape(sizes))
+    return Declared(start.type, ir.Shape(sizes))
 
 
 def _follows_input(node: ir.Node) -> bool:
@@ -148,7 +148,7 @@ def _follows_input(node: ir.Node) -> bool:
     return is_known and node.op_type in ("QuantizeLinear", "DequantizeLinear")
 
 
-def _inherits_shape(value: ir.Value, hints: dict[ir.Value, _Info]) -> bool:
+def _inherits_shape(value: ir.Value, hints: dict[ir.Value, Declared]) -> bool:
     """Whether a value is a Q or DQ result whose input has a shape, or gets one from a hint."""
     node = value.producer()
     source = graphs.optional(node, 0) if node is not None and _follows_input(node) else None
@@ -181,7 +181,7 @@ def _name_dynamic_dimensions(graph: ir.Graph) -> None:
             )
 
 
-def _forget_generated_names(value: ir.Value, keep: set[str], declared: _Info | None) -> None:
+def _forget_generated_names(value: ir.Value, keep: set[str], declared: Declared | None) -> None:
     if value.shape is None or value.shape.is_static():
         return
     labels: list[str | None] = [None] * len(value.shape)
@@ -195,11 +195,11 @@ def _forget_generated_names(value: ir.Value, keep: set[str], declared: _Info | N
     )
 
 
-def _report(session: Session, value: ir.Value, before: _Info, *, is_stale: bool) -> None:
-    node, after = value.producer(), _Info.of(value)
+def _report(session: Session, value: ir.Value, before: Declared, *, is_stale: bool) -> None:
+    node, after = value.producer(), Declared.of(value)
     assert node is not None
     if is_stale:
-        _report_stale(session, value, before, f"{node.op_type} gives")
+        report_stale(session, value, before)
     elif _follows_input(node) and before.sizes not in (None, after.sizes):
         session.changes.append(Change("stale-shapes", str(value.name), f"{before} -> {after}"))
     elif (
@@ -208,13 +208,15 @@ def _report(session: Session, value: ir.Value, before: _Info, *, is_stale: bool)
         session.changes.append(Change("types", str(value.name), f"declared as {after}"))
 
 
-def _report_stale(session: Session, value: ir.Value, before: _Info, truth: str) -> None:
-    after = _Info.of(value)
+def report_stale(session: Session, value: ir.Value, before: Declared) -> None:
+    """Warns that a value, which now has its true type and shape, was declared otherwise."""
+    after, node = Declared.of(value), value.producer()
+    truth = "its data is" if node is None else f"{node.op_type} gives"
     message = f"tensor {value.name!r} is declared {before}, but {truth} {after}"
     if session.options.strict:
         raise StaleShapeError(message)
     # onnxruntime-genai's builder declares each Constant a scalar. Nothing can depend on that.
-    if not graphs.is_op(value.producer(), "Constant"):
+    if not graphs.is_op(node, "Constant"):
         session.warnings.append(f"{message}. Using {after}.")
     session.changes.append(Change("stale-shapes", str(value.name), f"{before} -> {after}"))
 

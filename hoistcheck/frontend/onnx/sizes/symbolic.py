@@ -21,7 +21,7 @@ import sympy  # type: ignore[import-untyped, unused-ignore]
 from hoistcheck.frontend.onnx import contrib, graphs
 from hoistcheck.frontend.onnx.errors import ONNX_ERRORS
 from hoistcheck.frontend.onnx.graphs import attribute, operand, optional
-from hoistcheck.frontend.onnx.operators.base import NATIVE, Call, Shape, shape_of
+from hoistcheck.frontend.onnx.operators.base import Call, Shape, shape_of
 from hoistcheck.frontend.onnx.sizes import contents
 from hoistcheck.frontend.onnx.sizes.contents import Size, UndecidedError
 from hoistcheck.frontend.onnx.weights import Array
@@ -115,8 +115,6 @@ class Sizes:
         return contents.compute(node, [self.contents[v] for v in filter(None, node.inputs)])
 
     def _result_shapes(self, node: ir.Node) -> list[list[Size]]:
-        if node.domain == NATIVE:
-            return [self.shapes[operand(node, 0)]]
         if node.domain != "":
             return self._ask_onnx(node)
         if node.op_type in _BROADCASTING:

@@ -1,0 +1,83 @@
+"""Branches and loops as exporters write them. The generators try many more forms."""
+
+import numpy as np
+import pytest
+
+import hoistcheck
+from tests.frontend.onnx.support import HOST, Net, assert_close, run_module, run_onnxruntime
+from tests.frontend.onnx.test_sizes import lowered, size
+
+
+def either(net, condition, then, otherwise):
+    return net.op("If", condition, then_branch=net.branch(then), else_branch=net.branch(otherwise))
+
+
+def holds_for(net, folder, calls):
+    """Compiles under the default policy, and compares each call with onnxruntime's."""
+    result = hoistcheck.compile(net.save(folder), folder / "model.vmfb", flags=HOST)
+    for arrays in calls:
+        expected = run_onnxruntime(net.model(), dict(zip(net.feeds, arrays, strict=True)))
+        assert_close(run_module(folder / "model.vmfb", "main", arrays), expected)
+    return result
+
+
+@pytest.mark.parametrize("decider", ["a constant", "a size"])
+def test_a_decided_branch_disappears(decider):
+    net = Net()
+    x = net.input("f32", (3, 4), ["n", 4])
+    width = net.const([4]) if decider == "a constant" else size(net, x, 1)
+    is_four = net.op("Equal", width, net.const([4]))
+    net.output(either(net, is_four, lambda: net.op("Neg", x), lambda: net.op("Sqrt", x)))
+    text, sizes = lowered(net)
+    assert "negf" in text and "sqrt" not in text and "scf.if" not in text
+    assert sizes == [[None, 4]]
+
+
+@pytest.mark.compiles
+def test_branches_store_a_shared_weight_once(tmp_path):
+    net = Net()
+    x, flag = net.input("f32", (3, 512), ["n", 512]), net.feed(np.array([True]))
+    codes, scale = net.weight("s8", (512, 1024)), net.scale((1024,))
+
+    def layer(rows):
+        return net.op("MatMul", rows, net.dq(codes, scale, axis=1))
+
+    def last_row():
+        return layer(net.op("Slice", x, net.const([-1]), net.const([2**62])))
+
+    net.output(either(net, flag, lambda: net.op("Relu", layer(x)), last_row))
+    calls = [(net.random("f32", (n, 512)), np.array([b])) for n in (1, 9) for b in (True, False)]
+    holds_for(net, tmp_path, calls)
+    assert (tmp_path / "model.vmfb").stat().st_size < 1.2 * 512 * 1024
+
+
+@pytest.mark.compiles
+def test_branches_that_give_nothing_or_differ_in_rank(tmp_path):
+    net = Net()
+    x, flag = net.input("f32", (2, 3, 1), ["n", 3, "m"]), net.feed(np.array(True))
+    nothing = net.const(np.zeros((0, 3, 1), np.float32))
+    net.output(either(net, flag, lambda: net.op("Identity", nothing), lambda: net.op("Neg", x)))
+    is_one = net.op("Equal", size(net, x, 2), net.const([1]))
+    squeezed = either(
+        net, is_one, lambda: net.op("Squeeze", x, net.const([2])), lambda: net.op("Identity", x)
+    )
+    net.output(net.op("Flatten", net.op("Softmax", squeezed, axis=-1)))
+    shapes = (2, 3, 1), (1, 3, 5)
+    calls = [(net.random("f32", shape), np.array(b)) for shape in shapes for b in (True, False)]
+    holds_for(net, tmp_path, calls)
+
+
+@pytest.mark.compiles
+def test_a_loop_ends_early_and_its_states_grow(tmp_path):
+    net = Net()
+    x, limit = net.input("f32", (2, 3), ["n", 3]), net.feed(np.array(4))
+
+    def body(number, _, grown, turned):
+        grown = net.op("Concat", grown, turned, axis=0)
+        return net.op("Less", number, limit), grown, net.op("Cos", turned), net.op("Neg", turned)
+
+    graph = net.branch(body, ("s64", ()), ("bool", ()), *[("f32", (None, 3))] * 2)
+    for result in net.results("Loop", 3, net.const(6), net.const(True), x, x, body=graph):
+        net.output(result)
+    calls = [(net.random("f32", (n, 3)), np.array(last)) for n, last in ((1, 0), (5, 3), (2, 99))]
+    holds_for(net, tmp_path, calls)

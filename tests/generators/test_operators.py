@@ -1,0 +1,33 @@
+"""A quick slice of every generator. `python -m bench.operators` runs them for long."""
+
+import pytest
+
+from hoistcheck.frontend.onnx import rows as onnx_rows
+from hoistcheck.frontend.tflite import rows as tflite_rows
+from tests.generators import running
+from tests.generators.catalog import ROWS, case
+from tests.generators.running import GOOD, Outcome
+from tools import operators
+
+_BATCH = 45
+_CHAINS = [(row, seed) for row in ROWS if row.startswith("chain/") for seed in range(1, 15)]
+_SLICE = [*((row, 0) for row in ROWS), *_CHAINS]
+
+
+def test_every_row_has_a_generator():
+    tables = {f"onnx/{name}" for name in onnx_rows.TABLE}
+    tables |= {f"tflite/{name}" for name in (*tflite_rows.TABLE, *tflite_rows.CONTROL)}
+    assert tables == {row for row in ROWS if not row.startswith("chain/")}
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("start", range(0, len(_SLICE), _BATCH), ids=lambda n: _SLICE[n][0])
+def test_generated_cases_are_right(start, tmp_path):
+    cases = [case(*each) for each in _SLICE[start : start + _BATCH]]
+    outcomes = dict(zip((each.name for each in cases), running.run(cases, tmp_path), strict=True))
+    assert {name: found for name, found in outcomes.items() if found[0] not in GOOD} == {}
+    assert sum(outcome is Outcome.RIGHT for outcome, _ in outcomes.values()) > len(cases) * 0.8
+
+
+def test_the_manual_lists_the_tables():
+    assert operators.PAGE.read_text() == operators.page(), "run `python -m tools.operators`"
