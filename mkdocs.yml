@@ -15,6 +15,7 @@ nav:
       - tflite.md
       - pytorch.md
       - language-models.md
+      - verifying.md
       - calling.md
       - arm.md
       - cmake.md

@@ -4,6 +4,7 @@ Each raises `InputError` for a file or an argument that cannot be used, and `Too
 compiler, the runtime or the system fails. Progress and warnings go to the `hoistcheck` logger.
 """
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,6 +26,8 @@ from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Tuning
 
 PathLike = str | os.PathLike[str]
+
+_log = logging.getLogger(__name__)
 
 
 @claims.tracking()
@@ -64,6 +67,7 @@ def compile(
     cpus: Sequence[str] = (),
     flags: Sequence[str] = (),
     onnx: OnnxOptions | None = None,
+    verify: bool = True,
 ) -> Build:
     """Compiles a model under a policy.
 
@@ -74,18 +78,23 @@ def compile(
         cpus: The target CPUs by name. For several, one module has code for each.
         flags: For iree-compile. If they and the model name no target, it is this host's CPU.
         onnx: How the model is imported, such as the sizes of its dynamic dimensions.
+        verify: Whether to run an ONNX or TFLite module beside its source before it is written.
 
     Returns:
-        The `output` path, the `flags` that iree-compile was given, and the `plan`. Under `stock`
-        the compiler runs unchanged, and `plan` is None.
+        The `output` path, the `flags` that iree-compile was given, the `plan`, and the
+        `verification`. Under `stock` the compiler runs unchanged, and `plan` is None.
 
     Raises:
-        CheckError: The compiled module does not keep what the plan said.
+        CheckError: The compiled module does not keep what the plan said, or disagrees with its
+            source.
     """
     claims.writes(Path(output), "the output")
     loaded = load_policy(policy)
     with open_for_cpus(model, cpus, flags, onnx, policy=loaded) as workspace:
-        return replace(build(workspace, loaded, Path(output)), ir=None)
+        result = build(workspace, loaded, Path(output), verify=verify)
+    if result.verification:
+        _log.info("%s", result.verification.summary)
+    return replace(result, ir=None)
 
 
 def measure(module: PathLike, options: RunOptions | None = None) -> Measurement:

@@ -31,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", dest="output", type=Path, metavar="OUT", help="the output (default: stdout)"
     )
+    parser.add_argument(
+        "--no-verify",
+        action="store_true",
+        help="do not run an ONNX or TFLite module beside its source before it is written",
+    )
 
 
 def run(args: argparse.Namespace, *, drop_in: bool = False) -> int:
@@ -48,10 +53,10 @@ def run(args: argparse.Namespace, *, drop_in: bool = False) -> int:
     from hoistcheck.support.units import format_size
 
     claims.writes(args.output or STDOUT, "-o")
-    policy = load_policy(args.policy)
+    policy, verify = load_policy(args.policy), not (drop_in or args.no_verify)
     with workspace_for(args, adds_target=not drop_in, several_cpus=True) as workspace:
         try:
-            result = build(workspace, policy, args.output or STDOUT)
+            result = build(workspace, policy, args.output or STDOUT, verify=verify)
         except CompilerError as error:
             # Only MLIR is a file that iree-compile itself could have been given.
             if error.rejected and not workspace.source.imported:
@@ -60,5 +65,8 @@ def run(args: argparse.Namespace, *, drop_in: bool = False) -> int:
     if result.plan and result.stored is not None:
         kept = format_size(sum(stored.bytes for stored in result.stored))
         weights = format_size(result.plan.weight_bytes)
-        _log.info("the plan held: %s of constants for %s of weights", kept, weights)
+        _log.info("for memory, the plan held: %s of constants for %s of weights", kept, weights)
+    _log.info(
+        "%s", result.verification.summary if result.verification else "not verified, as asked"
+    )
     return 0

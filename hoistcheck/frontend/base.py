@@ -45,6 +45,8 @@ class Frontend(ABC):
 
     reference: ClassVar[str | None] = None
     """The runtime that `run_reference` uses, if the format has one."""
+    original: ClassVar[str | None] = None
+    """Its `Original`, as `module:class`, if a new module can be verified against that runtime."""
 
     @abstractmethod
     def recognises(self, head: bytes, path: Path) -> bool:

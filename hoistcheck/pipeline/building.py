@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from time import monotonic
 
 from hoistcheck.analysis.records import Stored
 from hoistcheck.pipeline.configuration import Configuration, configure, in_order
@@ -30,6 +31,7 @@ from hoistcheck.toolchain.flags import (
     Stage,
     scoped_path,
 )
+from hoistcheck.verify.records import Verification
 
 _log = logging.getLogger(__name__)
 _FIRST_HOISTING = PHASES.index("global-optimization")
@@ -50,14 +52,24 @@ class Build:
     """What the module keeps, from the compiler's IR."""
     ir: Path | None = None
     """That IR, at the end of dispatch creation. It lasts as long as the workspace."""
+    verification: Verification | None = None
+    """How the module compares with its source's own runtime, if that was asked for."""
 
 
-def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool = False) -> Build:
+def build(
+    workspace: Workspace,
+    policy: Policy,
+    output: Path,
+    *,
+    observe: bool = False,
+    verify: bool = False,
+) -> Build:
     """Compiles. No output changes unless the whole compilation succeeds.
 
     With `observe`, there is a plan for `stock` too, and it covers stock's later hoisting runs.
+    With `verify`, a module that disagrees with its source raises CheckError.
     """
-    configuration = configure(workspace, policy)
+    configuration, start = configure(workspace, policy), monotonic()
     if isinstance(workspace, SeveralCpus):
         from hoistcheck.pipeline.joint_build import require_joinable
 
@@ -75,6 +87,13 @@ def build(workspace: Workspace, policy: Policy, output: Path, *, observe: bool =
             result = _build_pieces(workspace, policy, drafted, draft)
         else:
             result = _build(workspace, policy, drafted, draft, observe)
+        if verify:
+            from hoistcheck.pipeline import verifying
+
+            built = verifying.Built(
+                workspace, policy, result.plan, drafted.ours, draft, monotonic() - start
+            )
+            result = replace(result, verification=verifying.verify(built, build))
     undrafted = (w for w in configuration.stock if name_of(w) in (*ARCHIVE_OUTPUTS, DUMP_PHASES))
     return replace(result, output=output, flags=Flags(result.flags).plus(*undrafted).words)
 

@@ -95,6 +95,11 @@ def input_files(flags: Flags) -> Iterator[tuple[str, Path]]:
             yield from ((name, path) for path in Path(folder).glob("*") if path.suffix in suffixes)
 
 
+def without_outputs(flags: Flags) -> Flags:
+    """Returns the flags for a further compilation, which must not write over the user's files."""
+    return flags.without(*DUMP_FOLDERS, *_OUTPUT_FILES, _GRAPH, _GRAPH_FILE, _STATIC_LIBRARY)
+
+
 def _output_files(flags: Flags) -> Iterator[tuple[str, Path]]:
     for name in _OUTPUT_FILES:
         if value := flags.value(name):

@@ -15,3 +15,14 @@ class Agreement:
     summary: str
     workload: str | None = None
     """Which workload it is about, if there are several."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    """A new module against its source's own runtime."""
+
+    verified: bool
+    """False if they could not be compared. A module that disagrees is never written."""
+    summary: str
+    error: float | None = None
+    """The largest difference of an output, as a share of its largest value."""

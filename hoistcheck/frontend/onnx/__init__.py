@@ -35,6 +35,7 @@ _MOST_WARNINGS = 10
 
 class OnnxFrontend(Frontend):
     reference = "onnxruntime"
+    original = f"{__name__}.original:OnnxOriginal"
 
     def recognises(self, head: bytes, path: Path) -> bool:
         return True

@@ -1,11 +1,14 @@
 """The whole jobs that run in the child process."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from hoistcheck.artifacts.interface import ATTRIBUTE
 from hoistcheck.frontend.onnx import (
@@ -53,6 +56,44 @@ def import_file(path: Path, options: OnnxOptions, output: Path) -> Imported:
         flags=flags,
         allows_rounding=allows_rounding,
     )
+
+
+def import_cut(
+    path: Path,
+    options: OnnxOptions,
+    fed: Mapping[str, NDArray[Any]],
+    wanted: Sequence[str],
+    output: Path,
+) -> None:
+    """Imports a model with other results, whose nodes read further inputs in place of some values.
+
+    Sizes that were dynamic stay so, as a fault may depend on that.
+    """
+    with _reported(path):
+        session = _start(path, read_model(path).model, options)
+        model, graph = session.model, session.model.graph
+        if options.prepare:
+            (translation := Translation(model, options)).lower()
+            declarations.adopt(session, translation.forms)
+        else:
+            inference.infer(model)
+        values = {value.name: value for node in graph for value in node.outputs}
+        for name, array in fed.items():
+            known = values[name].shape
+            dims = (
+                graphs.dims(values[name])
+                if known is not None and len(known) == array.ndim
+                else [None] * array.ndim
+            )
+            twin = ir.val(
+                session.value_names.fresh(name), ir.DataType.from_numpy(array.dtype), dims
+            )
+            graph.inputs.append(twin)
+            for node, index in list(values[name].uses()):
+                node.replace_input_with(index, twin)
+        graph.outputs[:] = [values[name] for name in wanted]
+        RemoveUnusedNodesPass()(model)
+        (_lower if options.prepare else _hand_to_importer)(session, {}, output)
 
 
 def _lower(session: Session, names: ports.DimensionNames, output: Path) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from hoistcheck.frontend.onnx.operators.windowed_cache import WINDOW
 DimensionNames = Mapping[str, tuple[str | None, ...]]
 """For each port, the name of each axis that has one."""
 
+_LOOK_UPS = {"Gather": "axis", "GatherBlockQuantized": "gather_axis"}
 _MOVES = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
@@ -58,9 +59,9 @@ def describe(model: ir.Model, names: DimensionNames, cache_length: int | None) -
 def _table_sizes(value: ir.Value) -> Iterator[int]:
     """Yields the length of each table that a value's elements are indices into."""
     for node, index in value.uses():
-        if index == 1 and graphs.is_op(node, "Gather"):
-            shape = graphs.operand(node, 0).shape
-            size = None if shape is None else shape[graphs.attribute(node, "axis", 0)]
+        if index == 1 and node.op_type in _LOOK_UPS:
+            shape, axis = graphs.operand(node, 0).shape, _LOOK_UPS[node.op_type]
+            size = None if shape is None else shape[graphs.attribute(node, axis, 0)]
             if isinstance(size, int):
                 yield size
         elif index == 0 and graphs.is_op(node, *_MOVES, "Clip"):

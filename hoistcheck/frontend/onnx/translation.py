@@ -89,6 +89,7 @@ class Translation:
                 results = scope.run(graph, [], is_main=True)
                 if self.failures:
                     raise graphs.UnsupportedError(describe(list(self._refusals())))
+                self.forms |= {value: (x.element, x.shape) for value, x in arguments.items()}
                 function.results = [
                     _returned(*pair) for pair in zip(graph.outputs, results, strict=True)
                 ]

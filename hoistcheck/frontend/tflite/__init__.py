@@ -20,6 +20,7 @@ _PACKAGES = ("ai_edge_litert",)
 
 class TfliteFrontend(Frontend):
     reference = "LiteRT"
+    original = f"{__name__}.original:TfliteOriginal"
 
     def recognises(self, head: bytes, path: Path) -> bool:
         return head[4:8] == _IDENTIFIER or path.suffix.lower() == ".tflite"
@@ -47,6 +48,7 @@ class TfliteFrontend(Frontend):
             flags=imported.flags,
             reference_rounds=imported.is_hybrid,
             operators=imported.operators,
+            options=options,
         )
         return replace(source, input_names=imported.input_names, output_names=imported.output_names)
 

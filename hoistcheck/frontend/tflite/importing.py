@@ -23,13 +23,20 @@ def import_file(path: Path, label: str, dims: Mapping[str, int], output: Path) -
         entries = reading.find_entries(model)
         dynamic = [_dynamic_dimensions(model, entry) for entry in entries]
     check_dims(label, dims, [each for found in dynamic for each in found], _LARGEST_SIZE)
-    notes = [
-        note
-        for entry, found in zip(entries, dynamic, strict=True)
-        for note in _fix_sizes(model, entry, found, dims)
-    ]
+    notes = [note for entry in entries for note in fix_sizes(model, entry, dims)]
     with reading.damage_reported(label, content):
         graphs = [reading.read_graph(model, index) for index in range(len(model.subgraphs))]
+    flags = write_module(graphs, label, dict(zip(entries, dynamic, strict=True)), output)
+    names = (entries[0].input_names, entries[0].output_names) if len(entries) == 1 else ((), ())
+    operators = {each.name: each.kind for graph in graphs for each in graph.operators}
+    is_hybrid = any(map(_is_hybrid, graphs))
+    return Imported(*names, tuple(dict.fromkeys(notes)), is_hybrid, flags, operators)
+
+
+def write_module(
+    graphs: list[Graph], label: str, entries: Mapping[Entry, list[Dimension]], output: Path
+) -> tuple[str, ...]:
+    """Each entry comes with the dimensions that were dynamic. Returns the compiler's flags."""
     with writing() as program:
         translation = Translation(graphs)
         for entry in entries:
@@ -38,17 +45,10 @@ def import_file(path: Path, label: str, dims: Mapping[str, int], output: Path) -
         raise InputError(_describe_failures(label, translation.failures))
     reflection = {
         entry.function: {ATTRIBUTE: _interface(entry, graphs[entry.subgraph], found).to_text()}
-        for entry, found in zip(entries, dynamic, strict=True)
+        for entry, found in entries.items()
     }
     saving.save(program, output, reflection)
-    names = (entries[0].input_names, entries[0].output_names) if len(entries) == 1 else ((), ())
-    return Imported(
-        *names,
-        tuple(dict.fromkeys(notes)),
-        any(map(_is_hybrid, graphs)),
-        saving.flags(program),
-        {each.name: each.kind for graph in graphs for each in graph.operators},
-    )
+    return saving.flags(program)
 
 
 def _dynamic_dimensions(model: Any, entry: Entry) -> list[Dimension]:
@@ -62,12 +62,10 @@ def _dynamic_dimensions(model: Any, entry: Entry) -> list[Dimension]:
     ]
 
 
-def _fix_sizes(
-    model: Any, entry: Entry, dimensions: list[Dimension], dims: Mapping[str, int]
-) -> list[str]:
+def fix_sizes(model: Any, entry: Entry, dims: Mapping[str, int]) -> list[str]:
     """Sizes an entry's inputs. Returns a note for each size that the user did not choose."""
     subgraph, notes = model.subgraphs[entry.subgraph], []
-    for dimension in dimensions:
+    for dimension in _dynamic_dimensions(model, entry):
         shape = subgraph.tensors[subgraph.inputs[dimension.position]].shape
         size = dimension.size_in(dims)
         if size is None:

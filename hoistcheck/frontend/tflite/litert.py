@@ -42,12 +42,14 @@ def run(path: Path, label: str, function: str | None, inputs: Arrays) -> list[ND
     typed = [array.view(dtype_of(subgraph.tensors[port])) for array, port in pairs]
     try:
         with captured_stderr():
-            return _call(Interpreter(model_content=content, num_threads=1), model, entry, typed)
+            native = invoke(Interpreter(model_content=content, num_threads=1), model, entry, typed)
+        return [np.asarray(native.GetTensor(port, entry.subgraph)) for port in subgraph.outputs]
     except (RuntimeError, ValueError) as error:
-        raise ToolError(f"LiteRT cannot run {label}: {_cause(error)}.") from None
+        raise ToolError(f"LiteRT cannot run {label}: {cause(error)}.") from None
 
 
-def _call(interpreter: Any, model: Any, entry: Entry, inputs: Arrays) -> list[NDArray[Any]]:
+def invoke(interpreter: Any, model: Any, entry: Entry, inputs: Arrays) -> Any:
+    """Runs a function, and returns the native interpreter that holds its tensors."""
     # The public class reaches a later subgraph only through a signature, and only to run it.
     native, index = interpreter._interpreter, entry.subgraph
     ports = list(zip(model.subgraphs[index].inputs, inputs, strict=True))
@@ -57,8 +59,8 @@ def _call(interpreter: Any, model: Any, entry: Entry, inputs: Arrays) -> list[ND
     for port, array in ports:
         native.SetTensor(port, array, index)
     native.Invoke(index)
-    return [np.asarray(native.GetTensor(port, index)) for port in model.subgraphs[index].outputs]
+    return native
 
 
-def _cause(error: Exception) -> str:
+def cause(error: Exception) -> str:
     return " ".join(str(error).split())[:300].rstrip(".")

@@ -4,11 +4,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from hoistcheck.calling import roles
 from hoistcheck.frontend.base import Source
 from hoistcheck.reporting.model.records import BuildReport
+from hoistcheck.runtime import language
 from hoistcheck.runtime.inputs import Array, Invocation
 from hoistcheck.runtime.measuring import Outcome
 from hoistcheck.verify.builds import compare_builds
@@ -59,23 +57,7 @@ def _result_names(call: Invocation) -> list[str]:
 
 
 def _run_source(source: Source, call: Invocation) -> list[Array]:
-    """The source's cache grows with each call, where one in place has room that is still zero."""
     _log.info("running %s in %s", source.label, source.frontend.reference)
-    function, arrays = call.function, list(call.arrays)
-    in_place = [
-        (index, port)
-        for index, port in enumerate(function.inputs)
-        if function.max_context and roles.role_of(port) is roles.Role.CACHE
-    ]
-    for index, port in in_place:
-        arrays[index] = arrays[index].take(range(call.context), roles.context_axis(port))
-    outputs = list(source.frontend.run_reference(source, arrays, function.name))
-    for index, port in in_place:
-        if port.updated_by is not None:
-            grown = outputs[port.updated_by]
-            room = zip(call.shapes[index], grown.shape, strict=True)
-            outputs[port.updated_by] = np.pad(grown, [(0, max(a - b, 0)) for a, b in room])
-    if function.last_token:
-        position = [port.name for port in function.results].index("logits")
-        outputs[position] = outputs[position][:, -1:]
-    return outputs
+    inputs = language.source_inputs(call.function, call.arrays, call.context)
+    outputs = source.frontend.run_reference(source, inputs, call.function.name)
+    return language.as_results(call.function, call.shapes, outputs)

@@ -81,3 +81,20 @@ def test_a_loop_ends_early_and_its_states_grow(tmp_path):
         net.output(result)
     calls = [(net.random("f32", (n, 3)), np.array(last)) for n, last in ((1, 0), (5, 3), (2, 99))]
     holds_for(net, tmp_path, calls)
+
+
+@pytest.mark.compiles
+def test_a_size_that_one_branch_needs_is_not_asked_of_the_other(tmp_path):
+    net = Net()
+    past, flag = net.input("f32", (3, 4), ["n", "m"]), net.feed(np.array(True))
+    table = net.weight("f32", (4, 2))
+    product = net.branch(lambda: net.op("MatMul", past, table))
+    net.output(
+        net.op(
+            "If", flag, then_branch=product, else_branch=net.branch(lambda: net.op("Neg", table))
+        )
+    )
+    shapes = {True: (3, 4), False: (0, 7)}
+    holds_for(net, tmp_path, [(net.random("f32", s), np.array(b)) for b, s in shapes.items()])
+    with pytest.raises(RuntimeError, match=r"at node 'MatMul_t4': axis 1 of 'x1' must equal 4"):
+        run_module(tmp_path / "model.vmfb", "main", [net.random("f32", (3, 5)), np.array(True)])

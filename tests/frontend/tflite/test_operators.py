@@ -1,6 +1,5 @@
 """Common forms against LiteRT. The cases share one model, and so one compilation."""
 
-
 import numpy as np
 import pytest
 from ai_edge_litert.schema_py_generated import ActivationFunctionType, TensorType

@@ -78,7 +78,9 @@ def _keep_rows(
     kept = ir.Value(name=staged.name, type=staged.type, shape=staged.shape)
     staged.replace_all_uses_with(kept, replace_graph_outputs=True)
     staged.name = session.value_names.fresh(str(staged.name))
-    staged.shape = ir.Shape([graphs.dims(staged)[0], heads.keys, None, heads.size])
+    past = operand(node, Input.PAST_KEY)
+    staged.type = past.type
+    staged.shape = ir.Shape([graphs.dims(past)[0], heads.keys, None, heads.size])
     end = ir.node("Identity", [staged], outputs=[kept], name=node.name)
     node.graph.insert_after(node, end)
     build = Builder(session, end)

@@ -7,6 +7,7 @@ from hoistcheck.frontend.onnx.nodes import Node, Row, Value
 from hoistcheck.frontend.onnx.operators import group_query, scores, windowed_cache
 from hoistcheck.frontend.onnx.operators.group_query import Input
 from hoistcheck.frontend.onnx.rows.defined import rewritten, spelled
+from hoistcheck.frontend.onnx.splitting import both_ways
 from hoistcheck.lowering import control, indexing, moves, readback, sizes, tensors
 from hoistcheck.lowering.casts import cast
 from hoistcheck.lowering.elements import F16, F32, I8, I32, I64
@@ -42,13 +43,18 @@ def group_query_attention(node: Node, *, in_place: bool = False) -> list[Value]:
         return rewritten(node, windowed_cache.make_ordinary)
     total = readback.read_one(node[Input.TOTAL_LENGTH], "total length")
     appends = _check(node, total, in_place=in_place)
-    if appends and _suits_kernel(node) and (found := _by_kernel(node, total, in_place=in_place)):
-        return found
-    found = rewritten(node, group_query.OPERATORS["GroupQueryAttention"].spell_out)
-    for cache in found[1:3] if past and node.wants(1) and node.wants(2) else ():
-        assert isinstance(cache, Tensor)
-        require_equal(cache.shape[2], sizes.maximum(node[Input.PAST_KEY].shape[2], total))
-    return found
+
+    def spelled_out() -> list[Value]:
+        found = rewritten(node, group_query.OPERATORS["GroupQueryAttention"].spell_out)
+        for cache in found[1:3] if past and node.wants(1) and node.wants(2) else ():
+            assert isinstance(cache, Tensor)
+            require_equal(cache.shape[2], sizes.maximum(node[Input.PAST_KEY].shape[2], total))
+        return found[: len(node.source.outputs)]
+
+    def by_kernel() -> list[Value]:
+        return _by_kernel(node, total, in_place=in_place) or spelled_out()
+
+    return both_ways(appends * _suits_kernel(node), by_kernel, spelled_out, node.source)
 
 
 def require_cache_room(cache: Tensor, count: Size) -> None:
@@ -58,8 +64,8 @@ def require_cache_room(cache: Tensor, count: Size) -> None:
     require(sizes.at_least(room, count), f"{cause}. Compile with a larger --cache-length")
 
 
-def _check(node: Node, total: Size, *, in_place: bool) -> bool:
-    """Checks the sizes and lengths. Returns whether each query is sure to bring a key."""
+def _check(node: Node, total: Size, *, in_place: bool) -> Size:
+    """Checks the sizes and lengths. Returns whether each query brings a key."""
     query, key, past = (
         node[Input.QUERY].require_rank(3),
         node.optional(Input.KEY),
@@ -115,7 +121,7 @@ def _check(node: Node, total: Size, *, in_place: bool) -> bool:
             indexing.require_inside(
                 moves.with_shape(positions, (batch, length)), angles, wraps=False
             )
-    return sizes.resolved(new) == sizes.resolved(length)
+    return sizes.resolved(sizes.equal(new, length))
 
 
 def _suits_kernel(node: Node) -> bool:
@@ -129,7 +135,7 @@ def _suits_kernel(node: Node) -> bool:
         and not node[Input.QUERY].is_empty
         and not any(map(node.optional, extras))
         and len(node.source.outputs) == 3
-        and node.get("causal", 1)
+        and bool(node.get("causal", 1))
     )
 
 
