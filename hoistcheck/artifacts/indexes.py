@@ -1,12 +1,14 @@
 """The index of each kind of parameter archive: where its entries lie, without their data.
 
 IREE's runtime has parsers for these, but refuses valid files: a GGUF tensor of a type that is newer
-than its table, or a safetensors key with an escape in it.
+than its table, or a safetensors key with an escape in it. The `gguf` package's reader takes seconds
+over a vocabulary, and does not check a header's counts against its file.
 """
 
 import json
 import mmap
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
@@ -18,6 +20,9 @@ _IRPA_ENTRY_ALIGNMENT = 16
 _GGUF_STRING, _GGUF_ARRAY = 8, 9
 _GGUF_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _GGUF_ALIGNMENT = 32
+# Far above any real file's, and low enough that a damaged header is given up within seconds.
+_MOST_TENSORS, _MOST_KEYS, _MOST_STRINGS, _MOST_AXES = 1 << 18, 1 << 16, 1 << 22, 64
+_LONGEST_NAME, _LONGEST_KEPT = 1 << 16, 1 << 10
 _GGML_BLOCKS = {
     # For each number of elements in a block: each type's code, and the bytes of its block.
     1: {0: 4, 1: 2, 24: 1, 25: 2, 26: 4, 27: 8, 28: 8, 30: 2},
@@ -42,6 +47,26 @@ class Entry:
     offset: int | None
     """Where its data starts in the file. A splat has none."""
     length: int
+
+
+@dataclass(frozen=True)
+class GgufTensor(Entry):
+    """A tensor of a GGUF file."""
+
+    offset: int
+    code: int
+    """ggml's number for its type."""
+    shape: tuple[int, ...]
+    """In NumPy's order, which is the reverse of the file's."""
+
+
+@dataclass(frozen=True)
+class GgufHeader:
+    """What a GGUF file says of itself."""
+
+    metadata: dict[str, object]
+    """Numbers, text and tuples of numbers. A long value, or an array of text, is None."""
+    tensors: tuple[GgufTensor, ...]
 
 
 class DamageError(Exception):
@@ -97,45 +122,63 @@ def read_safetensors(data: mmap.mmap) -> Iterator[Entry]:
 
 
 def read_gguf(data: mmap.mmap) -> Iterator[Entry]:
-    """Yields the tensors of a GGUF file. One of an unknown type reaches up to the next."""
+    """Yields the tensors of a GGUF file."""
+    return iter(read_gguf_header(data).tensors)
+
+
+def read_gguf_header(data: mmap.mmap) -> GgufHeader:
+    """Reads all that precedes the tensors' data. One of an unknown type reaches up to the next."""
     cursor = _Cursor(data, 4)
     (version,) = cursor.read("I")
     if version not in (2, 3):
         form = f"version {version}" if version & 0xFFFF else "big-endian"
         raise UnsupportedError(f"is {form} GGUF")
-    count, keys = cursor.read("QQ")
-    metadata = {cursor.text(*cursor.read("Q")): _gguf_value(cursor) for _ in range(keys)}
+    count, keys = cursor.count("Q", _MOST_TENSORS, "tensors"), cursor.count("Q", _MOST_KEYS, "keys")
+    metadata = {_gguf_name(cursor): _gguf_value(cursor, *cursor.read("I")) for _ in range(keys)}
     alignment = metadata.get("general.alignment", _GGUF_ALIGNMENT)
     if not isinstance(alignment, int) or alignment < 1:
         raise DamageError("its alignment is not a positive number")
-    tensors: list[tuple[Any, ...]] = []
+    listed: list[tuple[Any, ...]] = []
     for _ in range(count):
-        key, (rank,) = cursor.text(*cursor.read("Q")), cursor.read("I")
-        tensors.append((key, prod(cursor.read(f"{rank}Q")), *cursor.read("IQ")))
+        key, rank = _gguf_name(cursor), cursor.count("I", _MOST_AXES, "axes for one tensor")
+        listed.append((key, cursor.read(f"{rank}Q")[::-1], *cursor.read("IQ")))
     base = cursor.at + -cursor.at % alignment
-    for key, elements, code, offset in tensors:
+    starts, tensors = sorted(base + each[-1] for each in listed), []
+    for key, shape, code, offset in listed:
         if code in _GGML_TYPES:
             block, size = _GGML_TYPES[code]
-            yield Entry(key, base + offset, elements // block * size)
+            length = prod(shape) // block * size
         else:
-            end = min((t[-1] for t in tensors if t[-1] > offset), default=len(data) - base)
-            yield Entry(key, base + offset, max(end - offset, 0))
+            following = bisect_right(starts, base + offset)
+            length = max((starts[following] if following < count else len(data)) - base - offset, 0)
+        tensors.append(GgufTensor(key, base + offset, length, code, shape))
+    return GgufHeader(metadata, tuple(tensors))
 
 
-def _gguf_value(cursor: "_Cursor", kind: int | None = None) -> object:
-    """Returns a number, and passes over a string or an array."""
-    kind = cursor.read("I")[0] if kind is None else kind
+def _gguf_name(cursor: "_Cursor") -> str:
+    return cursor.text(cursor.count("Q", _LONGEST_NAME, "bytes for one name"))
+
+
+def _gguf_value(cursor: "_Cursor", kind: int) -> object:
     if kind in _GGUF_SCALARS:
         return cursor.read(_GGUF_SCALARS[kind])[0]
     if kind == _GGUF_STRING:
-        cursor.skip(*cursor.read("Q"))
+        (size,) = cursor.read("Q")
+        if size <= _LONGEST_KEPT:
+            return cursor.text(size)
+        cursor.skip(size)
     elif kind == _GGUF_ARRAY:
         element, count = cursor.read("IQ")
-        if element in _GGUF_SCALARS:
-            cursor.skip(count * struct.calcsize(_GGUF_SCALARS[element]))
-        else:
+        if element not in _GGUF_SCALARS:
+            cursor.strings += count
+            if cursor.strings > _MOST_STRINGS:
+                raise DamageError(f"its metadata claims {cursor.strings:,} strings")
             for _ in range(count):
                 _gguf_value(cursor, element)
+        elif count <= _LONGEST_KEPT:
+            return cursor.read(f"{count}{_GGUF_SCALARS[element]}")
+        else:
+            cursor.skip(count * struct.calcsize(_GGUF_SCALARS[element]))
     else:
         raise DamageError(f"its metadata has a value of type {kind}")
     return None
@@ -147,6 +190,8 @@ class _Cursor:
 
     data: mmap.mmap
     at: int
+    strings: int = 0
+    """How many the arrays so far have held."""
 
     def skip(self, size: int) -> int:
         """Moves on, and returns where it was."""
@@ -157,6 +202,12 @@ class _Cursor:
 
     def read(self, fields: str) -> tuple[Any, ...]:
         return struct.unpack_from(f"<{fields}", self.data, self.skip(struct.calcsize(f"<{fields}")))
+
+    def count(self, field: str, most: int, what: str) -> int:
+        (number,) = self.read(field)
+        if number > most:
+            raise DamageError(f"its index claims {number:,} {what}")
+        return int(number)
 
     def text(self, size: int) -> str:
         start = self.skip(size)

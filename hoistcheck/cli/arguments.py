@@ -73,7 +73,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, optional: bool = Fal
         type=Path,
         nargs="?" if optional else None,
         metavar="MODEL",
-        help="MLIR, as text or bytecode, ONNX or TFLite; - for stdin",
+        help="MLIR, as text or bytecode, ONNX, TFLite or GGUF; - for stdin",
     )
     parser.add_argument(
         "--cpu",
@@ -140,16 +140,21 @@ def add_onnx_arguments(parser: argparse.ArgumentParser, *, can_skip: bool = True
         metavar="NAME=N",
         help="fix a dynamic dimension: by its name in ONNX, else batch or INPUT.AXIS",
     )
-    group = parser.add_argument_group("ONNX models")
+    group = parser.add_argument_group("ONNX and GGUF models")
     group.add_argument("--lossy", action="store_true", help="allow rewrites that change results")
     group.add_argument("--strict", action="store_true", help="refuse a model with stale shapes")
-    parser.set_defaults(prepare=True, cache_length=None, last_token=False)
+    parser.set_defaults(prepare=True, cache_length=None, cache_type=None, last_token=False)
     if can_skip:
         group.add_argument(
             "--cache-length",
             type=_length,
             metavar="N",
             help="give a language model's key/value cache N positions, and update it in place",
+        )
+        group.add_argument(
+            "--cache-type",
+            choices=("f32", "f16"),
+            help="the type of a GGUF model's key/value cache (default: f32, which is exact)",
         )
         group.add_argument(
             "--last-token",
@@ -164,7 +169,13 @@ def add_onnx_arguments(parser: argparse.ArgumentParser, *, can_skip: bool = True
 def onnx_options(args: argparse.Namespace) -> OnnxOptions:
     """Returns the options that `add_onnx_arguments` added."""
     return OnnxOptions(
-        dict(args.dim), args.prepare, args.lossy, args.strict, args.cache_length, args.last_token
+        dict(args.dim),
+        args.prepare,
+        args.lossy,
+        args.strict,
+        args.cache_length,
+        args.last_token,
+        cache_type=args.cache_type,
     )
 
 

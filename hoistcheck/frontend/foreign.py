@@ -12,6 +12,7 @@ _LEGACY_TORCH = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 _TORCH = "Export the model with `torch.onnx.export`, or to MLIR with iree-turbine"
 _TENSORFLOW = "Convert it with `tf.lite.TFLiteConverter`, or to ONNX with tf2onnx"
 _AS_PARAMETERS = "--parameters takes this file as the weights of a module that has none of its own"
+_SUFFIXES = (".onnx", ".tflite", ".gguf")
 _TASKS = {
     "ForAudioClassification": "audio-classification",
     "ForCTC": "automatic-speech-recognition",
@@ -38,7 +39,7 @@ def refuse_foreign_folder(path: Path, label: str) -> None:
     if (path / "saved_model.pb").is_file():
         raise InputError(f"{label} is a TensorFlow SavedModel. {_TENSORFLOW}.")
     inside = (file for pattern in ("*", "onnx/*") for file in sorted(path.glob(pattern)))
-    if models := [str(file) for file in inside if file.suffix.lower() in (".onnx", ".tflite")]:
+    if models := [str(file) for file in inside if file.suffix.lower() in _SUFFIXES]:
         more = f" and {len(models) - 3} more" if len(models) > 3 else ""
         raise InputError(f"{label} is a folder. Give a file in it: {', '.join(models[:3])}{more}.")
     if (path / "config.json").is_file():
@@ -75,11 +76,8 @@ def refuse_foreign_file(head: bytes, path: Path, label: str) -> None:
 def _describe(head: bytes, path: Path) -> str | None:
     if b"IREE" in (head[4:8], head[8:12]):
         return _describe_zip(b"")
-    if head.startswith(b"GGUF"):
-        return (
-            "a GGUF file, which holds weights but no graph. Export the original model to ONNX, "
-            f"for example with onnxruntime-genai's builder. {_AS_PARAMETERS}"
-        )
+    if head[:4] in (b"lmgg", b"fmgg", b"tjgg"):
+        return "a GGML file, of the format before GGUF. Get the model as GGUF"
     if head[4:9] == b"\0\0\0\0{":
         return f"a safetensors file, which holds weights but no graph. {_TORCH}. {_AS_PARAMETERS}"
     if head.startswith(b"IRPA"):
@@ -107,5 +105,5 @@ def _describe_zip(head: bytes) -> str:
         return "a zip archive of TFLite models. Unzip it, and give one of them"
     return (
         "a compiled module or an archive, not a model. "
-        "Give MLIR, ONNX or TFLite; `hoistcheck measure` reads a .vmfb"
+        "Give MLIR, ONNX, TFLite or GGUF; `hoistcheck measure` reads a .vmfb"
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hoistcheck.frontend.base import Frontend, Source
 from hoistcheck.frontend.foreign import refuse_foreign_file, refuse_foreign_folder
+from hoistcheck.frontend.gguf import GgufFrontend
 from hoistcheck.frontend.mlir import MlirFrontend
 from hoistcheck.frontend.onnx import OnnxFrontend
 from hoistcheck.frontend.options import OnnxOptions
@@ -17,7 +18,7 @@ from hoistcheck.support.files import read_head
 
 STDIN = Path("-")
 
-FRONTENDS: list[Frontend] = [TfliteFrontend(), MlirFrontend(), OnnxFrontend()]
+FRONTENDS: list[Frontend] = [GgufFrontend(), TfliteFrontend(), MlirFrontend(), OnnxFrontend()]
 """The first that recognises a file opens it. ONNX has no signature, so it takes all the rest."""
 
 
@@ -30,6 +31,11 @@ def open_source(model: Path, options: OnnxOptions, folder: Path) -> Source:
     head = read_head(path, claims.MODEL)
     refuse_foreign_file(head, path, label)
     frontend = next(each for each in FRONTENDS if each.recognises(head, path))
+    if options.cache_type and not isinstance(frontend, GgufFrontend):
+        raise InputError(
+            f"{label} is not a GGUF file, and sets the type of any cache itself. "
+            "Leave out --cache-type."
+        )
     source = frontend.open(path, label, options, folder)
     for data in source.data_files:
         claims.reads(data, claims.MODEL_DATA)
