@@ -67,6 +67,7 @@ class Builder:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         self._regions = [Region()]
+        self._splits: dict[Number, tuple[Number, int]] = {}
 
     def __str__(self) -> str:
         return "\n".join(self._regions[0].lines)
@@ -158,11 +159,18 @@ class Builder:
 
     def add(self, *numbers: Number) -> Number:
         """Adds the outer terms first, so that their sum leaves the inner loops."""
-        total: Number = sum(number for number in numbers if isinstance(number, int))
-        values = (number for number in numbers if isinstance(number, Value))
+        constant = sum(number for number in numbers if isinstance(number, int))
+        values = [number for number in numbers if isinstance(number, Value)]
+        total: Number = constant
         for value in sorted(values, key=lambda value: value.depth):
             total = value if total == 0 else self._binary("addi", total, value)
+        if constant and len(values) == 1:
+            self._splits[total] = values[0], constant
         return total
+
+    def split(self, number: Number) -> tuple[Number, int]:
+        """Returns a value and a constant whose sum is the number."""
+        return self._splits.get(number, (number, 0))
 
     def sub(self, left: Number, right: Number) -> Number:
         if isinstance(right, int):

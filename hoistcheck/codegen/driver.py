@@ -83,7 +83,10 @@ class Sums:
         return cls(code, code.stack(word, rows * width), word, width)
 
     def offset(self, row: Number, column: Number = 0) -> Number:
-        return self.code.add(self.code.mul(row, self.width), self.first_column, column)
+        """A tile's rows lie a constant apart, which spares the registers of their addresses."""
+        code, (first, further) = self.code, self.code.split(row)
+        start = code.add(code.mul(first, self.width), self.first_column)
+        return code.add(start, further * self.width, column)
 
     def load(self, row: Number, column: Number) -> Value:
         type_ = vector(self.code.lanes, self.word)
