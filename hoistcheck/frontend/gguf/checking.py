@@ -1,5 +1,6 @@
 """Holds a file to what the decoder can do, and names all that it cannot at once."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from hoistcheck.frontend.gguf import rotary
@@ -11,6 +12,7 @@ from hoistcheck.frontend.gguf.settings import Settings, read_settings, tensor_sh
 from hoistcheck.support.errors import InputError
 from hoistcheck.support.text import listed
 
+_LONGEST_NAME = 64
 _FACTORS = rotary.FACTORS, rotary.SHORT_FACTORS, rotary.LONG_FACTORS
 
 
@@ -27,7 +29,7 @@ def checked_settings(model: Model, cache_length: int | None) -> Settings:
         faults
     )
     if name not in ARCHITECTURES:
-        faults.insert(0, f"the architecture {name!r}")
+        faults.insert(0, f"the architecture {_shown(name)}")
         advice.insert(0, f"The architectures are {', '.join(ARCHITECTURES)}.")
         raise _refusal(model, faults, advice)
     keys = Metadata(model.metadata, name)
@@ -47,15 +49,17 @@ def _format_faults(model: Model) -> Iterator[str]:
             unknown.setdefault(tensor.code, []).append(tensor.key)
     for code, (first, *others) in unknown.items():
         more = f" and {len(others)} more" if others else ""
-        yield f"the format {type_name(code)}, in {first!r}{more}"
+        yield f"the format {type_name(code)}, in {_shown(first)}{more}"
 
 
 def _tensor_faults(model: Model, settings: Settings, *, knows_sizes: bool) -> Iterator[str]:
+    shapes, given = tensor_shapes(model, settings), model.tensors
+    known = set(shapes) if knows_sizes else set(map(_in_any_layer, shapes))
+    names = [name for name in given if (name if knows_sizes else _in_any_layer(name)) not in known]
+    if names:
+        yield f"tensors that this architecture does not have: {listed(map(_shown, names))}"
     if not knows_sizes:
         return
-    shapes, given = tensor_shapes(model, settings), model.tensors
-    if unknown := [repr(name) for name in given if name not in shapes]:
-        yield f"tensors that this architecture does not have: {listed(unknown)}"
     if missing := [name for name in shapes if name not in given]:
         yield f"missing tensors: {listed(missing)}"
     misfits = []
@@ -69,6 +73,15 @@ def _tensor_faults(model: Model, settings: Settings, *, knows_sizes: bool) -> It
             misfits.append(f"{name} is quantized")
     if misfits:
         yield f"tensors that do not fit: {listed(misfits, '; ')}"
+
+
+def _in_any_layer(name: str) -> str:
+    return re.sub(r"^blk\.\d+", "blk", name)
+
+
+def _shown(name: str) -> str:
+    """A damaged name may be long, and hold anything."""
+    return repr(name[:_LONGEST_NAME])
 
 
 def _refusal(model: Model, faults: Sequence[str], advice: Sequence[str]) -> InputError:
