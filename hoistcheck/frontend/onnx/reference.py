@@ -1,5 +1,6 @@
 """onnxruntime as the reference for a model's outputs."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -42,4 +43,5 @@ def open_session(path: Path, edited: bytes | None = None) -> Any:
 
 
 def cause(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300].rstrip(". ")
+    said = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status.*? node\. ", "", str(error))
+    return said.strip().partition("\n")[0][:300].rstrip(". ")
