@@ -1,6 +1,6 @@
 """Dispatches that are plain loops over flat buffers, for work in which a step needs the last.
 
-A procedure has a workgroup for each of its independent rows, and no vectors.
+A procedure has a workgroup for each of its independent rows.
 """
 
 import hashlib
@@ -28,14 +28,23 @@ class Buffer:
     type: str
 
     def __getitem__(self, place: Operand) -> Scalar:
-        at = scalars.index(0).like(place).value
-        return Scalar(
-            self.element, scalars.body().emit(f"memref.load {self.name}[{at}] : {self.type}")
-        )
+        dialect, access = self._access(place)
+        return Scalar(self.element, scalars.body().emit(f"{dialect}.load {access}"))
 
     def __setitem__(self, place: Operand, element: Operand) -> None:
-        at, value = scalars.index(0).like(place).value, Scalar(self.element).like(element).value
-        scalars.body().lines.append(f"memref.store {value}, {self.name}[{at}] : {self.type}")
+        (dialect, access), value = self._access(place), Scalar(self.element).like(element).value
+        scalars.body().lines.append(f"{dialect}.store {value}, {access}")
+
+    def _access(self, place: Operand) -> tuple[str, str]:
+        body, access = (
+            scalars.body(),
+            f"{self.name}[{scalars.index(0).like(place).value}] : {self.type}",
+        )
+        return (
+            ("vector", f"{access}, {body.type(self.element)}")
+            if body.lanes > 1
+            else ("memref", access)
+        )
 
 
 @dataclass(frozen=True)
@@ -87,10 +96,32 @@ class Procedure(Body):
     def variable(self, start: Scalar) -> Variable:
         """IREE crashes on a stack buffer of indices, so an index is kept as an integer."""
         held = I64 if start.element == INDEX else start.element
-        cell = Buffer(current().fresh(), held, f"memref<1x{held.mlir}>")
+        cell = Buffer(current().fresh(), held, f"memref<{self.lanes}x{held.mlir}>")
         self._start.append(f"{cell.name} = memref.alloca() : {cell.type}")
         (variable := Variable(cell, start.element)).set(start)
         return variable
+
+    @contextmanager
+    def vectors(self, lanes: int) -> Iterator[None]:
+        """Within this context, a load or a store covers so many neighbours."""
+        before, self.lanes = self.lanes, lanes
+        yield
+        self.lanes = before
+
+    def spread(self, buffer: Buffer, place: Operand) -> Scalar:
+        """Reads one element into every lane."""
+        with self.vectors(1):
+            x = buffer[place]
+        text = f"vector.broadcast {x.value} : {x.element.mlir} to {x.type}"
+        return Scalar(x.element, self.emit(text)) if self.lanes > 1 else x
+
+    def multiply_add(self, a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+        """It is one instruction where the CPU has that."""
+        if self.lanes == 1:
+            return a * b + c
+        return Scalar(
+            a.element, self.emit(f"vector.fma {a.value}, {b.value}, {c.value} : {a.type}")
+        )
 
     @contextmanager
     def each(self, end: Operand, start: Operand = 0) -> Iterator[Scalar]:

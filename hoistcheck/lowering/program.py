@@ -86,6 +86,8 @@ class Program:
         self.could_improve = False
         """Whether a size was broadcast at run time, which a later check made needless."""
         self.has_doubles = False
+        self.is_for_cpu = False
+        """Whether procedures may use a CPU's vectors."""
         self._locations: dict[str, str] = {}
         self._symbols: dict[Atom, str] = {}
         self._serials = count()

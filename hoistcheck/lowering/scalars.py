@@ -30,6 +30,12 @@ class Body:
     """The scalar ops of one region."""
 
     lines: list[str] = field(default_factory=list)
+    lanes: int = 1
+    """With more than one, each scalar but an index stands for a vector."""
+
+    def type(self, element: Element) -> str:
+        is_vector = self.lanes > 1 and element != INDEX
+        return f"vector<{self.lanes}x{element.mlir}>" if is_vector else element.mlir
 
     def emit(self, text: str) -> str:
         program = current()
@@ -83,7 +89,14 @@ class Scalar:
             if self.element == INDEX:
                 return index
             return body().emit(f"arith.index_cast {index} : index to {mlir}")
-        return body().emit(f"arith.constant {literal(number, self.element)} : {mlir}")
+        text = literal(number, self.element)
+        return body().emit(
+            f"arith.constant {text if self.type == mlir else f'dense<{text}>'} : {self.type}"
+        )
+
+    @property
+    def type(self) -> str:
+        return body().type(self.element)
 
     @property
     def number(self) -> float | None:
@@ -232,7 +245,8 @@ def where(condition: Scalar, first: Operand, second: Operand) -> Scalar:
             return folded
     elif condition.number is not None:
         return a if condition.number else b
-    name = body().emit(f"arith.select {condition.value}, {a.value}, {b.value} : {a.element.mlir}")
+    types = a.type if a.type == a.element.mlir else f"{condition.type}, {a.type}"
+    name = body().emit(f"arith.select {condition.value}, {a.value}, {b.value} : {types}")
     ends = () if a.element.is_float else (*a.limits, *b.limits)
     return Scalar(a.element, name, range=(min(ends), max(ends)) if ends else None)
 
@@ -242,13 +256,13 @@ def unary(op: str, fold: Callable[[Array], Any], x: Scalar) -> Scalar:
     if x.known is not None:
         with np.errstate(all="ignore"):
             return known(fold(x.known), x.element)
-    return Scalar(x.element, body().emit(f"{op} {x.value} : {x.element.mlir}"))
+    return Scalar(x.element, body().emit(f"{op} {x.value} : {x.type}"))
 
 
 def converted(op: str, x: Scalar, element: Element) -> Scalar:
     """Applies one of MLIR's casts. casts.py chooses among them."""
     return Scalar(
-        element, body().emit(f"arith.{op} {x.value} : {x.element.mlir} to {element.mlir}")
+        element, body().emit(f"arith.{op} {x.value} : {x.type} to {body().type(element)}")
     )
 
 
@@ -363,7 +377,7 @@ def _binary(name: str, a: Scalar, other: Operand) -> Scalar:
     neutral = {"sub": 0, "mul": 1, "div": 1} | ({} if element.is_float else {"add": 0})
     if b.number is not None and b.number == neutral.get(name):
         return a
-    result = Scalar(element, body().emit(f"arith.{verb} {a.value}, {b.value} : {element.mlir}"))
+    result = Scalar(element, body().emit(f"arith.{verb} {a.value}, {b.value} : {a.type}"))
     if element.is_integer and (found := _range(name, a.limits, b.limits)):
         low, high = element.limits
         return replace(result, range=found if low <= found[0] and found[1] <= high else None)
@@ -397,6 +411,4 @@ def _compare(name: str, a: Scalar, other: Operand) -> Scalar:
         if a.limits[1] + gap <= b.limits[0] or a.limits[0] + gap > b.limits[1]:
             return known(a.limits[1] + gap <= b.limits[0], BOOL)
     op, predicate = "cmpf" if a.element.is_float else "cmpi", _verb(operation, a.element)
-    return Scalar(
-        BOOL, body().emit(f"arith.{op} {predicate}, {a.value}, {b.value} : {a.element.mlir}")
-    )
+    return Scalar(BOOL, body().emit(f"arith.{op} {predicate}, {a.value}, {b.value} : {a.type}"))

@@ -106,7 +106,9 @@ def import_case(case, folder, target):
     output = folder / f"{case.name}.mlirbc"
     if case.suffix == ".onnx":
         return output, child_process.import_file(source, OnnxOptions(target=target), output).flags
-    return output, importing.import_file(source, case.name, {}, output).flags
+    return output, importing.import_file(
+        source, case.name, OnnxOptions(target=target), output
+    ).flags
 
 
 def _merge(imported, output):

@@ -43,5 +43,7 @@ def open_session(path: Path, edited: bytes | None = None) -> Any:
 
 
 def cause(error: Exception) -> str:
-    said = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status.*? node\. ", "", str(error))
+    said = re.sub(
+        r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status.*? node\. ", "", str(error)
+    )
     return said.strip().partition("\n")[0][:300].rstrip(". ")

@@ -83,6 +83,7 @@ class Translation:
         graph, self.forms, self.failures = self.model.graph, {}, {}
         with writing(foresight) as program:
             program.namesakes, program.subject = self._namesakes, "the inputs"
+            program.is_for_cpu = self.options.target.is_cpu
             with control.function(graph.name or "main", list(self.ports.values())) as function:
                 arguments = dict(zip(self.ports, function.arguments, strict=True))
                 scope = _Scope(self, ChainMap({**arguments, **self.cache.filled_parts(arguments)}))

@@ -37,7 +37,7 @@ class TfliteFrontend(Frontend):
                 "Run `pip install ai-edge-litert`."
             )
         output = folder / f"{path.stem[:64]}.mlirbc"
-        imported = _call("importing:import_file", path, label, dict(options.dims), output)
+        imported = _call("importing:import_file", path, label, options, output)
         for note in imported.notes:
             _logger.info("%s: %s", label, note)
         source = Source(

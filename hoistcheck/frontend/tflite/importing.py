@@ -6,19 +6,21 @@ from typing import Any
 
 from hoistcheck.artifacts.interface import ATTRIBUTE, Interface, PortInfo
 from hoistcheck.frontend.dimensions import BATCH, Dimension, check_dims
+from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.frontend.tflite import reading
 from hoistcheck.frontend.tflite.graph import Entry, Graph, Imported, Tensor
 from hoistcheck.frontend.tflite.translation import Translation
 from hoistcheck.lowering import saving
 from hoistcheck.lowering.program import writing
 from hoistcheck.support.errors import InputError
+from hoistcheck.toolchain.targets import Target
 
 _LARGEST_SIZE = 2**31 - 1
 
 
-def import_file(path: Path, label: str, dims: Mapping[str, int], output: Path) -> Imported:
+def import_file(path: Path, label: str, options: OnnxOptions, output: Path) -> Imported:
     """Writes a model to `output` as MLIR bytecode with fixed shapes."""
-    model, content = reading.read_model(path, label)
+    (model, content), dims = reading.read_model(path, label), options.dims
     with reading.damage_reported(label, content):
         entries = reading.find_entries(model)
         dynamic = [_dynamic_dimensions(model, entry) for entry in entries]
@@ -26,7 +28,9 @@ def import_file(path: Path, label: str, dims: Mapping[str, int], output: Path) -
     notes = [note for entry in entries for note in fix_sizes(model, entry, dims)]
     with reading.damage_reported(label, content):
         graphs = [reading.read_graph(model, index) for index in range(len(model.subgraphs))]
-    flags = write_module(graphs, label, dict(zip(entries, dynamic, strict=True)), output)
+    flags = write_module(
+        graphs, label, options.target, dict(zip(entries, dynamic, strict=True)), output
+    )
     names = (entries[0].input_names, entries[0].output_names) if len(entries) == 1 else ((), ())
     operators = {each.name: each.kind for graph in graphs for each in graph.operators}
     is_hybrid = any(map(_is_hybrid, graphs))
@@ -34,11 +38,15 @@ def import_file(path: Path, label: str, dims: Mapping[str, int], output: Path) -
 
 
 def write_module(
-    graphs: list[Graph], label: str, entries: Mapping[Entry, list[Dimension]], output: Path
+    graphs: list[Graph],
+    label: str,
+    target: Target,
+    entries: Mapping[Entry, list[Dimension]],
+    output: Path,
 ) -> tuple[str, ...]:
     """Each entry comes with the dimensions that were dynamic. Returns the compiler's flags."""
     with writing() as program:
-        translation = Translation(graphs)
+        translation, program.is_for_cpu = Translation(graphs), target.is_cpu
         for entry in entries:
             translation.add_entry(entry)
     if translation.failures:

@@ -73,7 +73,9 @@ class TfliteOriginal(Original):
         )
         cut = replace(entry, input_names=_keys(subgraph.inputs), output_names=tuple(wanted))
         graphs = [reading.read_graph(model, index) for index in range(len(model.subgraphs))]
-        importing.write_module(graphs, self.source.label, {cut: []}, output)
+        importing.write_module(
+            graphs, self.source.label, self.source.options.target, {cut: []}, output
+        )
 
     def _call(
         self, inputs: Sequence[Array], ports: Sequence[int], **options: Any

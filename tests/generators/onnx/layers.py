@@ -316,7 +316,7 @@ def recurrent(draw):
         draw.between(1, 6),
         draw.between(1, 3),
         draw.size(1),
-        draw.pick(1, 3, 8, 16),
+        draw.pick(1, 3, 8, 16, 32, 48),
     )
     direction = draw.pick("forward", "reverse", "bidirectional")
     ways, width = 1 + (direction == "bidirectional"), size * {"RNN": 1, "GRU": 3, "LSTM": 4}[name]
@@ -355,8 +355,8 @@ def recurrent(draw):
     rest += [maybe(small(ways, batch, size), 0.2), maybe(small(ways, 3 * size))] * (name == "LSTM")
     draw.tolerance.absolute, draw.tolerance.looser = 1, 3
     if is_quantized:
-        # onnxruntime rounds the input and every hidden state to 8 bits.
-        draw.tolerance.looser, sides = 5000, draw.pick([ways], [ways, width])
+        # onnxruntime rounds the hidden states of a whole batch on one grid.
+        draw.tolerance.looser, sides = 5000 if batch > 1 else 100, draw.pick([ways], [ways, width])
         weights = [draw.kernel("s8", [ways, each, width]) for each in (depth, size)]
         rest += [
             each

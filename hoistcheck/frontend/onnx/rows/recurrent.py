@@ -1,24 +1,24 @@
-"""RNN, GRU and LSTM. The input's share of every step is one product, and a loop does the rest."""
+"""RNN, GRU and LSTM. Their gates are numbered as ONNX stores them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hoistcheck.frontend.onnx.nodes import Node, Row
 from hoistcheck.frontend.onnx.rows.pointwise import ACTIVATIONS, clip
+from hoistcheck.frontend.onnx.rows.quantized import integer_matmul, quantize_dynamically
 from hoistcheck.lowering import (
-    control,
     moves,
     products,
     readback,
-    tensors,
+    recurrence,
 )
 from hoistcheck.lowering.casts import cast
-from hoistcheck.lowering.elements import F32, I32, I64
+from hoistcheck.lowering.elements import F32, I64
 from hoistcheck.lowering.errors import MisfitError, UnsupportedError
+from hoistcheck.lowering.recurrence import Step, Weight
 from hoistcheck.lowering.reductions import converted, wide
-from hoistcheck.lowering.scalars import Scalar, where
-from hoistcheck.lowering.sizes import Size
-from hoistcheck.lowering.structured import elementwise, full, owned
+from hoistcheck.lowering.scalars import Scalar
+from hoistcheck.lowering.structured import elementwise, full
 from hoistcheck.lowering.tensors import Tensor
 
 Activation = Callable[[Scalar], Scalar]
@@ -30,81 +30,57 @@ _BY_LOWER_CASE = {name.lower(): each for name, each in ACTIVATIONS.items()}
 
 @dataclass(frozen=True)
 class _Cell:
-    """One direction's weights, and the node's settings."""
+    """One direction's step. Its vectors are the recurrence's bias, and then any peepholes."""
 
     node: Node
-    recurrence: Tensor
-    bias: Tensor
-    """The bias that goes with the recurrence."""
-    peepholes: Tensor | None
     activations: Sequence[Activation]
-
-    def gates(self, x: Tensor, first: int = 0, count: int | None = None) -> list[Tensor]:
-        """Cuts the last axis into its gates."""
-        size = self.recurrence.shape[1]
-        count = count or tensors.fixed([x.shape[-1] // size])[0]
-        return [moves.part(x, -1, n * size, size) for n in range(first, first + count)]
-
-    def recur(self, hidden: Tensor, first: int, count: int) -> list[Tensor]:
-        size = self.recurrence.shape[1]
-        weight, bias = (
-            moves.part(each, 0, first * size, count * size) for each in (self.recurrence, self.bias)
-        )
-        sums = products.matmul(hidden, weight, right_transposed=True)
-        return self.gates(elementwise(Scalar.__add__, sums, bias), 0, count)
+    has_peepholes: bool
 
     def activate(self, number: int, x: Scalar) -> Scalar:
-        return self.activations[number](
-            clip(x, -limit, limit) if (limit := self.node.get("clip")) else x
-        )
+        limit = self.node.get("clip")
+        return self.activations[number](clip(x, -limit, limit) if limit else x)
 
-    def rnn(self, given: Tensor, hidden: Tensor) -> list[Tensor]:
-        return [elementwise(lambda x, h: self.activate(0, x + h), given, *self.recur(hidden, 0, 1))]
+    def rnn(self, step: Step) -> None:
+        step.multiply(range(1))
+        for at in step.places():
+            step.set_state(0, at, self.activate(0, _total(step, 0, at)))
 
-    def gru(self, given: Tensor, hidden: Tensor) -> list[Tensor]:
-        inputs, is_linear = self.gates(given, 0, 3), self.node.get("linear_before_reset")
-        recurred = self.recur(hidden, 0, 3 if is_linear else 2)
-        keep, reset = (
-            elementwise(lambda x, h: self.activate(0, x + h), inputs[n], recurred[n])
-            for n in (0, 1)
-        )
-        if is_linear:
-            rest = elementwise(Scalar.__mul__, reset, recurred[2])
-        else:
-            (rest,) = self.recur(elementwise(Scalar.__mul__, reset, hidden), 2, 1)
-        return [
-            elementwise(
-                lambda z, x, r, h: (1 - z) * self.activate(1, x + r) + z * h,
-                keep,
-                inputs[2],
-                rest,
-                hidden,
+    def gru(self, step: Step) -> None:
+        def reset(at: Scalar) -> Scalar:
+            return self.activate(0, _total(step, 1, at))
+
+        is_linear = self.node.get("linear_before_reset")
+        step.multiply(range(3 if is_linear else 2))
+        if not is_linear:
+            step.multiply(range(2, 3), lambda at: reset(at) * step.state(0, at))
+        for at in step.places():
+            keep, rest = self.activate(0, _total(step, 0, at)), _recurred(step, 2, at)
+            new = self.activate(1, step.inputs(2, at) + (reset(at) * rest if is_linear else rest))
+            step.set_state(0, at, (1 - keep) * new + keep * step.state(0, at))
+
+    def lstm(self, step: Step) -> None:
+        def gate(number: int, at: Scalar, seen: Scalar) -> Scalar:
+            total = _total(step, number, at)
+            return self.activate(
+                0, total + step.vector(1, number, at) * seen if self.has_peepholes else total
             )
-        ]
 
-    def lstm(self, given: Tensor, hidden: Tensor, memory: Tensor) -> list[Tensor]:
-        pairs = zip(self.gates(given, 0, 4), self.recur(hidden, 0, 4), strict=True)
-        entry, output, forget, new = (elementwise(Scalar.__add__, *pair) for pair in pairs)
+        step.multiply(range(4))
+        for at in step.places():
+            memory = step.state(1, at)
+            entry = gate(0, at, memory)
+            forget = 1 - entry if self.node.get("input_forget") else gate(2, at, memory)
+            memory = forget * memory + entry * self.activate(1, _total(step, 3, at))
+            step.set_state(1, at, memory)
+            step.set_state(0, at, gate(1, at, memory) * self.activations[2](memory))
 
-        def gate(total: Tensor, number: int, seen: Tensor) -> Tensor:
-            if self.peepholes is None:
-                return elementwise(lambda x: self.activate(0, x), total)
-            (hole,) = self.gates(self.peepholes, number, 1)
-            return elementwise(lambda x, p, c: self.activate(0, x + p * c), total, hole, seen)
 
-        entry = gate(entry, 0, memory)
-        forget = (
-            elementwise(lambda i: 1 - i, entry)
-            if self.node.get("input_forget")
-            else gate(forget, 2, memory)
-        )
-        memory = elementwise(
-            lambda f, c, i, x: f * c + i * self.activate(1, x), forget, memory, entry, new
-        )
-        return [
-            elementwise(lambda o, c: o * self.activations[2](c), gate(output, 1, memory), memory),
-            memory,
-        ]
+def _recurred(step: Step, gate: int, at: Scalar) -> Scalar:
+    return step.product(gate, at) + step.vector(0, gate, at)
+
+
+def _total(step: Step, gate: int, at: Scalar) -> Scalar:
+    return step.inputs(gate, at) + _recurred(step, gate, at)
 
 
 def _activations(node: Node, kind: str, directions: int) -> Iterator[Activation]:
@@ -121,24 +97,31 @@ def _activations(node: Node, kind: str, directions: int) -> Iterator[Activation]
         yield lambda x, formula=formula, settings=settings: formula(x, *settings)  # type: ignore[misc]
 
 
-def _recurrent(node: Node, kind: str, weights: Tensor, recurrence: Tensor) -> list[Tensor]:
+def _recurrent(
+    node: Node,
+    kind: str,
+    weights: Tensor,
+    recurrent: Tensor,
+    direction: Callable[[Tensor, int], tuple[Tensor, Weight]],
+) -> list[Tensor]:
+    """`direction` gives the input's share of one direction's steps, and its recurrent weight."""
     backwards = node.choice(
         "direction", {"forward": [0], "reverse": [1], "bidirectional": [0, 1]}, "forward"
     )
     node.ignore("hidden_size", "output_sequence", "clip", "input_forget", "linear_before_reset")
     order = (1, 0, 2) if node.get("layout", 0) else (0, 1, 2)
     x, directions = moves.transpose(wide(node[0].require_rank(3)), order), len(backwards)
-    (length, batch, _), size = x.shape, recurrence.require_rank(3).shape[2]
+    (length, batch, _), size = x.shape, recurrent.require_rank(3).shape[2]
     width = _GATES[kind] * size
     moves.with_shape(weights, (directions, width, x.shape[2]))
-    moves.with_shape(recurrence, (directions, width, size))
+    moves.with_shape(recurrent, (directions, width, size))
     biases = moves.with_shape(
         wide(node.optional(3) or full((directions, 2 * width), 0, x.element)),
         (directions, 2 * width),
     )
     lengths = node.optional(4)
     if lengths is not None:
-        lengths = moves.unsqueeze(converted(moves.with_shape(lengths, [batch]), I64), 1)
+        lengths = converted(moves.with_shape(lengths, [batch]), I64)
         readback.require_each(
             lambda n: (n >= 0) & (n <= length), lengths, cause="a length lies outside its sequence"
         )
@@ -152,16 +135,19 @@ def _recurrent(node: Node, kind: str, weights: Tensor, recurrence: Tensor) -> li
     ]
     activations, runs = _activations(node, kind, directions), []
     for number, is_backwards in enumerate(backwards):
-        own, held, bias = (
-            wide(moves.entry(each, 0, number)) for each in (weights, recurrence, biases)
-        )
-        first, second = moves.split(bias, 0, [width, width])
-        given = elementwise(Scalar.__add__, products.matmul(x, own, right_transposed=True), first)
-        holes = peepholes and moves.entry(peepholes, 0, number)
-        cell = _Cell(node, held, second, holes, [next(activations) for _ in _DEFAULTS[kind]])
-        states = [moves.entry(each, 0, number) for each in starts]
+        first, second = moves.split(moves.entry(biases, 0, number), 0, [width, width])
+        shares, weight = direction(x, number)
+        cell = _Cell(node, [next(activations) for _ in _DEFAULTS[kind]], peepholes is not None)
         runs.append(
-            _run(getattr(cell, kind.lower()), given, states, lengths, is_backwards=is_backwards)
+            recurrence.run(
+                getattr(cell, kind.lower()),
+                elementwise(Scalar.__add__, shares, first),
+                weight,
+                [moves.entry(each, 0, number) for each in starts],
+                [second, *([moves.entry(peepholes, 0, number)] if peepholes else [])],
+                lengths,
+                is_backwards=bool(is_backwards),
+            )
         )
     every, *finals = (
         converted(moves.stack(each, 0), node[0].element) for each in zip(*runs, strict=True)
@@ -170,60 +156,34 @@ def _recurrent(node: Node, kind: str, weights: Tensor, recurrence: Tensor) -> li
     return [every, *(moves.transpose(each, order) for each in finals)]
 
 
-def _run(
-    cell: Callable[..., list[Tensor]],
-    given: Tensor,
-    starts: Sequence[Tensor],
-    lengths: Tensor | None,
-    *,
-    is_backwards: bool,
-) -> list[Tensor]:
-    """Returns each step's hidden state, and the final states. Past an entry's length, both rest."""
-    length = given.shape[0]
+def _in_floats(node: Node) -> list[Tensor]:
+    def direction(x: Tensor, number: int) -> tuple[Tensor, Weight]:
+        own, held = (wide(moves.entry(node[index], 0, number)) for index in (1, 2))
+        return products.matmul(x, own, right_transposed=True), Weight(held)
 
-    def step(number: Size, carried: Sequence[Tensor]) -> tuple[Size, list[Tensor]]:
-        time, (every, *before) = length - 1 - number if is_backwards else number, carried
-        after = cell(moves.entry(given, 0, time), *before)
-        shown = after[0]
-        if lengths is not None:
-            shown = elementwise(lambda n, new: where(n > time, new, 0), lengths, shown)
-            after = [
-                elementwise(lambda n, new, old: where(n > time, new, old), lengths, *pair)
-                for pair in zip(after, before, strict=True)
-            ]
-        return 1, [moves.put(every, moves.unsqueeze(shown, 0), (time, 0, 0)), *after]
-
-    room = owned(full((length, *starts[0].shape), 0, given.element))
-    every, *finals = (
-        step(0, [room, *starts])[1]
-        if length == 1
-        else control.repeat(length, 1, [room, *starts], step)
-    )
-    if lengths is not None:
-        finals = [
-            elementwise(lambda n, final: where(n > 0, final, 0), lengths, each) for each in finals
-        ]
-    return [every, *finals]
+    return _recurrent(node, node.source.op_type, node[1], node[2], direction)
 
 
 def _quantized_lstm(node: Node) -> list[Tensor]:
-    """Its weights are stored transposed, with a scale for each direction or each column."""
+    """Its weights are stored transposed, with a scale for each direction or each column.
 
-    def weight(index: int, scale: int) -> Tensor:
-        codes = node[index].require_rank(3)
-        step, zero = (moves.reshape(node[scale + n], (codes.shape[0], 1, -1)) for n in (0, 1))
-        real = elementwise(
-            lambda q, s, z: cast(cast(q, I32) - cast(z, I32), F32) * s, codes, step, zero
-        )
-        return moves.transpose(real, (0, 2, 1))
+    onnxruntime rounds all of the input on one grid of 8 bits, and each hidden state on its own.
+    """
 
-    return _recurrent(node, "LSTM", weight(1, 8), weight(2, 10))
+    def direction(x: Tensor, number: int) -> tuple[Tensor, Weight]:
+        own, held, *sides = (moves.entry(node[n], 0, number) for n in (1, 2, 8, 9, 10, 11))
+        codes, step, centre = quantize_dynamically(x)
+        sums = integer_matmul(codes, own, centre, sides[1])
+        shares = elementwise(lambda total, a, b: cast(total, F32) * (a * b), sums, step, sides[0])
+        scale, zero = (moves.expand(each, held.shape[1:]) for each in sides[2:])
+        is_centred = node[11].numbers is not None and not node[11].numbers.any()
+        return shares, Weight(moves.transpose(held, (1, 0)), scale, None if is_centred else zero)
+
+    weights = (moves.transpose(node[index].require_rank(3), (0, 2, 1)) for index in (1, 2))
+    return _recurrent(node, "LSTM", next(weights), next(weights), direction)
 
 
 ROWS = {
-    **{
-        kind: Row(lambda node: _recurrent(node, node.source.op_type, node[1], node[2]))
-        for kind in _DEFAULTS
-    },
+    **dict.fromkeys(_DEFAULTS, Row(_in_floats)),
     "com.microsoft.DynamicQuantizeLSTM": Row(_quantized_lstm),
 }

@@ -18,6 +18,7 @@ from hoistcheck.lowering import (
     moves,
     products,
     quantization,
+    recurrence,
     tensors,
     windows,
 )
@@ -27,7 +28,7 @@ from hoistcheck.lowering.products import Factor
 from hoistcheck.lowering.program import current, require_equal
 from hoistcheck.lowering.scalars import Scalar
 from hoistcheck.lowering.sizes import Size
-from hoistcheck.lowering.structured import elementwise, full, owned
+from hoistcheck.lowering.structured import elementwise
 from hoistcheck.lowering.tensors import Shape, Tensor
 from hoistcheck.lowering.windows import Image, Slide
 
@@ -183,41 +184,29 @@ def _lstm(call: Call) -> Tensor:
         raise UnsupportedError("its activation is not tanh")
     order = (0, 1, 2) if call.option("timeMajor") else (1, 0, 2)
     x, limit = moves.transpose(call.real(0).require_rank(3), order), call.option("cellClip")
-    given = [
-        elementwise(
-            Scalar.__add__,
-            products.matmul(x, call.real(_WEIGHTS + n), right_transposed=True),
-            call.real(_BIASES + n),
-        )
-        for n in range(4)
-    ]
+    weights, recurrent, biases = (
+        moves.concatenate([call.real(first + n) for n in range(4)], 0)
+        for first in (_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES)
+    )
+    given = elementwise(Scalar.__add__, products.matmul(x, weights, right_transposed=True), biases)
+    size = moves.with_shape(recurrent, (given.shape[2], given.shape[2] // 4)).shape[1]
 
-    def step(time: Size, carried: Sequence[Tensor]) -> tuple[Size, list[Tensor]]:
-        every, hidden, memory = carried
-        entry, forget, new, output = (
-            elementwise(
-                Scalar.__add__,
-                moves.entry(each, 0, time),
-                products.matmul(hidden, call.real(n), right_transposed=True),
+    def cell(step: recurrence.Step) -> None:
+        step.multiply(range(4))
+        for at in step.places():
+            entry, forget, new, output = (
+                step.inputs(n, at) + step.product(n, at) for n in range(4)
             )
-            for n, each in enumerate(given, _RECURRENT_WEIGHTS)
-        )
+            memory = maths.sigmoid(forget) * step.state(1, at) + maths.sigmoid(entry) * maths.tanh(
+                new
+            )
+            memory = memory.max(-limit).min(limit) if limit > 0 else memory
+            step.set_state(1, at, memory)
+            step.set_state(0, at, maths.sigmoid(output) * maths.tanh(memory))
 
-        def remembered(i: Scalar, f: Scalar, g: Scalar, c: Scalar) -> Scalar:
-            found = maths.sigmoid(f) * c + maths.sigmoid(i) * maths.tanh(g)
-            return found.max(-limit).min(limit) if limit > 0 else found
-
-        memory = elementwise(remembered, entry, forget, new, memory)
-        hidden = elementwise(lambda o, c: maths.sigmoid(o) * maths.tanh(c), output, memory)
-        return 1, [moves.put(every, moves.unsqueeze(hidden, 0), (time, 0, 0)), hidden, memory]
-
-    shape = given[0].shape
     variables = [f"{call.output.name}/{name}{current().fresh()}" for name in ("hidden", "memory")]
-    starts = [
-        owned(full(shape, 0, F32)),
-        *(control.load(each, F32, shape[1:]) for each in variables),
-    ]
-    every, *finals = control.repeat(shape[0], 1, starts, step)
+    starts = [control.load(each, F32, (x.shape[1], size)) for each in variables]
+    every, *finals = recurrence.run(cell, given, recurrence.Weight(recurrent), starts)
     for variable, final in zip(variables, finals, strict=True):
         control.store(variable, final)
     return numbers.narrowed(moves.transpose(every, order), call.output)
