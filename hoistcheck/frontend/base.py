@@ -47,6 +47,10 @@ class Frontend(ABC):
     """The runtime that `run_reference` uses, if the format has one."""
     original: ClassVar[str | None] = None
     """Its `Original`, as `module:class`, if a new module can be verified against that runtime."""
+    unverifiable: ClassVar[str] = (
+        "MLIR has no runtime of its own. `hoistcheck report` compares with stock"
+    )
+    """Why it cannot, if it has no `original`."""
 
     @abstractmethod
     def recognises(self, head: bytes, path: Path) -> bool:

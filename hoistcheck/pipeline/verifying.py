@@ -95,9 +95,7 @@ def verify(built: Built, compile: Compile) -> Verification:
 def _try(built: Built, tolerance: float) -> list[Tried]:
     workspace, source, flags = built.workspace, built.workspace.source, built.flags
     if not (source.frontend.original and source.original):
-        raise UnverifiableError(
-            "MLIR has no runtime of its own. `hoistcheck report` compares with stock"
-        )
+        raise UnverifiableError(source.frontend.unverifiable)
     try:
         module = replace(read_module(built.path, quickly=True), label="the module")
     except InputError:
