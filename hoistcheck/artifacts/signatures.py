@@ -67,6 +67,8 @@ def _named(function: Function, interface: Interface) -> Function:
 
     updates = {info.updates: index for index, info in enumerate(interface.outputs)}
     inputs = described(function.inputs, interface.inputs)
+    if len(inputs) == len(interface.inputs):
+        inputs = tuple(map(_sized, inputs, interface.inputs))
     return replace(
         function,
         inputs=tuple(replace(port, updated_by=updates.get(port.name)) for port in inputs),
@@ -89,6 +91,14 @@ def _described(port: Port, info: PortInfo) -> Port:
         source_element=source,
         window=info.window,
     )
+
+
+def _sized(port: Port, info: PortInfo) -> Port:
+    """A size that a node of the model determines is known, though the function's type lacks it."""
+    if info.shape is None or len(info.shape) != len(port.shape):
+        return port
+    sizes = zip(port.shape, info.shape, strict=True)
+    return replace(port, shape=tuple(known if own is None else own for own, known in sizes))
 
 
 def _function(export: Export, calls: Sequence[Call]) -> Function:

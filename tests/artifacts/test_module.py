@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import hoistcheck
 from hoistcheck.artifacts.container import open_container
 from hoistcheck.artifacts.devices import DeviceChoice
+from hoistcheck.artifacts.interface import Interface, PortInfo
 from hoistcheck.artifacts.module import read_module
 from hoistcheck.artifacts.parameters import ParameterUse, used_bytes
 from hoistcheck.runtime.host import choose_driver, other_drivers, why_not_runnable
 from hoistcheck.support.errors import InputError
+from tests.calling.models import reflected
 from tests.runtime.support import (
     CPU,
     LLVM,
@@ -191,3 +194,13 @@ def damage(data, rng):
         at = rng.randrange(*rng.choice([(0, 256), (0, len(data)), (len(data) - 256, len(data))]))
         result[at] = rng.choice([0, 255, rng.randrange(256)])
     return result
+
+
+def test_an_input_takes_a_size_that_only_the_interface_knows(tmp_path):
+    ports = (PortInfo("x", shape=(None, 3)),), (PortInfo("y"),)
+    (tmp_path / "a.mlir").write_text(
+        f"util.func public @main(%x: tensor<?x?xf32>) -> tensor<?x?xf32> "
+        f"{reflected(Interface(*ports))} {{ util.return %x : tensor<?x?xf32> }}"
+    )
+    hoistcheck.compile(tmp_path / "a.mlir", tmp_path / "a.vmfb", "stock", flags=VMVX)
+    assert hoistcheck.load(tmp_path / "a.vmfb").inputs[0].sizes == (None, 3)
