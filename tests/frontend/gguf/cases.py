@@ -85,7 +85,7 @@ CASES = {
 
 FURTHER_CASES = {
     "llama, in place": Case(llama3),
-    "llama, spelled out": Case(lambda: llama3(head_size=12)),
+    "llama, spelled out": Case(lambda: llama3(heads=8, head_size=12)),
     "llama, one head of keys": Case(lambda: Tiny(key_heads=1, head_size=128)),
     "llama, every format": Case(lambda: files.of_blocks(*files.FORMATS, layers=2)),
     "gemma3, usual pattern": Case(lambda: gemma3(7, None, head_size=256), cache_length=None),
