@@ -104,7 +104,8 @@ class _Trial:
     def _first_guesses(self) -> Iterator[Guess]:
         yield from map(Guess, _SIZES)
         sizes = list(dict.fromkeys(self._hints))[:_MOST_HINTS]
-        yield from map(Guess, sizes)
+        # The axis that a message is about may have been shortened by strides.
+        yield from (Guess(size * stride) for stride in (1, 2, 4, 16) for size in sizes)
         yield from (Guess(size, batch=size) for size in (*_SIZES, *sizes))
 
     def _call(self, guess: Guess, *, is_signed: bool) -> Tried | None:

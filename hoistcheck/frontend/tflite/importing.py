@@ -76,9 +76,11 @@ def fix_sizes(model: Any, entry: Entry, dims: Mapping[str, int]) -> list[str]:
     for dimension in _dynamic_dimensions(model, entry):
         shape = subgraph.tensors[subgraph.inputs[dimension.position]].shape
         size = dimension.size_in(dims)
-        if size is None:
+        if size is None and dimension.axis and shape[dimension.axis] <= 1:
+            size = -1  # A converter stores 1 for a size that it does not know.
+        elif size is None:
             name = dimension.name if dimension.axis else BATCH
-            size = max(shape[dimension.axis], 1) if dimension.axis else 1
+            size = shape[dimension.axis] if dimension.axis else 1
             notes.append(f"{name} is dynamic, so compiling for {size}. --dim {name}=N sets it.")
         shape[dimension.axis] = size
     return notes
@@ -90,8 +92,12 @@ def _interface(entry: Entry, graph: Graph, dimensions: list[Dimension]) -> Inter
 
     def port(name: str, tensor: Tensor, position: int | None = None) -> PortInfo:
         dims = tuple(names.get((position, axis)) for axis in range(len(tensor.shape)))
+        is_settled = position is not None or all(
+            min(each.shape, default=0) >= 0 for each in graph.inputs
+        )
+        shape = tuple(None if size < 0 else size for size in tensor.shape) if is_settled else None
         dtype = "uint8" if tensor.was_unsigned else tensor.dtype.name
-        return PortInfo(name, () if position is None else dims, dtype=dtype, shape=tensor.shape)
+        return PortInfo(name, () if position is None else dims, dtype=dtype, shape=shape)
 
     inputs = map(port, entry.input_names, graph.inputs, range(len(graph.inputs)))
     return Interface(tuple(inputs), tuple(map(port, entry.output_names, graph.outputs)))

@@ -15,6 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from hoistcheck.frontend.tflite.graph import Entry, Graph, Operator, Quantization, Tensor
+from hoistcheck.frontend.tflite.sparse import densified
 from hoistcheck.support.errors import InputError
 
 
@@ -61,7 +62,7 @@ def damage_reported(label: str, content: bytes) -> Iterator[None]:
     """Within this context, an offset or a number that leads nowhere is the file's fault."""
     try:
         yield
-    except (struct.error, IndexError, TypeError, ValueError):
+    except (struct.error, AttributeError, LookupError, TypeError, ValueError):
         raise InputError(
             f"{label} is a TFLite file that is cut off or damaged ({len(content):,} bytes). "
             "Download or export it again."
@@ -140,8 +141,6 @@ def _obstacles(model: Any) -> Iterable[str]:
 
 def _unsupported_form(tensor: Any) -> str | None:
     type_ = _TYPES.get(tensor.type, "unknown")
-    if tensor.sparsity:
-        return "sparse tensors"
     if type_ not in _DTYPES:
         return f"tensors of type {type_.lower()}"
     given = tensor.quantization
@@ -235,6 +234,8 @@ def _data(tensor: Any, raw: NDArray[np.uint8] | None) -> NDArray[Any] | None:
         return np.zeros(tensor.shape, dtype)
     if raw is None or not len(raw):
         return None
+    if tensor.sparsity:
+        return densified(raw, dtype, tensor.shape, tensor.sparsity)
     if dtype.name.endswith(("int2", "int4")):
         return np.frombuffer(raw, np.uint8, -(-count * int(dtype.name[-1]) // 8))
     return np.frombuffer(raw, dtype, count).reshape(tensor.shape)

@@ -46,7 +46,7 @@ class Translation:
         ]:
             self.failures["a variable as an input or output"] += unpassable
             return
-        ports = [control.Port(numbers.outer_type(each), each.shape) for each in subgraph.inputs]
+        ports = list(map(_port, subgraph.inputs))
         with suppress(_MissingError), control.function(entry.function, ports) as function:
             results = self._run(
                 entry.subgraph, list(map(numbers.flipped, function.arguments, subgraph.inputs))
@@ -188,6 +188,14 @@ class Translation:
         handles = [each if isinstance(each, str) else None for each in operands]
         states = [each for each in operands if isinstance(each, Tensor)]
         return with_handles(control.repeat(None, goes_on(operands), states, step))
+
+
+def _port(tensor: graph.Tensor) -> control.Port:
+    shape = (
+        size if size >= 0 else sizes.new_symbol(f"axis {axis} of {tensor.name!r}", is_input=True)
+        for axis, size in enumerate(tensor.shape)
+    )
+    return control.Port(numbers.outer_type(tensor), tuple(shape))
 
 
 def _tensors(values: Sequence[Value]) -> list[Tensor]:

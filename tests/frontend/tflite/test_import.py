@@ -151,10 +151,8 @@ def test_one_error_names_every_custom_operator_and_sparse_tensor(tmp_path):
     graph = model.graph()
     for name in ("FlexErf", "FlexRoll", "Mine"):
         graph.op("CUSTOM", [graph.input(4)], custom=name)
-    graph.table.tensors[graph.constant([1], name="pruned")].sparsity = schema.SparsityParametersT()
-    with pytest.raises(
-        InputError, match=r"FlexErf, FlexRoll\..*: Mine\..*sparse tensors: 'pruned'"
-    ):
+    graph.table.tensors[graph.constant([1], name="words")].type = schema.TensorType.STRING
+    with pytest.raises(InputError, match=r"FlexErf, FlexRoll\..*: Mine\..*type string: 'words'"):
         opened(model.save(path))
 
 
@@ -192,3 +190,16 @@ def test_without_the_extra_the_error_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr(tflite, "_PACKAGES", ("not_installed",))
     with pytest.raises(InputError, match=r"hoistcheck\[tflite\].*`pip install ai-edge-litert`"):
         opened(one_layer(tmp_path)[1])
+
+
+@pytest.mark.compiles
+def test_a_length_that_the_file_does_not_know_stays_dynamic(tmp_path):
+    model = Model()
+    graph = model.graph()
+    rows = graph.op("RESHAPE", [graph.input(-1, -1, name="sound"), graph.constant([-1, 8])])
+    graph.output(graph.dense(rows, (4, 8)))
+    built = hoistcheck.compile(model.save(tmp_path / "model.tflite"), tmp_path / "model.vmfb")
+    assert built.verification.error < 1e-5 and "in 2 calls" in built.verification.summary
+    module = hoistcheck.load(built.output)
+    assert module.inputs[0].shape == (1, None)
+    assert module.run([np.ones((1, 40), np.float32)])[0].shape == (5, 4)

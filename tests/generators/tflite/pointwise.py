@@ -335,3 +335,28 @@ def local_response(draw):
         "LocalResponseNormalization",
         **fields,
     )
+
+
+@generates("DENSIFY")
+def densify(draw):
+    """Compressed rows, of single elements or of blocks."""
+    rows, columns, block = draw.size(), draw.size(), draw.pick((), (1, 4), (2, 2))
+    is_kept = draw.random.random((rows, columns)) < 0.4
+    is_kept[0, 0] = True
+    kept = draw.values([is_kept.sum(), *block], specials=False)
+    levels = [schema.DimensionMetadataT() for _ in range(2 + len(block))]
+    for level, size in zip(levels, (rows, 0, *block), strict=True):
+        level.denseSize = size
+    levels[1].format = schema.DimensionType.SPARSE_CSR
+    tables = np.r_[0, is_kept.sum(1).cumsum()], np.nonzero(is_kept)[1]
+    for name, numbers in zip(("arraySegments", "arrayIndices"), tables, strict=True):
+        vector = schema.Int32VectorT()
+        vector.values = numbers.tolist()
+        vars(levels[1]).update({name: vector, f"{name}Type": schema.SparseIndexVector.Int32Vector})
+    shape = np.multiply((rows, columns), block or 1).tolist()
+    tensor = draw.table.tensors[stored := draw.given(kept, 1)]
+    tensor.shape, tensor.sparsity = shape, schema.SparsityParametersT()
+    tensor.sparsity.traversalOrder = list(range(len(levels)))
+    tensor.sparsity.blockMap, tensor.sparsity.dimMetadata = list(range(len(block))), levels
+    dense = draw.op("DENSIFY", [stored], draw.activation(shape))
+    draw.output(draw.op("ADD", [dense, draw.given(draw.values(shape, tame=True), 0)]))

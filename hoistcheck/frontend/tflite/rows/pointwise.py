@@ -120,6 +120,7 @@ ROWS = {
     "CAST": Row(_cast),
     "CEIL": _real(maths.ceil),
     "COS": _real(maths.cos),
+    "DENSIFY": Row(lambda call: call[0]),
     "DEQUANTIZE": Row(lambda call: call.moved(lambda x: x, 0)),
     "DIV": Row(_divide),
     "ELU": _real(lambda x: where(x < 0, maths.expm1(x), x)),

@@ -1,0 +1,1 @@
+"""Published models, compiled as a new user would and run beside their own runtimes."""
