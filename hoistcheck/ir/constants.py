@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
+
 from hoistcheck.ir import mlir, set_aside
 from hoistcheck.ir.mlir import Attribute, Operation
 from hoistcheck.ir.mlir_io import compiler_library
@@ -47,6 +49,17 @@ def new_value(data: memoryview, type_: mlir.RankedTensorType) -> Attribute:
     if place := set_aside.write(data, fingerprint):
         return parameter(set_aside.SCOPE, place.key, type_)
     return mlir.DenseElementsAttr.get(data, type=type_)
+
+
+def as_dense(op: Operation) -> Attribute:
+    """Returns the value of a constant op or a global as an attribute that holds its own bytes."""
+    value = value_of(op)
+    assert value is not None
+    data, type_ = np.frombuffer(data_of(op) or b"", np.uint8), value_type(value.type)
+    if len(data) < type_.elements:
+        fields = data[:, None] >> np.arange(0, 8, type_.bits, dtype=np.uint8)
+        data = fields.reshape(-1)[: type_.elements] & np.uint8((1 << type_.bits) - 1)
+    return mlir.DenseElementsAttr.get(data.data, type=value.type)
 
 
 def parameter(scope: str, key: str, type_: mlir.Type) -> Attribute:

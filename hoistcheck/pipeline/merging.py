@@ -4,7 +4,6 @@ Each build's symbols get the suffix of its CPU. A public function then only choo
 builds. Equal constants become one, and so does what the initializers make if they are all alike.
 """
 
-import hashlib
 import re
 from collections.abc import Sequence
 
@@ -18,7 +17,8 @@ _SUFFIX = re.compile(r"\.cpu(\d+)$")
 
 def merge(first: Operation, others: Sequence[Operation]) -> None:
     """Moves the others into the first, which is for the CPU that all of them include."""
-    _unify_resources([first, *others])
+    for module in (first, *others):
+        _inline_resources(module)
     publics = [op for op in children(first) if _is_public(op)]
     shared = [_shared_symbols(first, other) for other in others]
     names = [symbol_name(op) for op in publics]
@@ -44,15 +44,13 @@ def cpu_of(op: Operation) -> int:
     return int(found[1]) if found else 0
 
 
-def _unify_resources(modules: Sequence[Operation]) -> None:
-    """IREE merges globals with one value, but takes two resources for different values."""
-    known: dict[tuple[bytes, mlir.Type], Attribute] = {}
-    for op in (op for module in modules for op in nested_ops(module)):
+def _inline_resources(module: Operation) -> None:
+    """IREE takes two resources for different values, and saves none that it has packed together."""
+    for op in nested_ops(module):
         value = constants.value_of(op)
         if value is not None and constants.resource_name(value):
-            key = hashlib.sha256(constants.data_of(op) or b"").digest(), value.type
             label = next(name for name in constants.VALUE_ATTRIBUTES if name in op.attributes)
-            op.attributes[label] = known.setdefault(key, value)
+            op.attributes[label] = constants.as_dense(op)
 
 
 def _shared_symbols(first: Operation, other: Operation) -> set[str]:

@@ -145,6 +145,27 @@ def test_each_cpu_runs_the_best_code_that_it_can(x86, tmp_path):
         assert_right(run([find_tool("iree-run-module")]), X + 2)
 
 
+def test_resources_that_no_kernel_packs_reach_a_module_for_two_cpus(x86):
+    floats, bytes_ = X.reshape(-1)[:64], np.arange(7 * 32, dtype=np.uint8)
+    blobs = {"floats": floats, "nibbles": bytes_}
+    data = ", ".join(f'{name}: "0x04000000{each.tobytes().hex()}"' for name, each in blobs.items())
+    Path("model.mlir").write_text(f"""
+    func.func @main(%x: tensor<7x64xf32>) -> tensor<7x64xf32> {{
+      %floats = arith.constant dense_resource<floats> : tensor<64xf32>
+      %nibbles = arith.constant dense_resource<nibbles> : tensor<7x64xi4>
+      %rows = linalg.broadcast ins(%floats : tensor<64xf32>) outs(%x : tensor<7x64xf32>)
+        dimensions = [0]
+      %wide = arith.uitofp %nibbles : tensor<7x64xi4> to tensor<7x64xf32>
+      %scaled = arith.mulf %x, %wide : tensor<7x64xf32>
+      %y = arith.addf %scaled, %rows : tensor<7x64xf32>
+      return %y : tensor<7x64xf32>
+    }}
+    {{-# dialect_resources: {{ builtin: {{ {data} }} }} #-}}""")
+    hoistcheck.compile("model.mlir", "out.vmfb", cpus=["x86-64-v2", "x86-64-v3"])
+    nibbles = np.stack([bytes_ & 15, bytes_ >> 4], -1).reshape(X.shape)
+    assert_right(run(x86("Haswell")), X * nibbles + floats)
+
+
 def test_one_module_serves_two_arm_cpus(arm, model):
     hoistcheck.compile("model.mlir", "out.vmfb", cpus=["cortex-a76", "cortex-a53"], flags=[ARM])
     assert read_module(Path("out.vmfb")).embedded_bytes == ONCE
