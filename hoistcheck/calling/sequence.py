@@ -58,6 +58,10 @@ class Sequence:
         self._carried = [pair for pair in pairs if pair not in crossed]
         self._carried_first = self._carried + [pair for pair in crossed if pair[0] not in values]
 
+    def __del__(self) -> None:
+        """The cache must be freed before its device, of which this may be the last owner."""
+        vars(self).pop("_arguments", None)
+
     def feed(self, tokens: ArrayLike) -> Array:
         """Appends tokens, and returns the logits that follow the last of them, as one row.
 
@@ -68,7 +72,10 @@ class Sequence:
             InputError: A token is not in the vocabulary, or the cache has no room for them all.
                 The sequence is then as it was.
         """
-        ids = self._checked(tokens)
+        return self._feed(self._checked(tokens))
+
+    def _feed(self, ids: Array) -> Array:
+        """Its results are freed while `feed` still holds the sequence, and so their device."""
         while ids.size:
             count = 1 if self._steps_singly and self.length else self._piece
             results = self._step(ids[:count])

@@ -4,6 +4,9 @@ tests/frontend/onnx/test_language_models.py has those whose cache grows or is in
 """
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -151,3 +154,18 @@ def test_tokens_that_are_refused_change_nothing(tmp_path, tokens, message):
     with pytest.raises(InputError, match=message):
         sequence.feed(tokens)
     assert sequence.feed(3).tolist() == [2, 1, 2, 7]
+
+
+def test_a_sequence_may_be_the_last_owner_of_its_module():
+    """A cache that is freed after its device kills the process."""
+    code = f"""
+import hoistcheck
+def started():
+    return hoistcheck.load({str(RELEASED / "windowed.vmfb")!r}, threads=2).sequence(piece_length=2)
+started().feed([1, 2, 3])
+kept = started()
+kept.feed(1)
+"""
+    # glibc then overwrites what is freed.
+    environment = os.environ | {"MALLOC_PERTURB_": "165"}
+    assert subprocess.run([sys.executable, "-c", code], env=environment, timeout=60).returncode == 0
