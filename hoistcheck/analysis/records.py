@@ -160,6 +160,8 @@ class Offer:
     """The tiles that are worth trying for its kernel, the likeliest first."""
     shares: str = ""
     """The same for all the offers that would read one set of panels."""
+    why_exact: str = "only the method packed rounds"
+    """Why it cannot round the consumer's input to 8 bits. Empty if it can."""
     skips: tuple[str, ...] = ()
     """The ids of the candidates in the chain that it computes itself, and so does not read."""
 

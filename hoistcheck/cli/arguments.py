@@ -104,7 +104,7 @@ def add_policy_argument(parser: argparse.ArgumentParser) -> None:
         "--policy",
         default=os.environ.get("HOISTCHECK_POLICY") or "compact",
         metavar="POLICY",
-        help="compact, stock, size-only, small-file, unpacked, or a TOML file "
+        help="compact, fast, stock, size-only, small-file, unpacked, or a TOML file "
         "(default: $HOISTCHECK_POLICY, or compact)",
     )
 

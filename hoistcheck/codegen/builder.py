@@ -197,6 +197,11 @@ class Builder:
             return left % max(right, 1)
         return 0 if right == 1 or left == 0 else self._divide("remui", left, right)
 
+    def shift_right(self, left: Number, right: Number) -> Number:
+        if isinstance(left, int) and isinstance(right, int):
+            return left >> right
+        return self._binary("shrui", left, right)
+
     def min(self, left: Number, right: Number) -> Number:
         if isinstance(left, int) and isinstance(right, int):
             return min(left, right)

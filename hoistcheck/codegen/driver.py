@@ -21,6 +21,7 @@ from hoistcheck.codegen.staging import InPlace, InPlacePanel, Stage
 from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import Axes, Index, atoms, extent
 from hoistcheck.expr.terms import Load
+from hoistcheck.layouts.codings import QUAD
 from hoistcheck.layouts.panels import Panels
 
 _ASSUMED_ROWS = 32
@@ -43,8 +44,14 @@ class Product:
     weights: Panels | InPlace
     """Zeros fill each of its runs up to whole words."""
 
+    @property
+    def reads_quads(self) -> bool:
+        return isinstance(self.weights, Panels) and self.instruction.word == "i32"
+
     def steps_in_run(self, code: Builder) -> Number:
-        return code.ceil_div(code.size(extent(self.run)), self.instruction.group)
+        word = QUAD if self.reads_quads else self.instruction.group
+        words = code.ceil_div(code.size(extent(self.run)), word)
+        return code.mul(words, word // self.instruction.group)
 
     def steps(self, code: Builder) -> Number:
         return code.mul(self.steps_in_run(code), code.size(extent(self.segments)))
@@ -110,7 +117,7 @@ class Driver:
         self.first_row = code.mul(code.rem(block, blocks), schedule.mc)
         self.rows = code.min(code.sub(rows, self.first_row), schedule.mc)
         self._tail = tail if static is None else static % schedule.mr
-        self._tiles = -(-min(static or _ASSUMED_ROWS, schedule.mc) // schedule.mr)
+        self.tile_count = -(-min(static or _ASSUMED_ROWS, schedule.mc) // schedule.mr)
 
     def at(self, row: Number) -> dict[Axes, Number]:
         """Returns the position of one of the block's rows."""
@@ -195,20 +202,24 @@ class Driver:
 
         A tile starts from what `before` gives for each row and column, and `after` gets its sums.
         """
-        code, offsets = self.code, range(0, columns or self.schedule.nr, self.code.lanes)
+        offsets = range(0, columns or self.schedule.nr, self.code.lanes)
+        for tile, rows in self.row_tiles():
+            places = [(row, column) for row in rows for column in offsets]
+            prefetch = partial(panel.prefetch, stage, tile, self.tile_count)
+            sums = self._tile(stage, inputs, rows, [before(*each) for each in places], prefetch)
+            for place, total in zip(places, sums, strict=True):
+                after(*place, total)
+
+    def row_tiles(self) -> Iterator[tuple[Number, list[Number]]]:
+        """Yields a tile's number and rows, inside a loop over the whole tiles and then the rest."""
+        code = self.code
         whole = code.sub(self.rows, code.rem(self.rows, self.schedule.mr))
         code.free_registers()
         for height, first, end in (self.schedule.mr, 0, whole), (self._tail, whole, self.rows):
-            if not height:
-                continue
-            with code.loop(first, end, height) as loop:
-                rows = [code.add(loop.position, n) for n in range(height)]
-                places = [(row, column) for row in rows for column in offsets]
-                tile = code.div(loop.position, self.schedule.mr)
-                prefetch = partial(panel.prefetch, stage, tile, self._tiles)
-                sums = self._tile(stage, inputs, rows, [before(*each) for each in places], prefetch)
-                for place, total in zip(places, sums, strict=True):
-                    after(*place, total)
+            if height:
+                with code.loop(first, end, height) as loop:
+                    rows = [code.add(loop.position, n) for n in range(height)]
+                    yield code.div(loop.position, self.schedule.mr), rows
         code.free_registers()
 
     def _tile(

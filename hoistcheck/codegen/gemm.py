@@ -1,10 +1,11 @@
 """The kernel for matmuls and convolutions. A workgroup takes one block of rows and one panel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
+from hoistcheck.codegen.blockwise import Blockwise, rows_beside
 from hoistcheck.codegen.builder import Builder, Number, Value
 from hoistcheck.codegen.cursor import Cursor, Lanes
 from hoistcheck.codegen.driver import Driver, Panel, Product, Sums
@@ -12,12 +13,14 @@ from hoistcheck.codegen.executable import GROUP, Executable, make_executable
 from hoistcheck.codegen.instruction_sets import InstructionSet
 from hoistcheck.codegen.microkernel import Row, microkernel, word_at
 from hoistcheck.codegen.panels import PackedPanel
+from hoistcheck.codegen.rounding import Blocks
 from hoistcheck.codegen.schedules import Schedule, Tile
 from hoistcheck.codegen.staging import Stage
 from hoistcheck.codegen.streaming import can_stream, streamed_sums
 from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import atoms, extent
 from hoistcheck.expr.terms import Buffer, Load, Term, Variable
+from hoistcheck.layouts.codings import QUAD
 from hoistcheck.layouts.panels import Panels
 
 
@@ -33,6 +36,10 @@ class Gemm:
     target: Load
     weight_total: Variable | None = None
     """The sum of a column's integer weights, if the result needs it."""
+    input_total: Variable | None = None
+    """The same for a row's integer inputs, up to the end of the last word of each run."""
+    rounded: Blocks | None = None
+    """The form of the input, if it was rounded to 8 bits."""
 
     @property
     def output(self) -> Buffer:
@@ -52,15 +59,27 @@ class Gemm:
         return make_executable(name, code, [self.output], groups)
 
 
-def schedule_for(product: Product, tile: Tile, lanes: int, *, sums_weights: bool) -> Schedule:
+def schedule_for(
+    product: Product,
+    tile: Tile,
+    lanes: int,
+    rounded: Blocks | None = None,
+    *,
+    sums_weights: bool = False,
+) -> Schedule:
     """Rows that fit one tile stream a packed weight. Of a dynamic number, only one row does."""
     rows, weights, group = extent(product.rows).static, product.weights, product.instruction.group
-    depth = extent(product.segments).factor * -(-extent(product.run).factor // group)
-    most = tile.rows - 1 if sums_weights else tile.rows
-    if atoms(product.segments):
+    if not isinstance(weights, Panels):
+        return Schedule.of(tile, lanes, rows)
+    most = tile.rows - 1 if sums_weights or (rounded and rounded.lifts) else tile.rows
+    if atoms(product.segments) and not rounded:
         most = 1 if group == 1 else 0
-    streams = isinstance(weights, Panels) and can_stream(weights, depth) and (rows or 1) <= most
-    return Schedule.of(tile, lanes, rows, (rows or 1) if streams else 0)
+    streamed = (rows or 1) if can_stream(weights) and (rows or 1) <= most else 0
+    if not rounded:
+        return Schedule.of(tile, lanes, rows, streamed, max(weights.group_steps, 16))
+    turn = max(rounded.size, weights.group_steps)
+    beside = turn // rounded.size * rows_beside(weights, rounded)
+    return Schedule.of(tile, lanes, rows, streamed, turn // group, beside)
 
 
 class _Workgroup:
@@ -74,12 +93,18 @@ class _Workgroup:
         self._panel: Panel = self._driver.panel(gemm.product.weights, first, width)
         self._columns = range(0, schedule.nr, code.lanes)
         # After the block's rows come a spare one, and the sums of the weights.
-        self._sums = Sums.new(code, gemm.product.instruction.word, schedule.mc + 2, schedule.nr)
+        self._sums = Sums.new(code, gemm.total.type, schedule.mc + 2, schedule.nr)
         self._weights_row = schedule.mc + 1
 
     def write(self) -> None:
-        self._driver.either(self._stream, self._stage)
-        self._epilogue()
+        if self._gemm.rounded:
+            assert isinstance(self._panel, PackedPanel)
+            blockwise = Blockwise(self._driver, self._panel, self._sums, self._gemm.rounded)
+            blockwise.write()
+            self._epilogue(blockwise.total)
+        else:
+            self._driver.either(self._stream, self._stage)
+            self._epilogue(self._sums.load)
 
     def _stage(self) -> None:
         code, driver = self._code, self._driver
@@ -103,14 +128,13 @@ class _Workgroup:
         self._store([self._weights_row], totals)
 
     def _stream(self) -> None:
-        depth = self._product.steps(self._code)
-        assert isinstance(self._panel, PackedPanel) and isinstance(depth, int)
+        assert isinstance(self._panel, PackedPanel)
         rows: dict[int, Row] = {
             row: partial(self._input, row) for row in range(self._gemm.schedule.streamed_rows)
         }
         if self._gemm.weight_total:
             rows[self._weights_row] = self._ones
-        totals = streamed_sums(self._panel, self._product.instruction, list(rows.values()), depth)
+        totals = streamed_sums(self._panel, self._product.instruction, list(rows.values()))
         self._store(list(rows), totals)
 
     def _input(self, row: int, step: Number) -> Value:
@@ -120,19 +144,53 @@ class _Workgroup:
         return word_at(code, product.instruction, code.signature[product.inputs.buffer], offset)
 
     def _ones(self, _: Number) -> Value:
-        return self._code.splat("0x01010101", vector(self._code.lanes, "i32"))
+        return self._code.each_byte(1)
 
     def _store(self, rows: Sequence[int], totals: Sequence[Value]) -> None:
         for place, total in zip(product(rows, self._columns), totals, strict=True):
             self._sums.store(*place, total)
 
-    def _epilogue(self) -> None:
+    def _epilogue(self, total: Callable[[Number, Number], Value]) -> None:
         code, gemm, panel = self._code, self._gemm, self._panel
-        with code.loop(0, self._driver.rows) as rows, code.loop(0, panel.width, code.lanes) as loop:
-            known: dict[Term, Value] = {gemm.total: self._sums.load(rows.position, loop.position)}
-            if gemm.weight_total:
-                known[gemm.weight_total] = self._sums.load(self._weights_row, loop.position)
-            column = code.add(panel.first_column, loop.position)
-            lanes = Lanes.within(code, self._product.columns, column, code.lanes)
-            cursor = Cursor(code, self._driver.at(rows.position), lanes, known)
-            cursor.store(cursor.value(gemm.result), gemm.target)
+        with code.loop(0, self._driver.rows) as rows:
+            known: dict[Term, Value] = {}
+            if gemm.input_total:
+                known[gemm.input_total] = self._input_total(rows.position)
+            with code.loop(0, panel.width, code.lanes) as loop:
+                known[gemm.total] = total(rows.position, loop.position)
+                if gemm.weight_total:
+                    known[gemm.weight_total] = self._sums.load(self._weights_row, loop.position)
+                if gemm.input_total and isinstance(panel, PackedPanel):
+                    known |= panel.cursor(0, loop.position).known
+                column = code.add(panel.first_column, loop.position)
+                lanes = Lanes.within(code, self._product.columns, column, code.lanes)
+                cursor = Cursor(code, self._driver.at(rows.position), lanes, known)
+                cursor.store(cursor.value(gemm.result), gemm.target)
+
+    def _input_total(self, row: Number) -> Value:
+        """Sums each run by whole vectors, and what is left of it a word at a time."""
+        code, product, instruction = self._code, self._product, self._product.instruction
+        memory, zeros = code.signature[product.inputs.buffer], code.zeros(code.lanes, "i32")
+        words = -(-extent(product.run).factor // QUAD)
+        whole = words - words % code.lanes
+
+        def add(bounds: tuple[int, int, int], read: Row, total: Value) -> Value:
+            ones = [code.each_byte(1)]
+            return microkernel(code, instruction, [read], bounds, lambda n: [(n, ones)], [total])[0]
+
+        with code.loop(0, code.size(extent(product.segments)), carried=[zeros] * 2) as loop:
+            cursor = Cursor(code, self._driver.at(row) | {product.segments: loop.position})
+            start, type_ = cursor.offset(product.inputs.offset), vector(QUAD * code.lanes, "i8")
+
+            def vector_at(word: Number) -> Value:
+                read = code.load(memory, code.add(start, code.mul(word, QUAD)), type_)
+                return code.bitcast(read, code.lanes, "i32")
+
+            loop.yielded = [
+                add((0, whole, code.lanes), vector_at, loop.carried[0]),
+                add((whole, words, 1), self._driver.row(memory, start), loop.carried[1]),
+            ]
+        across = code.across(loop.results[0], partial(code.apply, "arith.addi"))
+        return code.apply(
+            "arith.addi", code.broadcast(code.first(across), code.lanes), loop.results[1]
+        )

@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from hoistcheck.codegen.instructions import FMA, Instruction, intrinsic, spelled_out
+from hoistcheck.codegen.instructions import (
+    FMA,
+    BlockDot,
+    Instruction,
+    block_dot,
+    intrinsic,
+    saturating_dots,
+    spelled_out,
+)
 from hoistcheck.codegen.schedules import Tile
 from hoistcheck.codegen.vectors import Registers
 from hoistcheck.toolchain.targets import Target
@@ -17,6 +25,18 @@ class InstructionSet(Registers):
     tiles: tuple[Tile, ...]
     """The best first."""
     instructions: tuple[Instruction, ...]
+    block_dots: tuple[BlockDot, ...] = ()
+    """For activations that are rounded to 8 bits, the fastest first."""
+
+    def with_quads(self, name: str, feature: str, quads: Instruction) -> "InstructionSet":
+        """Returns the set that also has an instruction which multiplies four bytes."""
+        return replace(
+            self,
+            name=name,
+            features=self.features | {feature},
+            instructions=(*self.instructions, quads),
+            block_dots=(block_dot(quads),),
+        )
 
     def instruction(self, group: int) -> Instruction | None:
         """Returns the first that multiplies so many elements in a word."""
@@ -38,6 +58,9 @@ class InstructionSet(Registers):
         return min(whole or self.tiles, key=cost)
 
 
+_PAIRS_256 = intrinsic("vpmaddwd", "i16", "llvm.x86.avx2.pmadd.wd", adds=False)
+_PAIRS_512 = intrinsic("vpmaddwd", "i16", "llvm.x86.avx512.pmaddw.d.512", adds=False)
+
 AVX2 = InstructionSet(
     name="AVX2",
     architecture="x86_64",
@@ -45,8 +68,13 @@ AVX2 = InstructionSet(
     lanes=8,
     registers=tuple(f"xmm{number}" for number in range(16)),
     permute="llvm.x86.avx2.permps",
+    permute_bytes="llvm.x86.avx2.pshuf.b",
     tiles=(Tile(6, 2), Tile(4, 3), Tile(8, 1)),
-    instructions=(FMA, intrinsic("vpmaddwd", "i16", "llvm.x86.avx2.pmadd.wd", adds=False)),
+    instructions=(FMA, _PAIRS_256),
+    block_dots=saturating_dots("llvm.x86.avx2.pmadd.ub.sw", _PAIRS_256, "llvm.x86.avx2.psign.b"),
+)
+AVX_VNNI = AVX2.with_quads(
+    "AVX-VNNI", "avxvnni", intrinsic("vpdpbusd", "u8", "llvm.x86.avx512.vpdpbusd.256")
 )
 AVX512 = InstructionSet(
     name="AVX-512",
@@ -55,18 +83,14 @@ AVX512 = InstructionSet(
     lanes=16,
     registers=tuple(f"xmm{number}" for number in range(32)),
     permute="llvm.x86.avx512.permvar.sf.512",
+    permute_bytes="llvm.x86.avx512.pshuf.b.512",
     has_masks=True,
     tiles=(Tile(6, 4), Tile(8, 3), Tile(8, 2), Tile(8, 1)),
-    instructions=(FMA, intrinsic("vpmaddwd", "i16", "llvm.x86.avx512.pmaddw.d.512", adds=False)),
+    instructions=(FMA, _PAIRS_512),
+    block_dots=saturating_dots("llvm.x86.avx512.pmaddubs.w.512", _PAIRS_512, None),
 )
-AVX512_VNNI = replace(
-    AVX512,
-    name="AVX-512 VNNI",
-    features=AVX512.features | {"avx512vnni"},
-    instructions=(
-        *AVX512.instructions,
-        intrinsic("vpdpbusd", "u8", "llvm.x86.avx512.vpdpbusd.512"),
-    ),
+AVX512_VNNI = AVX512.with_quads(
+    "AVX-512 VNNI", "avx512vnni", intrinsic("vpdpbusd", "u8", "llvm.x86.avx512.vpdpbusd.512")
 )
 NEON = InstructionSet(
     name="NEON",
@@ -74,22 +98,19 @@ NEON = InstructionSet(
     features=frozenset(),
     lanes=4,
     registers=tuple(f"v{number}" for number in range(32)),
+    permute_bytes="llvm.aarch64.neon.tbl1.v16i8",
     tiles=AVX512.tiles,
     instructions=(FMA, spelled_out("mla", "i16")),
 )
-NEON_DOT = replace(
-    NEON,
-    name="NEON with dot products",
-    features=frozenset({"dotprod"}),
-    instructions=(
-        *NEON.instructions,
-        intrinsic("sdot", "i8", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
-    ),
+NEON_DOT = NEON.with_quads(
+    "NEON with dot products",
+    "dotprod",
+    intrinsic("sdot", "i8", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
 )
 PORTABLE = replace(NEON, name="portable", architecture="", registers=(), tiles=AVX2.tiles)
 """For a kernel that a front end asks for, on a CPU that has none of the others."""
 
-INSTRUCTION_SETS = [AVX512_VNNI, AVX512, AVX2, NEON_DOT, NEON]
+INSTRUCTION_SETS = [AVX512_VNNI, AVX512, AVX_VNNI, AVX2, NEON_DOT, NEON]
 """The best first. To add one, list it here."""
 
 

@@ -52,11 +52,22 @@ class Schedule:
     """So many rows, if any, use each weight as it is read, with no stage."""
 
     @classmethod
-    def of(cls, tile: Tile, lanes: int, rows: int | None, streamed_rows: int = 0) -> "Schedule":
-        """Fills the stack. Two more rows of sums hold a spare row's, and those of the weights."""
+    def of(
+        cls,
+        tile: Tile,
+        lanes: int,
+        rows: int | None,
+        streamed_rows: int = 0,
+        steps: int = 16,
+        beside: int = 0,
+    ) -> "Schedule":
+        """Fills the stack. Two more rows of sums hold a spare row's, and those of the weights.
+
+        KC is a multiple of `steps`, for each of which the stage has `beside` further rows.
+        """
         nr = tile.vectors * lanes
         mr, mc = _rows(tile, rows, _SUM_WORDS // nr - 2)
-        return cls(mr, nr, _STAGE_WORDS // nr // 16 * 16, mc, streamed_rows)
+        return cls(mr, nr, _STAGE_WORDS // nr // (steps + beside) * steps, mc, streamed_rows)
 
     @classmethod
     def of_attention(cls, tile: Tile, lanes: int, rows: int | None, keys: int | None) -> "Schedule":

@@ -30,9 +30,12 @@ class Stage:
 
     def row(self, number: Number, vectors: int) -> list[Value]:
         """Returns the first vectors of one of its own rows."""
-        code, type_ = self.code, vector(self.code.lanes, self.word)
-        offsets = (code.add(code.mul(number, self.width), n * code.lanes) for n in range(vectors))
-        return [code.load(self._memory, offset, type_) for offset in offsets]
+        return [self.get(number, n * self.code.lanes) for n in range(vectors)]
+
+    def get(self, row: Number, column: int) -> Value:
+        code = self.code
+        offset = code.add(code.mul(row, self.width), column)
+        return code.load(self._memory, offset, vector(code.lanes, self.word))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Rows that fit one tile, times a panel. Each weight is used as it is read."""
 
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 
@@ -10,38 +9,51 @@ from hoistcheck.codegen.microkernel import Row, Step, microkernel
 from hoistcheck.codegen.panels import PackedPanel
 from hoistcheck.codegen.staging import InPlacePanel
 from hoistcheck.codegen.vectors import Vectors
-from hoistcheck.expr.terms import bits_of
-from hoistcheck.layouts.panels import Linear, Panels
+from hoistcheck.layouts.affine import Affine
+from hoistcheck.layouts.codings import QUAD
+from hoistcheck.layouts.panels import Panels
 
-_AHEAD_BYTES = 6144
 _SUMS_IN_FLIGHT = 8
 _UNROLLED_PRODUCTS = 32
-_NIBBLES = 8
-_MOST_WORDS = 4
-# The last bit of this float is worth 1.
-_BASE = 2.0**23
-(_BASE_BITS,) = struct.unpack("<i", struct.pack("<f", _BASE))
+_MOST_UNSCALED = 32
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127
 
 
-def can_stream(panels: Panels, depth: int) -> bool:
-    """Whether these panels can be streamed. They cannot if a row ends inside a word."""
-    return depth % (panels.block or panels.codes.block) == 0
+def can_stream(panels: Panels) -> bool:
+    """Whether these panels can be streamed. They cannot if a column ends inside a group."""
+    return panels.codes.values % panels.codes.coding.rows == 0
+
+
+def pieces(
+    panel: PackedPanel, turn: Number, size: int
+) -> Iterator[tuple[Number, Number, Number, range]]:
+    """Cuts a panel's rows into pieces of this size, and yields those of one turn of a loop.
+
+    A turn is one piece, or one group of codes if that is longer. Each piece is its number, its
+    first group, the group after its last, and the quads that it has of each.
+    """
+    code, rows = panel.code, panel.panels.codes.coding.rows
+    count, groups, quads = max(rows // size, 1), max(size // rows, 1), min(size, rows) // QUAD
+    first = code.mul(turn, groups)
+    for n in range(count):
+        number = code.add(code.mul(turn, count), n)
+        yield number, first, code.add(first, groups), range(n * quads, (n + 1) * quads)
 
 
 def streamed_sums(
-    panel: PackedPanel, instruction: Instruction, rows: Sequence[Row], depth: int
+    panel: PackedPanel, instruction: Instruction, rows: Sequence[Row]
 ) -> Sequence[Value]:
     """Returns the sums of a panel's columns as vectors, for one row after another."""
-    code, linear = panel.code, panel.panels.linear
-    if not linear or len(rows) > 1:
-        return _widened_sums(panel, instruction, rows, depth)
-    sums, add = _nibble_sums(panel, linear, rows[0], depth), partial(code.apply, "arith.addf")
+    code, affine = panel.code, panel.panels.affine
+    if not affine or not affine.is_exact or len(rows) > 1:
+        return _widened_sums(panel, instruction, rows)
+    sums, add = _scaled_sums(panel, affine, rows[0]), partial(code.apply, "arith.addf")
     # A sum that is not yet scaled may overflow where the true one does not.
     check = code.across(reduce(add, (code.apply("arith.subf", each, each) for each in sums)), add)
     with code.branch(code.first(code.compare("ord", check, check))) as (finite, overflowed):
         finite.yielded = sums
         with code.arm(overflowed):
-            overflowed.yielded = _widened_sums(panel, instruction, rows, depth, _NIBBLES)
+            overflowed.yielded = _widened_sums(panel, instruction, rows, 1)
     return finite.results
 
 
@@ -73,7 +85,7 @@ def _in_turns(
     steps_in_turn: int,
 ) -> Sequence[Value]:
     """Runs the microkernel on enough tiles to keep the multipliers busy, and adds these up."""
-    count, tiles = len(sums), min(max(_SUMS_IN_FLIGHT // len(sums), 1), steps_in_turn)
+    count, tiles = len(sums), min(max(round(_SUMS_IN_FLIGHT / len(sums)), 1), steps_in_turn)
     spare = [code.zeros(code.lanes, instruction.word)] * (count * (tiles - 1))
     totals = microkernel(code, instruction, rows, bounds, steps, [*sums, *spare])
     add = partial(code.apply, "arith.addf" if instruction.word == "f32" else "arith.addi")
@@ -84,78 +96,93 @@ def _widened_sums(
     panel: PackedPanel,
     instruction: Instruction,
     rows: Sequence[Row],
-    depth: int,
     unrolled: int = _UNROLLED_PRODUCTS,
 ) -> Sequence[Value]:
-    code, panels = panel.code, panel.panels
+    code, panels, in_span = panel.code, panel.panels, panel.groups_in_span
     columns = range(0, panels.width, code.lanes)
-    fields, count = panels.codes.block, len(rows) * len(columns)
-    per_block = (panels.block or depth) // fields
-    most = max(unrolled // (count * fields), 1)
-    words = max(n for n in (1, 2, 4) if n <= most and not per_block % n)
+    in_group, count = panels.group_steps, len(rows) * len(columns)
+    most = max(unrolled // (count * in_group), 1)
+    groups = max(n for n in (1, 2, 4) if n <= most and not in_span % n)
 
     def steps(first: Value) -> Iterator[Step]:
-        _prefetch(panel, first, words)
-        for word in (code.add(first, n) for n in range(words)):
-            values = (panel.values(code.div(first, per_block), word, each) for each in columns)
+        panel.prefetch_ahead(first, groups)
+        for group in (code.add(first, n) for n in range(groups)):
+            values = (panel.values(code.div(first, in_span), group, each) for each in columns)
             for place, weights in enumerate(zip(*values, strict=True)):
-                yield code.add(code.mul(word, fields), place), weights
+                yield code.add(code.mul(group, in_group), place), weights
 
     zeros = [code.zeros(code.lanes, instruction.word)] * count
-    bounds = 0, depth // fields, words
-    return _in_turns(code, instruction, rows, bounds, steps, zeros, words * fields)
+    bounds = 0, panels.codes.values // panels.codes.coding.rows, groups
+    return _in_turns(code, instruction, rows, bounds, steps, zeros, groups * in_group)
 
 
-def _prefetch(panel: PackedPanel, row: Number, rows: int) -> None:
-    """Asks for some later rows of codes, and for their side values."""
-    code, codes, width = panel.code, panel.panels.codes, panel.panels.width
-    later = code.add(row, -(-_AHEAD_BYTES * 8 // (width * bits_of(codes.buffer.type))))
-    panel.prefetch_run(codes, panel.start(codes, later), rows * width)
-    for side in panel.panels.sides.values():
-        if side.rows > 1:
-            block = code.div(later, side.block // codes.block)
-            panel.prefetch_run(side, panel.start(side, block), width)
+def _scaled_sums(panel: PackedPanel, affine: Affine, row: Row) -> Sequence[Value]:
+    """Sums the products of some levels at a time, and then scales that sum.
 
-
-def _nibble_sums(panel: PackedPanel, linear: Linear, row: Row, depth: int) -> Sequence[Value]:
-    """Sums the products of a few words of 4-bit codes at a time, and then scales that sum.
-
-    A code is masked into the fraction of a float, so one subtraction centres it, exactly. The four
-    codes of a half word have units 16 times apart, and each place has a tile of its own. No unit is
-    below 1, so a product underflows only if its input does.
+    An offset is added times the sum of the inputs. The levels are then taken from their middle, so
+    that the two sums do not cancel.
     """
-    code, lanes = panel.code, panel.code.lanes
-    columns = range(0, panel.panels.width, lanes)
-    per_block = (panel.panels.block or depth) // _NIBBLES
-    words = max(n for n in range(1, _MOST_WORDS + 1) if per_block % n == 0)
-    zeros = [code.zeros(lanes, "f32")] * len(columns)
+    code, panels, coding = panel.code, panel.panels, panel.panels.codes.coding
+    columns, shared = range(0, panels.width, code.lanes), panels.block or panels.codes.values
+    sizes = range(coding.rows, _MOST_UNSCALED + 1, coding.rows)
+    size = max((each for each in sizes if shared % each == 0), default=shared)
+    middle = (min(affine.levels) + max(affine.levels) + 1) // 2 if affine.offset else 0
+    ones = [code.floats(1)] if affine.offset else []
 
-    def steps(word: Value) -> Iterator[Step]:
-        read = [panel.read(panel.panels.codes, word, column) for column in columns]
-        for half, (name, number) in enumerate((("arith.andi", 0xFFFF), ("arith.shrui", 16))):
-            halves = [code.with_number(name, each, number) for each in read]
-            halves = [code.with_number("arith.ori", each, _BASE_BITS) for each in halves]
-            for place in range(4):
-                step = code.add(code.mul(word, _NIBBLES), half * 4 + place)
-                yield step, list(map(partial(centred, place), halves, centres))
+    def steps(zeros: list[Value], quads: range, group: Value) -> Iterator[Step]:
+        for quad in quads:
+            levels = (
+                _levels(panel, group, quad, *each) for each in zip(columns, zeros, strict=True)
+            )
+            for place, weights in enumerate(zip(*levels, strict=True), quad * QUAD):
+                yield code.add(code.mul(group, coding.rows), place), [*weights, *ones]
 
-    def centred(place: int, half: Value, centre: Value) -> Value:
-        masked = code.with_number("arith.andi", half, _BASE_BITS | 15 << 4 * place)
-        bias = code.fma(centre, code.floats(-(16**place)), code.floats(_BASE))
-        return code.apply("arith.subf", code.bitcast(masked, lanes, "f32"), bias)
-
-    with code.loop(0, depth // _NIBBLES, words, zeros) as loop:
-        _prefetch(panel, loop.position, words)
-        block = code.div(loop.position, per_block)
-        sides = [panel.cursor(block, column, code.zeros(lanes, "i32")) for column in columns]
-        centres = [side.value(linear.centred) for side in sides]
-        # Unrolled, or taken column by column, this loop would spill most of its registers.
-        bounds = loop.position, code.add(loop.position, words), 1
-        sums = microkernel(code, FMA, [row], bounds, steps, zeros * 4)
+    turns = panels.codes.values // max(size, coding.rows)
+    with code.loop(0, turns, carried=[code.floats(0)] * len(columns)) as loop:
         totals = loop.yielded = list(loop.carried)
-        for number, side in enumerate(sides):
-            joined, *larger = sums[number :: len(columns)]
-            for place, each in enumerate(larger, 1):
-                joined = code.fma(each, code.floats(16.0**-place), joined)
-            totals[number] = code.fma(joined, side.value(linear.scale), totals[number])
+        groups = max(size // coding.rows, 1)
+        panel.prefetch_ahead(code.mul(loop.position, groups), groups)
+        for piece, first, end, quads in pieces(panel, loop.position, size):
+            sides = [panel.cursor(code.div(piece, shared // size), column) for column in columns]
+            zeros = [code.floats(middle)] * len(columns)
+            if affine.zero:
+                zeros = [code.apply("arith.addf", s.value(affine.zero), zeros[0]) for s in sides]
+            # Unrolled, or taken column by column, this loop would spill most of its registers.
+            starts = [code.floats(0)] * (len(columns) + len(ones))
+            each = partial(steps, zeros, quads)
+            sums = _in_turns(code, FMA, [row], (first, end, 1), each, starts, QUAD)
+            for n, side in enumerate(sides):
+                scale = side.value(affine.scale) if affine.scale else code.floats(1)
+                totals[n] = code.fma(sums[n], scale, totals[n])
+                if affine.offset:
+                    offset = code.fma(code.floats(middle), scale, side.value(affine.offset))
+                    totals[n] = code.fma(sums[-1], offset, totals[n])
     return loop.results
+
+
+def _levels(
+    panel: PackedPanel, group: Number, quad: int, column: int, zero: Value
+) -> Iterator[Value]:
+    """Yields the levels of a quad less a zero point, as floats.
+
+    Where a level is its code plus a number, the code is masked into the fraction of a float whose
+    exponent makes its last bit worth 1. One subtraction then gives the level, exactly.
+    """
+    code, affine, bits = panel.code, panel.panels.affine, panel.panels.codes.coding.bits
+    word, shift = panel.quad(group, quad, column)
+    assert affine
+    if affine.is_linear:
+        word = code.apply("arith.xori", word, code.each_byte(affine.flipped << shift))
+    for first in range(shift, 32, 8):
+        if not affine.is_linear:
+            found = code.with_number("arith.shrui", word, first)
+            level = panel.cursor(0, column, found).value(affine.level)
+            yield code.apply("arith.subf", level, zero)
+            continue
+        half = code.with_number("arith.shrui", word, first // 16 * 16)
+        half = code.with_number("arith.ori", half, 0xFF << _FRACTION_BITS)
+        power = _FRACTION_BITS - first % 16
+        mask = _EXPONENT_BIAS + power << _FRACTION_BITS | (1 << bits) - 1 << first % 16
+        masked = code.bitcast(code.with_number("arith.andi", half, mask), code.lanes, "f32")
+        bias = code.apply("arith.addf", zero, code.floats(2**power - min(affine.levels)))
+        yield code.apply("arith.subf", masked, bias)

@@ -29,6 +29,8 @@ class Registers:
     """LLVM's names for them."""
     permute: str | None = None
     """The intrinsic that looks lanes up in one vector of floats."""
+    permute_bytes: str | None = None
+    """The one that looks bytes up among 16, of which each 128 bits have a copy."""
     has_masks: bool = False
     """Whether a masked load or store is as quick as a whole one."""
 
@@ -44,9 +46,13 @@ class Vectors(Builder):
         """Returns a constant vector. `text` is one element, or a list of all."""
         return self.pure(type_, f"arith.constant dense<{text}> : {type_}")
 
-    def floats(self, number: float) -> Value:
-        """Returns a whole vector of one f32."""
-        return self.splat(Constant.of_float(number).text, vector(self.lanes, "f32"))
+    def floats(self, number: float, lanes: int | None = None) -> Value:
+        """Returns one f32 in some lanes, or in a whole vector."""
+        return self.splat(Constant.of_float(number).text, vector(lanes or self.lanes, "f32"))
+
+    def each_byte(self, byte: int) -> Value:
+        """Returns a whole vector of words, with the same in each of their bytes."""
+        return self.splat(byte * 0x01010101, vector(self.lanes, "i32"))
 
     def zeros(self, lanes: int, element: str) -> Value:
         return self.splat("0" if element.startswith("i") else "0.0", vector(lanes, element))
@@ -82,6 +88,19 @@ class Vectors(Builder):
 
     def with_number(self, name: str, value: Value, number: float) -> Value:
         return self.apply(name, value, self.splat(number, value.type))
+
+    def merged(self, mask: Value, chosen: Value, other: Value) -> Value:
+        """Returns the bits of `chosen` where the mask has ones, and those of `other` elsewhere."""
+        differences = self.apply("arith.andi", self.apply("arith.xori", chosen, other), mask)
+        return self.apply("arith.xori", differences, other)
+
+    def bytes_looked_up(self, table: Sequence[int], words: Value) -> Value:
+        """Replaces each byte of a whole vector by its entry in a table of up to 16."""
+        assert self.isa.permute_bytes
+        positions, entries = self.bitcast(words, 4 * self.lanes, "i8"), [*table, *[0] * 16][:16]
+        copies = self.splat(entries * (self.lanes // 4), positions.type)
+        found = self.intrinsic(self.isa.permute_bytes, positions.type, copies, positions)
+        return self.bitcast(found, self.lanes, "i32")
 
     def rounded(self, value: Value) -> Value:
         """IREE computes bf16 in f32, and drops a rounding unless the value goes by its bits."""

@@ -1,6 +1,7 @@
 """Evaluates a weight's term with NumPy, at compile time. Integers are held as signed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -39,7 +40,7 @@ DTYPES: dict[str, Any] = {
     "f8E4M3FN": ml_dtypes.float8_e4m3fn,
     "f8E5M2": ml_dtypes.float8_e5m2,
 }
-_SLAB_ELEMENTS = 1 << 21
+_SLAB_ELEMENTS = 1 << 19
 _SIGNED: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("extsi", "trunci", "sitofp", "extf", "truncf"), np.asarray),
     **dict.fromkeys(("addi", "addf"), np.add),
@@ -55,6 +56,7 @@ _SIGNED: dict[str, Callable[..., Array]] = {
     "select": np.where,
 }
 _UNSIGNED: dict[str, Callable[..., Array]] = {
+    "minui": np.minimum,
     **dict.fromkeys(("extui", "uitofp"), np.asarray),
     "shrui": np.right_shift,
     "divui": np.floor_divide,
@@ -80,30 +82,31 @@ def _has_rule(term: Term) -> bool:
     return (verb in _SIGNED or verb in _UNSIGNED) and term.type != "i1"
 
 
-def evaluate(
-    term: Term,
-    axes: Axes,
-    data: Data,
-    known: Mapping[Term, Array] = {},
-    store: Callable[[Array], Array] = np.asarray,
-) -> Array:
-    """Returns `store` of a term's values, with a dimension for each atom of `axes`.
+def evaluate(term: Term, axes: Axes, data: Data, known: Mapping[Term, Array] = {}) -> Array:
+    """Returns a term's values, with a dimension for each atom of `axes`."""
+    if not atoms(axes):
+        return _Slab((), 0, [], data).value(term, known)
+    return joined(slabs(term, axes, data, known), atoms(axes)[0].size.factor)
 
-    It works in slabs, so a wide step of a large weight never exists as a whole.
-    """
+
+def slabs(term: Term, axes: Axes, data: Data, known: Mapping[Term, Array] = {}) -> Iterator[Array]:
+    """Yields those values in parts, so that a wide step of a large weight never exists whole."""
     axes = atoms(axes)
-    shape = [axis.size.factor for axis in axes]
-    if not axes:
-        return store(_Slab(axes, 0, [], data).value(term, known))
-    step = max(_SLAB_ELEMENTS // prod(shape[1:]), 1)
-    result = None
-    for first in range(0, shape[0], step):
-        slab = _Slab(axes, first, [min(step, shape[0] - first), *shape[1:]], data)
-        part = store(slab.value(term, known))
-        result = np.empty(shape, part.dtype) if result is None else result
-        result[first : first + step] = part
-    assert result is not None
-    return result
+    length, *inner = (axis.size.factor for axis in axes)
+    step = max(_SLAB_ELEMENTS // prod(inner), 1)
+    for first in range(0, length, step):
+        shape = [min(step, length - first), *inner]
+        yield np.broadcast_to(_Slab(axes, first, shape, data).value(term, known), shape)
+
+
+def joined(parts: Iterator[Array], length: int) -> Array:
+    """Concatenates arrays to this length, holding one of them at a time."""
+    first = next(parts)
+    whole, start = np.empty((length, *first.shape[1:]), first.dtype), 0
+    for part in chain([first], parts):
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole
 
 
 class _Slab:

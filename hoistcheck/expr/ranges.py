@@ -63,6 +63,8 @@ def _range(term: Term, ranges: dict[Term, Range]) -> Range | None:
             return (0, min(masks)) if masks else None
         case "xori" | "ori", [(a, b)] if low >= 0 and a >= 0:
             return 0, (1 << max(high, b).bit_length()) - 1
+        case "shli", [(a, b)] if low >= 0 and 0 <= a <= b < 64:
+            return low << a, high << b
         case "shrui", [(a, _)] if a >= 0:
             return 0, unsigned[1] >> a
         case "shrsi", [(a, _)] if a >= 0:

@@ -206,6 +206,8 @@ def is_same_along(one: Term, axes: Axes, other: Term, other_axes: Axes) -> bool:
             return (
                 alike and strides == b.offset.strides and a.offset.strides.keys().isdisjoint(others)
             )
+        if isinstance(a, LookUp) and isinstance(b, LookUp):
+            return a.table is b.table and same(a.position, b.position)
         if isinstance(a, Constant) and isinstance(b, Constant):
             return (a.text, a.type) == (b.text, b.type)
         return False

@@ -11,6 +11,7 @@ from hoistcheck.codegen.driver import Product
 from hoistcheck.codegen.gemm import Gemm, schedule_for
 from hoistcheck.codegen.instructions import FMA, Instruction
 from hoistcheck.codegen.pointwise import Pointwise
+from hoistcheck.codegen.rounding import Blocks
 from hoistcheck.codegen.staging import InPlace
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
@@ -42,10 +43,12 @@ from hoistcheck.expr.terms import (
 from hoistcheck.fusion.attention import Scores, read_softmax
 from hoistcheck.fusion.grouping import Group, is_elementwise, is_widening
 from hoistcheck.fusion.inputs import Inputs
+from hoistcheck.fusion.integers import Correction
 from hoistcheck.fusion.launches import Kernels, Launch, Request
 from hoistcheck.fusion.plans import Kind, Unfused
+from hoistcheck.fusion.rounded import follows_rectifier
 from hoistcheck.ir.graph import Node, Op
-from hoistcheck.layouts.packing import IntegerPacking
+from hoistcheck.layouts.packing import IntegerPacking, Packing
 from hoistcheck.layouts.panels import Panels
 from hoistcheck.lifting.contractions import as_contraction
 from hoistcheck.lifting.gemm_view import GemmView, Loop, as_gemm, axes_along
@@ -200,30 +203,55 @@ class Gemms:
         isa, view, request, along = self._isa, claim.view, claim.request, epilogue.along
         tile = request.tile if request else None
         tile = tile or isa.best_tile(extent(axes_along(along, view.columns)).static)
-        quads = isa.instruction(4) if view.is_integer else None
-        as_bytes = self._inputs.as_bytes(view, quads) if quads else None
-        width = tile.vectors * isa.lanes
-        packing = request.weight.packing(width, quads=bool(as_bytes)) if request else None
-        group = 2 if view.is_integer else 1
-        if isinstance(packing, IntegerPacking):
-            group = packing.group
-        instruction = isa.instruction(group)
-        assert instruction
-        panels = packing.panels if packing else None
-        sums = self._product(view, along, instruction, panels, claim.ops)
-
-        total, weight_total = Variable(instruction.word), None
-        exact: Term = total
-        if group == 4 and as_bytes and as_bytes.shift:
-            weight_total = Variable("i32")
-            exact = arith("addi", total, arith("muli", as_bytes.shift, weight_total))
-        term = substitute(epilogue.term, {epilogue.total: resize(exact, epilogue.total.type)})
-        schedule = schedule_for(sums, tile, isa.lanes, sums_weights=weight_total is not None)
-        order = self._order(view, epilogue)
+        rounded = request.weight.rounded if request and request.rounds else None
+        packing = request.weight.packing(tile.vectors * isa.lanes, rounded) if request else None
+        total, form, correction = Variable("f32"), None, Correction()
+        if rounded and packing:
+            form = Blocks(rounded.runs.block, lifts=follows_rectifier(view.input))
+            sums = self._rounded_product(claim, along, rounded.instruction, form, packing.panels)
+        elif view.is_integer:
+            total = Variable("i32")
+            sums, correction = self._integer_product(claim, along, packing)
+        else:
+            sums = self._product(view, along, FMA, packing.panels if packing else None, claim.ops)
+        exact = resize(correction.applied(total), epilogue.total.type)
+        term, order = (
+            substitute(epilogue.term, {epilogue.total: exact}),
+            self._order(view, epilogue),
+        )
+        totals = correction.weight_total, correction.input_total
+        schedule = schedule_for(sums, tile, isa.lanes, form, sums_weights=bool(totals[0]))
         target = Load(epilogue.output, Index.over(order))
-        kernel = Gemm(isa, schedule, sums, total, term, target, weight_total)
+        kernel = Gemm(isa, schedule, sums, total, term, target, *totals, form)
         kind = Kind.CONV if view.windows else Kind.MATMUL
         return Launch(kind, kernel, view.op, claim.ops, order=order, packing=packing)
+
+    def _rounded_product(
+        self,
+        claim: Claim,
+        along: Mapping[Loop, Index],
+        dot: Instruction,
+        form: Blocks,
+        panels: Panels,
+    ) -> Product:
+        view = claim.view
+        inputs = self._inputs.rounded(view, along, form, claim.ops)
+        groups = view.batch, view.rows, view.columns, view.windows, view.channels
+        batch, rows, columns, windows, channels = (axes_along(along, each) for each in groups)
+        return Product(dot, batch, rows, columns, windows, channels, inputs, panels)
+
+    def _integer_product(
+        self, claim: Claim, along: Mapping[Loop, Index], packing: Packing | None
+    ) -> tuple[Product, Correction]:
+        """Multiplies quads if the CPU can and both operands are bytes, and otherwise pairs."""
+        view, quads, pairs = claim.view, self._isa.instruction(4), self._isa.instruction(2)
+        as_bytes = self._inputs.as_bytes(view, quads) if quads else None
+        if quads and as_bytes and isinstance(packing, IntegerPacking):
+            sums = self._product(view, along, quads, packing.panels, claim.ops)
+            return sums, Correction.of(as_bytes, packing)
+        assert pairs
+        panels = replace(packing.panels, in_pairs=True) if packing else None
+        return self._product(view, along, pairs, panels, claim.ops), Correction()
 
     def _product(
         self,

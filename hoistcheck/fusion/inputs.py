@@ -1,58 +1,36 @@
 """Gives a contraction its input in the form that the kernel reads.
 
-That is channels-last and padded, in f32 or in integers of 16 or 8 bits. An input that is not so
-already is prepared by a kernel of its own, which also does the ops that made it if it can.
+That is channels-last and padded, in f32, in integers of 16 or 8 bits, or rounded in blocks. An
+input that is not so already is prepared by a kernel of its own, which also does the ops that made
+it if it can.
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
 
 from hoistcheck.codegen.instructions import Instruction
 from hoistcheck.codegen.pointwise import Pointwise
+from hoistcheck.codegen.rounding import Blocks, Rounding
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
-from hoistcheck.expr.indices import Index, Indices, flatten, logical_order, new_indices, product
-from hoistcheck.expr.terms import Apply, Buffer, Constant, Load, Term, free_axes, resize
+from hoistcheck.expr.indices import (
+    Index,
+    Indices,
+    Size,
+    flatten,
+    logical_order,
+    new_indices,
+    product,
+)
+from hoistcheck.expr.terms import Buffer, Load, Term, resize
 from hoistcheck.fusion.grouping import inliner
+from hoistcheck.fusion.integers import Bytes
 from hoistcheck.fusion.launches import Kernels, Launch
 from hoistcheck.fusion.plans import Kind
 from hoistcheck.ir.graph import Op
 from hoistcheck.ir.walking import producer
+from hoistcheck.layouts.codings import QUAD
 from hoistcheck.lifting.gemm_view import GemmView, Loop, axes_along, is_wide_integer
 from hoistcheck.lifting.reading import Reader
-
-
-@dataclass(frozen=True)
-class Bytes:
-    """An integer input as a byte that a dot instruction reads, plus the same number everywhere."""
-
-    byte: Term
-    shift: Term | None
-
-    @classmethod
-    def of(cls, term: Term, instruction: Instruction) -> "Bytes | None":
-        term, zero = _unextended(term), None
-        if isinstance(term, Apply) and term.name == "arith.subi" and term.type in ("i32", "i64"):
-            zero = resize(term.operands[1], "i32")
-            term = _unextended(term.operands[0])
-        extends = isinstance(term, Apply) and term.name in ("arith.extsi", "arith.extui")
-        if not isinstance(term, Apply) or not extends or term.operands[0].type != "i8":
-            return None
-        if zero and free_axes(zero):
-            return None
-        byte, shift, is_unsigned = term.operands[0], 0, instruction.activations == "u8"
-        if (term.name == "arith.extui") != is_unsigned:
-            byte = Apply("arith.xori", (byte, Constant.of(-128, "i8")), "i8")
-            shift = -128 if is_unsigned else 128
-        if zero:
-            return cls(byte, Apply("arith.subi", (Constant.of(shift, "i32"), zero), "i32"))
-        return cls(byte, Constant.of(shift, "i32") if shift else None)
-
-
-def _unextended(term: Term) -> Term:
-    while isinstance(term, Apply) and term.name == "arith.extsi" and term.operands[0].type != "i8":
-        term = term.operands[0]
-    return term
 
 
 class Inputs:
@@ -82,12 +60,33 @@ class Inputs:
         if not copies:
             run = axes_along(along, view.run if view.is_integer else view.channels)
             term = _converted(self._term(view, indices), instruction)
-            whole_words = product(axis.size for axis in run).factor % instruction.group == 0
+            whole_words = not view.is_integer or product(a.size for a in run).factor % QUAD == 0
             if isinstance(term, Load) and term.offset.is_dense_over(run) and whole_words:
                 return term
         order, shape = view.input_order, self._tensors.shapes.of(view.input)
         offset = flatten([indices[dim] for dim in order], [shape[dim] for dim in order])
         return Load(self._prepare(view, instruction, ops), offset)
+
+    def rounded(
+        self, view: GemmView, along: Mapping[Loop, Index], form: Blocks, ops: tuple[Op, ...]
+    ) -> Load:
+        """Returns the first word of the input's channels, once they are rounded in blocks."""
+        dims, shape = view.loops.dims[view.other], list(self._tensors.shapes.of(view.input))
+        inner = [dim for dim in view.input_order if dims[dim] in view.channels]
+        outer = [dim for dim in view.input_order if dim not in inner]
+        for dim, loop in zip(inner, view.channels, strict=True):
+            shape[dim] = view.sizes[loop]
+        words = Size(form.count(product(shape[dim] for dim in inner).factor) * form.words)
+        if (key := self._key(view, (form, *inner))) not in self._prepared:
+            own = new_indices(shape)
+            term = self._term(view, own)
+            rows, channels = (logical_order(tuple(own[d] for d in each)) for each in (outer, inner))
+            output = self._prepared[key] = Buffer("i32", product(shape[d] for d in outer) * words)
+            kernel = Rounding(self._kernels.isa, term, rows, channels, form, output)
+            self._kernels.add(Launch(Kind.PREPARE, kernel, view.op, ops))
+        indices = view.input_indices(along)
+        offset = flatten([indices[dim] for dim in outer], [shape[dim] for dim in outer])
+        return Load(self._prepared[key], offset * words)
 
     def _own_indices(self, view: GemmView) -> Indices:
         return new_indices(self._tensors.shapes.of(view.input))
@@ -106,14 +105,17 @@ class Inputs:
         reader = Reader.of_operands(self._tensors)
         return view.input_term(reader, reader.element(view.input, indices))
 
-    def _prepare(self, view: GemmView, instruction: Instruction, ops: tuple[Op, ...]) -> Buffer:
-        op, order = view.op, view.input_order
-        # Contractions share an input if all that they do to it is the same casts.
+    def _key(self, view: GemmView, form: Hashable) -> Hashable:
+        """Contractions share an input if all that they do to it is the same casts."""
         steps, value = [], view.factors[view.other]
         while (step := producer(value)) and len(step.operands) == 1:
             steps.append((step.name, step.result.type))
             value = step.operands[0]
-        key = op.handle.block, view.input, *order, instruction, op if step else tuple(steps)
+        casts = view.op if step else tuple(steps)
+        return view.op.handle.block, view.input, *view.input_order, form, casts
+
+    def _prepare(self, view: GemmView, instruction: Instruction, ops: tuple[Op, ...]) -> Buffer:
+        op, order, key = view.op, view.input_order, self._key(view, instruction)
         if key not in self._prepared:
             indices = self._own_indices(view)
             term = _converted(self._term(view, indices), instruction)

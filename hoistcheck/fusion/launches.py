@@ -6,6 +6,7 @@ from hoistcheck.codegen.attention import Attention
 from hoistcheck.codegen.gemm import Gemm
 from hoistcheck.codegen.instruction_sets import InstructionSet
 from hoistcheck.codegen.pointwise import Pointwise
+from hoistcheck.codegen.rounding import Rounding
 from hoistcheck.codegen.schedules import Tile
 from hoistcheck.expr.indices import Axes, Index, Indices, atoms, logical_order
 from hoistcheck.expr.terms import bits_of
@@ -25,6 +26,8 @@ class Request:
     tile: Tile | None
     candidate: str
     use: str
+    rounds: bool = False
+    """Whether the kernel is to round its input to 8 bits."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Launch:
     """A call of a kernel, which stands where the last of its ops does."""
 
     kind: Kind
-    kernel: Gemm | Pointwise | Attention
+    kernel: Gemm | Pointwise | Attention | Rounding
     origin: Op
     """The op whose location it gets."""
     ops: tuple[Op, ...]
@@ -60,7 +63,7 @@ class Launch:
 
     @property
     def plan(self) -> KernelPlan:
-        gemm = None if isinstance(self.kernel, Pointwise) else self.kernel
+        gemm = self.kernel if isinstance(self.kernel, Gemm | Attention) else None
         ops = (self.origin, *(self.ops if self.result else ()))
         return KernelPlan(
             name=self.name,
@@ -69,6 +72,7 @@ class Launch:
             layers=tuple(dict.fromkeys(map(layer_of, ops))),
             instruction_set=self.kernel.isa.name,
             activations=gemm.product.instruction.activations if gemm else None,
+            rounds_in=gemm.rounded.size if isinstance(gemm, Gemm) and gemm.rounded else None,
             instruction=gemm.product.instruction.name if gemm else None,
             schedule=gemm.schedule if gemm else None,
             use=self.request.use if self.request else None,
@@ -106,5 +110,5 @@ def _layout(packing: Packing) -> Layout:
     panels = packing.panels
     buffers = [section.buffer for section in (panels.codes, *panels.sides.values())]
     size = sum(each.size.factor * bits_of(each.type) // 8 for each in buffers)
-    sides = tuple(each.type for each in buffers[1:])
+    sides = tuple(section.coding.name for section in panels.sides.values())
     return Layout(packing.coding, panels.width, sides, panels.block, size)

@@ -15,7 +15,7 @@ class Kind(StrEnum):
     """A softmax, a normalization or a pooling."""
     ELEMENTWISE = "elementwise"
     PREPARE = "prepare"
-    """Copies another kernel's input into the order and the type that it reads."""
+    """Copies another kernel's input into the order and the type that it reads, or rounds it."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Layout:
     width: int
     """The columns of a panel."""
     sides: tuple[str, ...]
-    """The type of each tensor beside the codes, such as the scales."""
+    """The coding of each tensor beside the codes, such as the scales."""
     block: int | None
     """How many rows share their side values, unless all do."""
     bytes: int
@@ -53,6 +53,8 @@ class KernelPlan:
     instruction_set: str
     activations: str | None = None
     """The type in which its microkernel reads the input."""
+    rounds_in: int | None = None
+    """If it rounds the input to that type, how many neighbouring inputs share a scale."""
     instruction: str | None = None
     """What multiplies and adds in its microkernel."""
     schedule: Schedule | None = None

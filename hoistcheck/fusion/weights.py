@@ -6,13 +6,14 @@ from functools import cache
 
 import numpy as np
 
-from hoistcheck.analysis.expressions import Expressions
+from hoistcheck.analysis.expressions import Expressions, Read
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
 from hoistcheck.expr.evaluation import DTYPES, Array, as_signed, can_evaluate, evaluate
 from hoistcheck.expr.indices import Axes, atoms, new_indices
 from hoistcheck.expr.ranges import Range, range_of
 from hoistcheck.expr.terms import Apply, Buffer, Load, Term, buffers_in, free_axes
+from hoistcheck.fusion.rounded import Rounded
 from hoistcheck.ir.graph import Node
 from hoistcheck.layouts.formats import WeightFormat, read_format
 from hoistcheck.layouts.matrix import Matrix
@@ -100,8 +101,12 @@ class KernelWeight:
     matrix: Matrix
     format: WeightFormat | None = None
     """None if it is read where it lies."""
-    looked_up: bool = False
-    """Whether look-ups read its panels too."""
+    rounded: Rounded | None = None
+    """None if its layer cannot round its input."""
+    look_ups: tuple[Read, ...] = ()
+    """Those in the weight itself, which read its panels too."""
+    roots_looked_up: bool = False
+    """Whether others do, that look its codes up."""
 
     @classmethod
     def of(
@@ -123,14 +128,21 @@ class KernelWeight:
     def takes_dots(self) -> bool:
         return self.view.is_integer and not self.view.is_depthwise
 
-    def packing(self, width: int, *, quads: bool = False) -> Packing | None:
-        """Returns its panels. `quads` says whether the kernel could multiply four bytes at once."""
+    def packing(self, width: int, rounded: Rounded | None = None) -> Packing | None:
+        """Returns its panels, if it has any."""
         if not self.format:
             return None
         data = cache(self.constants.data)
         if self.takes_dots:
-            return IntegerPacking.of(self.matrix, data, width, quads=quads)
+            return IntegerPacking.of(self.matrix, data, width)
+        if rounded:
+            return CodePacking.of(self.matrix, rounded.format, data, width, rounded.runs)
         return CodePacking.of(self.matrix, self.format, data, width)
+
+
+def allowed_bytes(own: int) -> float:
+    """Returns the most that the panels of a weight of this size may take."""
+    return own * _MOST_GROWTH + _SPARE_BYTES
 
 
 def packed_format(weight: KernelWeight, most_bytes: int, *, as_it_is: bool) -> WeightFormat:
@@ -153,9 +165,9 @@ def packed_format(weight: KernelWeight, most_bytes: int, *, as_it_is: bool) -> W
     elif reason := why_no_kernel(found.value):
         raise UnsupportedError(reason)
     blocked = any(side.block < depth for side in found.sides.values())
-    if weight.view.is_depthwise and (blocked or found.coding.fields > 1):
+    if weight.view.is_depthwise and (blocked or found.coding.has_fields):
         raise UnsupportedError("the depthwise kernel reads whole elements")
-    if size > most_bytes * _MOST_GROWTH + _SPARE_BYTES:
+    if size > allowed_bytes(most_bytes):
         raise UnsupportedError("its panels would be larger than it is")
     return found
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hoistcheck.expr.evaluation import Array, Data, evaluate
+from hoistcheck.expr.evaluation import Array, Data, joined, slabs
 from hoistcheck.expr.indices import Axes, atoms, extent
 from hoistcheck.expr.terms import Term
 
@@ -35,9 +35,13 @@ class Matrix:
     def values(
         self, term: Term, data: Data, block: int = 1, store: Callable[[Array], Array] = np.asarray
     ) -> Array:
-        """Returns [batch, columns, blocks] of a term that is the same within each block of rows."""
-        outer = list(atoms(self.depth))
-        while outer and extent(outer).factor * block > self.shape[2]:
+        """Returns [batch, columns, blocks] of a term that is the same within each block of rows.
+
+        `store` is applied to [columns, blocks] for some columns at a time.
+        """
+        (batch, columns, depth), outer = self.shape, list(atoms(self.depth))
+        while outer and extent(outer).factor * block > depth:
             outer.pop()
-        values = evaluate(term, (*self.batch, *self.columns, *outer), data, store=store)
-        return values.reshape(*self.shape[:2], -1)
+        parts = slabs(term, (*self.batch, *self.columns, *outer), data)
+        stored = (store(each.reshape(-1, depth // block)) for each in parts)
+        return joined(stored, batch * columns).reshape(batch, columns, -1)

@@ -5,32 +5,48 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hoistcheck.expr.evaluation import DTYPES, Array, Data, as_unsigned, evaluate
+from hoistcheck.expr.evaluation import DTYPES, Array, Data, as_unsigned
 from hoistcheck.expr.indices import Size, extent
 from hoistcheck.expr.terms import (
-    Apply,
     Buffer,
+    Constant,
     LookUp,
     PushConstant,
     Term,
     Variable,
+    arith,
     bits_of,
     substitute,
     subterms,
 )
-from hoistcheck.layouts.formats import WeightFormat
+from hoistcheck.layouts.affine import as_affine
+from hoistcheck.layouts.codings import QUAD, Coding
+from hoistcheck.layouts.formats import Part, WeightFormat
 from hoistcheck.layouts.matrix import Matrix
-from hoistcheck.layouts.panels import (
-    LARGEST_OFFSET,
-    MOST_LANES,
-    Linear,
-    Panels,
-    Section,
-    in_panels,
-    in_words,
-)
+from hoistcheck.layouts.panels import MOST_LANES, Panels, Section, in_panels
 
-_LARGEST_SCALE = 2.0**80
+
+@dataclass(frozen=True)
+class Runs:
+    """Zeros fill each run of `length` rows up to a multiple of `block`."""
+
+    length: int
+    block: int
+
+    @property
+    def padded(self) -> int:
+        return self.length + -self.length % self.block
+
+    def fill(self, values: Array) -> Array:
+        """Pads [columns, rows]."""
+        if self.padded == self.length:
+            return values
+        runs = values.reshape(len(values), -1, self.length)
+        padded = np.pad(runs, [(0, 0), (0, 0), (0, self.padded - self.length)])
+        return padded.reshape(len(values), -1)
+
+
+_NO_RUNS = Runs(1, 1)
 
 
 @dataclass(frozen=True)
@@ -40,24 +56,34 @@ class CodePacking:
     matrix: Matrix
     format: WeightFormat
     panels: Panels
-    tables: Mapping[Buffer, Buffer]
-    """The copy of each table that the weight looks up."""
+    tables: Mapping[Buffer, Array]
+    """The tables that the weight looks up."""
+    runs: Runs
 
     @classmethod
-    def of(cls, matrix: Matrix, found: WeightFormat, data: Data, width: int) -> "CodePacking":
-        _, columns, depth = matrix.shape
-        look_ups = [part for part in subterms(found.value) if isinstance(part, LookUp)]
-        tables = {part.table: replace(part.table) for part in look_ups}
-        value = substitute(found.value, {p: replace(p, table=tables[p.table]) for p in look_ups})
-        fields = found.coding.fields
-        codes = _section(matrix, found.coding.stored, -(-depth // fields), fields)
+    def of(
+        cls, matrix: Matrix, found: WeightFormat, data: Data, width: int, runs: Runs | None = None
+    ) -> "CodePacking":
+        (_, columns, depth), runs = matrix.shape, runs or _NO_RUNS
+        value, affine, tables = found.value, as_affine(found, data), dict[Buffer, Array]()
+        if affine and affine.level.type == "f32" and _look_ups(affine.level):
+            # A permutation looks floats up, so the table takes in the casts that follow it.
+            table, last = Buffer("f32", Size(len(affine.levels))), len(affine.levels) - 1
+            tables[table] = np.array(affine.levels, np.float32)
+            level = LookUp(table, arith("andi", found.code, Constant.of(last, "i32")))
+            value, affine = substitute(value, {affine.level: level}), replace(affine, level=level)
+        copies = {p.table: replace(p.table) for p in _look_ups(value) if p.table not in tables}
+        tables |= {copy: data(table) for table, copy in copies.items()}
+        moved: dict[Term, Term] = {
+            p: replace(p, table=copies[p.table]) for p in _look_ups(value) if p.table in copies
+        }
+        codes = _section(matrix, found.coding, depth // runs.length * runs.padded)
         sides = {
-            name: _section(matrix, name.type, depth // side.block, side.block)
+            name: _section(matrix, side.coding, depth // side.block, side.block)
             for name, side in found.sides.items()
         }
-        linear = _linear(matrix, found, data) if found.coding.bits == 4 else None
-        panels = Panels(columns, width, codes, found.code, value, sides, linear)
-        return cls(matrix, found, panels, tables)
+        panels = Panels(columns, width, codes, found.code, substitute(value, moved), sides, affine)
+        return cls(matrix, found, panels, tables, runs)
 
     @property
     def coding(self) -> str:
@@ -65,93 +91,79 @@ class CodePacking:
 
     def contents(self, data: Data) -> Iterator[tuple[Buffer, Array]]:
         """Yields what each of its buffers holds."""
-        panels, coding = self.panels, self.format.coding
-        codes = codes_of(self.matrix, self.format, data)
-        if coding.fields > 1:
-            codes = in_words(codes.view(np.uint8), coding.bits)
-        yield _filled(panels, panels.codes, codes)
-        yield from ((copy, data(table)) for table, copy in self.tables.items())
+        yield self._filled(self.panels.codes, self.format.codes, self.runs, data)
+        yield from self.tables.items()
         for name, side in self.format.sides.items():
-            values = self.matrix.values(side.term, data, side.block)
-            yield _filled(panels, panels.sides[name], values)
+            yield self._filled(self.panels.sides[name], side, _NO_RUNS, data)
+
+    def _filled(self, section: Section, part: Part, runs: Runs, data: Data) -> tuple[Buffer, Array]:
+        def store(values: Array) -> Array:
+            return part.coding.pack(runs.fill(_narrowed(part, values)))
+
+        return _filled(self.panels, section, self.matrix.values(part.term, data, part.block, store))
 
 
 @dataclass(frozen=True)
 class IntegerPacking:
-    """Stores an integer weight's values as bytes, with those that a lane takes side by side."""
+    """Stores an integer weight as signed bytes, in quads. The same panels serve every kernel."""
 
     matrix: Matrix
     panels: Panels
-    group: int
-    """How many integers make a word."""
-    least: Array
-    """What is taken from each column's values, so that they fit bytes."""
+    centre: Array
+    """What is taken from the values so that they fit bytes: one number, or one for each column."""
 
     @classmethod
-    def of(cls, matrix: Matrix, data: Data, width: int, *, quads: bool) -> "IntegerPacking":
-        """A word has four integers if `quads` allows and they are signed bytes, and else two."""
+    def of(cls, matrix: Matrix, data: Data, width: int) -> "IntegerPacking":
         values = _integers(matrix, data)
         least = np.minimum(values.min(axis=2, keepdims=True), 0)
         low, high = int(least.min()), max(int(values.max()), 0)
-        group = 4 if quads and low >= -128 and high < 128 else 2
-        rows = extent(matrix.segments).factor * -(-extent(matrix.run).factor // group)
-        code = Variable(f"i{8 * group}")
-        value: Term = code
-        sides = {}
-        if group == 4:
-            least = np.zeros(1, np.int16)
-        elif high - low < 256:
-            least = np.full(1, low, np.int16)
+        side, sides = Variable("i32"), {}
+        value: Term = side
+        if high - low < 256:
+            least = np.full(1, -128 if low >= -128 and high < 128 else low, np.int16)
             value = PushConstant.of(int(_twice(least)[0]), "i32")
         else:
-            value = Variable("i32")
-            sides[value] = _section(matrix, "i32", 1)
-        codes = _section(matrix, code.type, rows)
-        panels = Panels(matrix.shape[1], width, codes, code, value, sides, in_pairs=group == 2)
-        return cls(matrix, panels, group, least)
+            sides[side] = _section(matrix, Coding.of_type("i32"), 1)
+        quads = extent(matrix.segments).factor * -(-extent(matrix.run).factor // QUAD)
+        codes = _section(matrix, Coding.of_type("i32"), quads)
+        quad = Variable("i32")
+        panels = Panels(matrix.shape[1], width, codes, quad, quad, sides, least=value)
+        return cls(matrix, panels, least + 128)
 
     @property
     def coding(self) -> str:
-        return "i8" if self.group == 4 else "u8"
+        return "i8"
+
+    @property
+    def is_centred(self) -> bool:
+        """Are the bytes the weight's own values?"""
+        return not self.centre.any()
 
     def contents(self, data: Data) -> Iterator[tuple[Buffer, Array]]:
-        """Yields what each of its buffers holds. Zeros fill each run up to whole words."""
+        """Yields what each of its buffers holds. Weights of 0 fill each run up to whole quads."""
         for section in self.panels.sides.values():
-            yield _filled(self.panels, section, _twice(self.least))
-        batch, columns, _ = self.matrix.shape
-        run = extent(self.matrix.run).factor
-        runs = _integers(self.matrix, data).reshape(batch, columns, -1, run)
-        values = np.pad(runs, [(0, 0)] * 3 + [(0, -run % self.group)]).reshape(batch, columns, -1)
-        words = in_words((values - self.least).astype(np.uint8), 8, 8 * self.group)
-        yield _filled(self.panels, self.panels.codes, words)
+            yield _filled(self.panels, section, _twice(self.centre - 128))
+        values = _integers(self.matrix, data, Runs(extent(self.matrix.run).factor, QUAD))
+        quads = (values - self.centre).astype(np.int8).view("<i4")
+        yield _filled(self.panels, self.panels.codes, quads)
 
 
 Packing = CodePacking | IntegerPacking
 
 
-def codes_of(matrix: Matrix, found: WeightFormat, data: Data) -> Array:
-    """Returns [batch, columns, depth] of what is stored for each element."""
-    dtype = DTYPES["i8" if found.coding.fields > 1 else found.coding.stored]
+def flipped_bits(table: Array, type_: str, matrix: Matrix, part: Part, data: Data) -> int | None:
+    """Returns the bits in which each of a table's elements differs from what is stored of a part.
 
-    def narrow(values: Array) -> Array:
-        stored = values.astype(dtype, copy=False)
-        return stored - np.asarray(found.offset).astype(dtype) if found.offset else stored
-
-    return matrix.values(found.codes, data, store=narrow)
-
-
-def flipped_bits(table: Array, type_: str, stored: Array, bits: int) -> int | None:
-    """Returns the bits in which each of a table's elements differs from what is stored.
-
-    `stored` is [batch, columns, rows] of fields of `bits`. Returns None unless the table holds
-    those fields in that order, and a kernel's word holds whole elements of it.
+    Returns None unless each element is some neighbouring values of the part, in the part's order.
     """
-    width = bits_of(type_)
-    whole = width == bits if bits >= 8 else bits <= width <= 32 and type_.startswith("i")
-    if not whole or table.size * width != stored.size * bits:
+    (batch, columns, depth), width, bits = matrix.shape, bits_of(type_), part.coding.bits
+    rows = depth // part.block
+    holds_fields = type_.startswith("i") and part.coding.has_fields and width % bits == 0
+    if batch != 1 or not (width == bits or holds_fields) or rows * bits % width:
         return None
-    if stored.shape[0] != 1 or stored.shape[2] * bits % width:
+    if table.size * width != columns * rows * bits:
         return None
+    stored = matrix.values(part.term, data, part.block, lambda each: _narrowed(part, each))
     elements = as_unsigned(table, type_).reshape(-1)
     fields = stored.reshape(len(elements), -1).view(f"u{stored.itemsize}")
     joined = fields[:, 0].astype(elements.dtype)
@@ -161,44 +173,31 @@ def flipped_bits(table: Array, type_: str, stored: Array, bits: int) -> int | No
     return int(flipped[0]) if np.all(flipped == flipped[0]) else None
 
 
-def _section(matrix: Matrix, type_: str, rows: int, block: int = 1) -> Section:
+def _narrowed(part: Part, values: Array) -> Array:
+    """Returns what is stored of some values. A field takes a byte."""
+    dtype = DTYPES["i8" if part.coding.has_fields else part.coding.stored]
+    stored = values.astype(dtype, copy=False)
+    return stored - np.asarray(part.offset).astype(dtype) if part.offset else stored
+
+
+def _look_ups(term: Term) -> list[LookUp]:
+    return [part for part in subterms(term) if isinstance(part, LookUp)]
+
+
+def _section(matrix: Matrix, coding: Coding, values: int, block: int = 1) -> Section:
     """A few zeros let a last vector be read whole."""
     batch, columns, _ = matrix.shape
-    return Section(Buffer(type_, Size(batch * columns * rows + -columns % MOST_LANES)), rows, block)
+    length = batch * columns * coding.length(values) + -columns % MOST_LANES
+    return Section(Buffer(coding.stored, Size(length)), coding, values, block)
 
 
 def _filled(panels: Panels, section: Section, values: Array) -> tuple[Buffer, Array]:
     return section.buffer, in_panels(values, panels.width, section.buffer.size.factor)
 
 
-def _integers(matrix: Matrix, data: Data) -> Array:
-    return matrix.values(matrix.term, data, store=lambda each: each.astype(np.int16))
+def _integers(matrix: Matrix, data: Data, runs: Runs = _NO_RUNS) -> Array:
+    return matrix.values(matrix.term, data, store=lambda each: runs.fill(each.astype(np.int16)))
 
 
 def _twice(halves: Array) -> Array:
     return np.repeat(halves, 2, axis=-1).view(np.int32)
-
-
-def _linear(matrix: Matrix, found: WeightFormat, data: Data) -> Linear | None:
-    """Tries every code on the weight's own side values."""
-    value, code = found.value, found.code
-    if not isinstance(value, Apply) or value.name != "arith.mulf":
-        return None
-    centred, scale = sorted(value.operands, key=lambda each: code not in subterms(each))
-    blocks = {side.block for side in found.sides.values()} - {matrix.shape[2]}
-    looks_up = any(isinstance(part, LookUp) for part in subterms(value))
-    if code in subterms(scale) or len(blocks) > 1 or looks_up:
-        return None
-    sides: dict[Term, Array] = {
-        name: matrix.values(side.term, data, side.block) for name, side in found.sides.items()
-    }
-
-    def at(term: Term, number: int) -> Array:
-        return evaluate(term, (), data, sides | {code: np.asarray(number, np.int32)})
-
-    centre = at(centred, 0)
-    exact = all(np.array_equal(at(centred, n), centre + n) for n in range(1, 16))
-    small = np.all(np.abs(centre) <= LARGEST_OFFSET - 15) and np.all(centre % 1 == 0)
-    if exact and small and np.all(np.abs(at(scale, 0)) <= _LARGEST_SCALE):
-        return Linear(centred, scale)
-    return None

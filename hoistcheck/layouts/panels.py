@@ -12,13 +12,22 @@ import numpy as np
 
 from hoistcheck.expr.evaluation import Array
 from hoistcheck.expr.indices import Axes, Index
-from hoistcheck.expr.terms import Buffer, Load, Term, Variable, substitute
+from hoistcheck.expr.terms import (
+    Buffer,
+    Constant,
+    Load,
+    LookUp,
+    Term,
+    Variable,
+    arith,
+    resize,
+    substitute,
+)
+from hoistcheck.layouts.affine import Affine
+from hoistcheck.layouts.codings import QUAD, Coding
 
-WORD_BITS = 32
 MOST_LANES = 16
 """The widest vector that may read a panel. A panel's width is a multiple of its reader's."""
-LARGEST_OFFSET = 255
-"""How far a `Linear` weight's centred codes may be from zero."""
 
 
 @dataclass(frozen=True)
@@ -26,17 +35,16 @@ class Section:
     """One tensor in panels."""
 
     buffer: Buffer
-    rows: int
+    coding: Coding
+    values: int
+    """How many a column has."""
     block: int = 1
-    """How many of the weight's rows share one of its own."""
+    """How many of the weight's rows share one."""
 
-
-@dataclass(frozen=True)
-class Linear:
-    """A weight that is `centred * scale` in f32, where `centred` is its code plus an integer."""
-
-    centred: Term
-    scale: Term
+    @property
+    def rows(self) -> int:
+        """The stored elements of a column."""
+        return self.coding.length(self.values)
 
 
 @dataclass(frozen=True)
@@ -49,14 +57,21 @@ class Panels:
     code: Variable
     value: Term
     sides: Mapping[Variable, Section] = field(default_factory=dict)
-    linear: Linear | None = None
+    affine: Affine | None = None
+    least: Term | None = None
+    """For quads of integers, the value of the byte -128, in both halves of an i32."""
     in_pairs: bool = False
-    """Whether a code is two unsigned bytes. `value` then has, twice over, what to add to them."""
+    """Whether such a quad is read as two pairs of i16."""
 
     @property
     def block(self) -> int | None:
         """How many rows share all their side values, unless all do."""
-        return min((side.block for side in self.sides.values() if side.rows > 1), default=None)
+        return min((side.block for side in self.sides.values() if side.values > 1), default=None)
+
+    @property
+    def group_steps(self) -> int:
+        """How many of a kernel's steps a group of codes holds."""
+        return 2 if self.in_pairs else self.codes.coding.rows
 
     def element(self, rows: Axes, columns: Axes) -> Term:
         """Returns an element of a single panel of whole codes, such as a depthwise filter."""
@@ -66,25 +81,52 @@ class Panels:
         loads[self.code] = Load(self.codes.buffer, Index.over(rows + columns))
         return substitute(self.value, loads)
 
+    def looked_up(self, column: Term, row: Term) -> Term:
+        """Returns any one element. Its column and row are i64."""
+        sections = {self.code: self.codes, **self.sides}
+        stored: dict[Term, Term] = {
+            name: self.stored_at(each, column, _with("divui", row, each.block))
+            for name, each in sections.items()
+        }
+        return substitute(self.value, stored)
+
+    def stored_at(self, section: Section, column: Term, number: Term) -> Term:
+        """Returns one of the values of a column. A field has other bits above its own."""
+        lane, coding = _with("remui", column, self.width), section.coding
+        first = arith("subi", column, lane)
+        width = _with("minui", arith("subi", _number(self.columns), first), self.width)
+        start = arith("addi", _with("muli", first, section.rows), lane)
+
+        def element(row: Term) -> Term:
+            return LookUp(section.buffer, arith("addi", start, arith("muli", row, width)))
+
+        if not coding.has_fields:
+            return element(number)
+        bit = _with("muli", _with("divui", number, QUAD), coding.bits)
+        stream = resize(_with("muli", _with("remui", number, QUAD), 8), "i32")
+        word = _with("divui", bit, 8)
+        found = _with("andi", arith("shrui", element(word), stream), 0xFF)
+        if coding.straddles:
+            later = element(_with("minui", _with("addi", word, 1), section.rows - 1))
+            found = arith("ori", found, _with("shli", arith("shrui", later, stream), 8))
+        return arith("shrui", found, resize(_with("remui", bit, 8), "i32"))
+
+
+def _number(number: int) -> Term:
+    return Constant.of(number, "i64")
+
+
+def _with(verb: str, term: Term, number: int) -> Term:
+    return arith(verb, term, Constant.of(number, term.type))
+
 
 def in_panels(matrices: Array, width: int, length: int) -> Array:
     """Lays out an array of [batch, columns, rows], and fills it up to a length with zeros."""
     batch, columns, rows = matrices.shape
     whole = columns - columns % width
     packed = np.zeros(length, matrices.dtype)
-    each = packed[: matrices.size].reshape(batch, -1)
-    panels = matrices[:, :whole].reshape(batch, -1, width, rows)
-    each[:, : whole * rows] = panels.transpose(0, 1, 3, 2).reshape(batch, -1)
-    each[:, whole * rows :] = matrices[:, whole:].transpose(0, 2, 1).reshape(batch, -1)
+    for each, matrix in zip(packed[: matrices.size].reshape(batch, -1), matrices, strict=True):
+        panels = matrix[:whole].reshape(-1, width, rows).transpose(0, 2, 1)
+        each[: whole * rows].reshape(panels.shape)[:] = panels
+        each[whole * rows :] = matrix[whole:].T.reshape(-1)
     return packed
-
-
-def in_words(fields: Array, bits: int, word_bits: int = WORD_BITS) -> Array:
-    """Joins neighbouring fields of [batch, columns, rows] into little-endian words."""
-    if missing := -fields.shape[-1] % (word_bits // bits):
-        fields = np.pad(fields, [(0, 0), (0, 0), (0, missing)])
-    per_byte = 8 // bits
-    joined = fields[..., ::per_byte].copy()
-    for place in range(1, per_byte):
-        joined |= fields[..., place::per_byte] << (place * bits)
-    return joined.view(f"<i{word_bits // 8}")

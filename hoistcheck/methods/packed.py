@@ -10,20 +10,22 @@ Otherwise the kernel reads it where it lies, as it does a parameter.
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cache, partial
+from math import prod
 
 from hoistcheck.analysis.expressions import Read
 from hoistcheck.analysis.records import Candidate, Offer, Placement, Refusal, Use
-from hoistcheck.codegen.instruction_sets import instruction_set_for
+from hoistcheck.codegen.instruction_sets import InstructionSet, instruction_set_for
 from hoistcheck.codegen.staging import InPlace
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
-from hoistcheck.expr.indices import atoms, extent
+from hoistcheck.expr.indices import Index, atoms, extent, product, unflatten
 from hoistcheck.expr.ranges import range_of
-from hoistcheck.expr.terms import buffers_in, loads_in, resize
-from hoistcheck.fusion.weights import Constants, KernelWeight, packed_format
+from hoistcheck.expr.terms import buffers_in, is_same_along, loads_in, resize
+from hoistcheck.fusion.rounded import Rounded, as_rounded
+from hoistcheck.fusion.weights import Constants, KernelWeight, allowed_bytes, packed_format
 from hoistcheck.ir.graph import Node
 from hoistcheck.layouts.formats import WeightFormat, payload_of
-from hoistcheck.layouts.packing import codes_of, flipped_bits
+from hoistcheck.layouts.packing import flipped_bits
 from hoistcheck.lifting.gemm_view import as_gemm
 from hoistcheck.methods.base import Match, Method, Scope, Site
 from hoistcheck.methods.settings import Costs, Widen
@@ -43,9 +45,14 @@ class Packed(Method[KernelWeight]):
         if site.use.packed:
             return Refusal(self.name, "your flags ask for IREE's data tiling")
         try:
-            weight, how, shares = site.scope.notes(_Matcher).match(site, isa.lanes)
+            matcher = site.scope.notes(_Matcher)
+            weight, how, shares = matcher.match(site, isa.lanes)
         except UnsupportedError as error:
             return Refusal(self.name, str(error))
+        try:
+            weight, why_exact = replace(weight, rounded=matcher.rounded(site, weight, isa)), ""
+        except UnsupportedError as error:
+            why_exact = str(error)
         best = isa.best_tile(weight.matrix.shape[1], site.use.reuse)
         tiles = () if weight.view.is_depthwise else dict.fromkeys((best, *isa.tiles))
         offer = Offer(
@@ -56,6 +63,7 @@ class Packed(Method[KernelWeight]):
             own_loops=True,
             repacks=weight.format is not None,
             shares=shares,
+            why_exact=why_exact,
         )
         return Match(offer, weight)
 
@@ -97,6 +105,25 @@ class _Matcher:
             weight.view.check_integers(self._constants.tensors, largest)
         return weight, how, shares
 
+    def rounded(self, site: Site, weight: KernelWeight, isa: InstructionSet) -> Rounded:
+        """Returns how a weight's layer can round its input, or raises."""
+        view, constants = weight.view, self._constants
+        if view.is_integer:
+            raise UnsupportedError("it multiplies integers already")
+        if view.is_depthwise:
+            raise UnsupportedError("a depthwise filter has no sum over channels")
+        if not weight.format:
+            raise UnsupportedError("its weight is not packed")
+        channels = product(view.sizes[loop] for loop in view.channels).factor
+        limits = channels, isa.block_dots, allowed_bytes(self._size(site))
+        return as_rounded(weight.matrix, weight.format, *limits, constants.range_of, constants.data)
+
+    def _size(self, site: Site) -> int:
+        """Returns the bytes that a weight takes without panels."""
+        if site.placement is Placement.INLINE:
+            return self._expressions.growth[site.source].basis_bytes
+        return site.source.type.bytes
+
     def _weight(self, read: Read) -> KernelWeight:
         if read not in self._weights:
             try:
@@ -115,10 +142,9 @@ class _Matcher:
         if site.placement is Placement.LOAD:
             raise UnsupportedError("it is made at load")
         inline = site.placement is Placement.INLINE
-        size = expressions.growth[source].basis_bytes if inline else source.type.bytes
         if weight.takes_dots and not inline and site.read.node.type.bits > 8:
             raise UnsupportedError("it is folded into wide integers")
-        found = packed_format(weight, size, as_it_is=not inline)
+        found = packed_format(weight, self._size(site), as_it_is=not inline)
         if inline:
             source = self._constants.tensors.nodes[payload_of(weight.matrix.term).buffer]
             if source not in expressions.roots:
@@ -128,10 +154,12 @@ class _Matcher:
         looked_up = list(filter(self._is_look_up, others))
         if not all(self._same_matrix(weight, read) for read in others if read not in looked_up):
             raise UnsupportedError("something else reads it in another order")
-        if looked_up and (not root or not self._can_look_up(source, weight, found)):
+        in_weight = tuple(read for read in looked_up if inline and self._is_table(weight, read))
+        in_roots = len(in_weight) < len(looked_up)
+        if in_roots and (not root or not self._can_look_up(source, weight, found)):
             raise UnsupportedError("a look-up reads it in another order")
         key = root.key if root else self._scope.candidates[source].id
-        return replace(weight, format=found, looked_up=bool(looked_up)), key
+        return replace(weight, format=found, look_ups=in_weight, roots_looked_up=in_roots), key
 
     def _all_reads(self, source: Node) -> Iterator[Read]:
         """Yields the reads that keep a tensor alive. Those of its summaries fold, and do not."""
@@ -152,13 +180,27 @@ class _Matcher:
         computed = self._expressions.is_computed(read.node)
         return bool(read.look_ups) and (not computed or self._scope.formula(read.node) is not None)
 
+    def _is_table(self, weight: KernelWeight, read: Read) -> bool:
+        """Does a look-up read the weight itself, with a row for each of its columns?"""
+        matrix, node = weight.matrix, read.node
+        if weight.view.is_integer or matrix.batch or weight.view.windows:
+            return False
+        if not self._expressions.is_computed(node) or node.type.elements != prod(matrix.shape):
+            return False
+        shape = self._constants.tensors.shapes.of(node)
+        try:
+            indices = unflatten(Index.over(matrix.columns + matrix.depth), shape)
+            element = indices and self._constants.reader().element(node, indices)
+        except UnsupportedError:
+            return False
+        return bool(element and is_same_along(element, (), matrix.term, ()))
+
     def _can_look_up(self, root: Node, weight: KernelWeight, found: WeightFormat) -> bool:
         if weight.view.is_integer or weight.view.is_depthwise:
             return False
         data = cache(self._constants.data)
         table = data(self._constants.tensors.buffer(root))
-        codes = codes_of(weight.matrix, found, data)
-        return flipped_bits(table, root.type.element, codes, found.coding.bits) is not None
+        return flipped_bits(table, root.type.element, weight.matrix, found.codes, data) is not None
 
     def _same_matrix(self, weight: KernelWeight, read: Read) -> bool:
         try:

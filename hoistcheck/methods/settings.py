@@ -21,6 +21,14 @@ class Widen(StrEnum):
     """As IREE's own fusion decides."""
 
 
+class Activations(StrEnum):
+    """What a matmul or a convolution does to an input of floats."""
+
+    EXACT = "exact"
+    INT8 = "int8"
+    """Rounds it to 8 bits in small blocks, and multiplies in integers."""
+
+
 @dataclass(frozen=True)
 class Costs:
     """What widening adds to a call on a CPU, in nanoseconds.

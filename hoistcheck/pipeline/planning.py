@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hoistcheck.analysis.candidates import describe_candidates
 from hoistcheck.analysis.expressions import Expressions
-from hoistcheck.analysis.records import Analysis
+from hoistcheck.analysis.records import Analysis, Placement, Precision
 from hoistcheck.analysis.stock.attribution import with_observed_stock
 from hoistcheck.analysis.stock.inventory import take_inventory
 from hoistcheck.analysis.stock.prediction import hoist_without_evaluating
@@ -25,6 +25,7 @@ from hoistcheck.ir.graph import Node
 from hoistcheck.ir.outlining import outline_weights
 from hoistcheck.methods.base import Choice, EmitError
 from hoistcheck.methods.matching import Barred, Matches
+from hoistcheck.methods.settings import Activations
 from hoistcheck.pipeline.archives import imported_names
 from hoistcheck.pipeline.configuration import Configuration, configure
 from hoistcheck.pipeline.retrying import RewriteError
@@ -106,6 +107,9 @@ def make_plan(
         if observed is not None:
             analysis = with_observed_stock(analysis, observed)
         entries = decide(analysis, policy)
+        formats = {each.activations for entry in entries for each in entry.decision.widening}
+        if Activations.INT8 in formats:
+            analysis = replace(analysis, precisions=analysis.precisions | {Precision.INTEGER})
         plan = Plan(
             model=label, policy=policy.name, flags=flags.words, analysis=analysis, entries=entries
         )
@@ -147,6 +151,7 @@ def _chosen(
     """Returns the matches that the plan chose, and a request for each that is for a kernel.
 
     They are in program order. One that may replace its consumer follows the op's other inputs.
+    A look-up that reads a kernel's panels needs no method.
     """
     uses = [
         (read, entry, widening)
@@ -156,6 +161,7 @@ def _chosen(
         )
     ]
     readers = Counter((read.node, widening.method) for read, _, widening in uses)
+    inline = {read for read, entry, _ in uses if entry.decision.read_at is Placement.INLINE}
     choices, requests = [], []
     for read, entry, widening in uses:
         candidate, method = entry.candidate, widening.method
@@ -164,6 +170,10 @@ def _chosen(
         choices.append(Choice(method, site, found, candidate, widening.panels, shared))
         if isinstance(found, KernelWeight):
             tile = Tile.parse(widening.tile) if widening.tile else None
-            requests.append(Request(found, tile, candidate.id, site.use.id))
+            weight = replace(found, look_ups=tuple(filter(inline.__contains__, found.look_ups)))
+            rounds = widening.activations is Activations.INT8
+            requests.append(Request(weight, tile, candidate.id, site.use.id, rounds))
+    in_panels = {read for request in requests for read in request.weight.look_ups}
+    choices = [choice for choice in choices if choice.site.read not in in_panels]
     choices.sort(key=lambda each: (each.site.read.op.position, each.site.may_replace_consumer))
     return choices, requests

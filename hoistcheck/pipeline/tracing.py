@@ -36,6 +36,8 @@ class Tracer:
     policy: Policy
     compile: Compile
     tried: Tried
+    rounds: bool
+    """Whether the module or the reference rounds activations that the model does not."""
 
     def fault(self) -> str | None:
         """Says where the module goes wrong, or None if rounding and ties explain its outputs."""
@@ -82,7 +84,7 @@ class Tracer:
         results = call_isolated(
             f"{trying.__name__}:run_cut", (folder / "cut.vmfb", inputs), source.label, "IREE"
         )
-        least = _ROUNDED_ACTIVATIONS * source.reference_rounds
+        least = _ROUNDED_ACTIVATIONS if self.rounds else 0
         faults = (
             (part, segments.fault(part, result, self._values, least))
             for part, result in zip(parts, results, strict=True)
@@ -94,7 +96,7 @@ class Tracer:
         error = self.tried.comparison.error
         steps = segments.computed_values(self._flow).values()
         can_flip = any(step.behaviour in _FLIPPING for step in steps)
-        if can_flip or self.workspace.source.reference_rounds or error is None or error < _GROSS:
+        if can_flip or self.rounds or error is None or error < _GROSS:
             return None
         if error < _AMPLIFICATION * self._call(trying.moves_by, self.tried):
             return None

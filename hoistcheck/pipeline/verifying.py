@@ -53,6 +53,7 @@ def verify(built: Built, compile: Compile) -> Verification:
         *[Precision.INTEGER] * source.reference_rounds,
     ]
     tolerance = max(default_tolerance(precisions), _LEAST_TOLERANCE)
+    rounded = plan.rounding if plan else ""
     try:
         calls = _try(built, tolerance)
         for each in calls:
@@ -72,7 +73,8 @@ def verify(built: Built, compile: Compile) -> Verification:
         summary = comparison.summary.partition(";")[0]
         if not comparison.passed:
             _log.info("beside %s, %s. Tracing that", runtime, summary)
-            if fault := _traced(Tracer(workspace, built.policy, compile, worst)):
+            rounds = source.reference_rounds or bool(rounded)
+            if fault := _traced(Tracer(workspace, built.policy, compile, worst, rounds)):
                 raise _wrong(
                     workspace,
                     f"disagrees with {runtime} on inputs of {_shapes(worst)}: {summary}. "
@@ -85,6 +87,7 @@ def verify(built: Built, compile: Compile) -> Verification:
     rest = (
         f", leaving out those that node {worst.left_out!r} makes random" if worst.left_out else ""
     )
+    rest += f", as {rounded}" if rounded else ""
     return Verification(
         verified=True,
         error=comparison.error,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hoistcheck.analysis.records import Candidate, Consumer, Offer, Refusal, Use
 from hoistcheck.methods.registry import method_named
-from hoistcheck.methods.settings import Costs, Widen
+from hoistcheck.methods.settings import Activations, Costs, Widen
 from hoistcheck.policy.widening import Widening
 
 _MOST_PANELS = 32
@@ -19,10 +19,9 @@ class Chooser:
     costs: Costs
     scratch_limit: int
     tile: str | None = None
+    activations: Activations = Activations.EXACT
 
-    def choose(
-        self, candidate: Candidate, use: Use, demand: str = Widen.AUTO, tile: str | None = None
-    ) -> Widening:
+    def choose(self, candidate: Candidate, use: Use, demand: str = Widen.AUTO) -> Widening:
         offers = {offer.method: offer for offer in use.offers}
         costs = {
             name: method_named(name).cost(candidate, use, offer, self.costs)
@@ -46,14 +45,17 @@ class Chooser:
 
         others = (Refusal(each.method, why_not(each)) for each in use.offers if each is not chosen)
         wanted = -(-candidate.result_bytes // max(self.scratch_limit, 1))
+        asks = self.activations == Activations.INT8 and use.consumer.contracts
         return Widening(
             use.consumer,
             chosen.method,
             panels=max(min(wanted, chosen.panels, _MOST_PANELS), 1),
             estimate_ns=round(costs[chosen.method], 1),
             detail=detail,
-            tile=(tile or self.tile or chosen.tiles[0]) if chosen.tiles else None,
+            tile=(self.tile or chosen.tiles[0]) if chosen.tiles else None,
             repacks=chosen.repacks,
+            activations=Activations.INT8 if asks and not chosen.why_exact else Activations.EXACT,
+            why_exact=chosen.why_exact if asks else "",
             passed_over=(*others, *use.refusals),
         )
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hoistcheck.methods.settings import Activations
 from hoistcheck.policy.model import BUILT_IN, Override, Policy
 from hoistcheck.policy.rules import BitExtension, Budget, Duplicate, Rule, Size
 from hoistcheck.policy.schema import VERSION, PolicyFile, RulesTable
@@ -76,13 +77,15 @@ def _apply(file: PolicyFile, name: str, folder: Path, children: tuple[Path, ...]
         rules=_merge_rules(base.rules, file.rules, name),
         widen=file.widen or base.widen,
         tile=file.tile or base.tile,
+        activations=file.activations or base.activations,
         scratch_limit=base.scratch_limit if file.scratch_limit is None else file.scratch_limit,
         costs=replace(base.costs, **file.costs.model_dump(exclude_none=True)),
         flags=Flags(base.flags).plus(*file.flags).words,
     )
-    if policy.is_stock and file.widen:
+    if policy.is_stock and (file.widen or file.activations == Activations.INT8):
+        key = "widen" if file.widen else "activations"
         raise InputError(
-            f"{name} sets `widen`, but has no rule or override that keeps a weight inline. "
+            f"{name} sets `{key}`, but has no rule or override that keeps a weight inline. "
             'Add `extends = "compact"`.'
         )
     return policy

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from hoistcheck.analysis.records import Candidate, Consumer, Placement
-from hoistcheck.methods.settings import Costs, Widen
+from hoistcheck.methods.settings import Activations, Costs, Widen
 from hoistcheck.policy.rules import Rule
 
-BUILT_IN = ("compact", "stock", "size-only", "small-file", "unpacked")
+BUILT_IN = ("compact", "fast", "stock", "size-only", "small-file", "unpacked")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Override:
-    """Sets the placement or the widening of the candidates that meet all its conditions."""
+    """Sets something for the candidates that meet all its conditions."""
 
     name: tuple[str, ...] = ()
     """Shell patterns for the weight's name."""
@@ -27,6 +27,7 @@ class Override:
     widen: str | None = None
     tile: str | None = None
     """For `packed`: the rows and vectors of sums that its kernel keeps in registers: `6x2`."""
+    activations: Activations | None = None
     origin: str = "an override"
     """What messages call it."""
 
@@ -61,12 +62,14 @@ class Policy:
     name: str
     description: str = ""
     overrides: tuple[Override, ...] = ()
-    """For the placement and for the widening, the first that matches and sets it decides."""
+    """For each setting, the first that matches and sets it decides."""
     rules: tuple[Rule, ...] = ()
     """The first with an opinion decides. If none has one, the candidate is placed as by stock."""
     widen: str = Widen.AUTO
     tile: str | None = None
     """The tile of every kernel. By default each gets the one that suits its weight."""
+    activations: Activations = Activations.EXACT
+    """With `int8`, each layer that can rounds its input."""
     scratch_limit: int | None = None
     """A larger weight goes through scratch in slices. By default an eighth of all weights."""
     costs: Costs = field(default_factory=Costs)

@@ -118,6 +118,18 @@ class Plan:
         """Each use that has a method."""
         return [(entry.candidate, *pair) for entry in self.entries for pair in entry.choices]
 
+    @property
+    def rounded(self) -> list[KernelPlan]:
+        """The kernels that round their inputs to 8 bits."""
+        return [kernel for kernel in self.kernels if kernel.rounds_in]
+
+    @property
+    def rounding(self) -> str:
+        """Says how many layers round, if any do."""
+        if len(self.rounded) == 1:
+            return "1 layer rounds its input to 8 bits"
+        return f"{len(self.rounded):,} layers round their inputs to 8 bits" if self.rounded else ""
+
     def to_json(self) -> dict[str, Any]:
         """Returns what `analyze --json` prints."""
         return {
@@ -141,6 +153,7 @@ class Plan:
                 for entry in self.entries
                 if entry.is_read_as_stored and entry.decision.widening
             ],
+            "rounded_layers": list(dict.fromkeys(kernel.layers[0] for kernel in self.rounded)),
             "kernels": list(map(asdict, self.kernels)),
             "left_to_iree": list(map(asdict, self.left_to_iree)),
         }

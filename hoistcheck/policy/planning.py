@@ -40,15 +40,19 @@ class _Planner:
     def __init__(self, analysis: Analysis, policy: Policy) -> None:
         self._candidates = analysis.candidates
         self._placing, self._widening = _match_overrides(policy.overrides, analysis)
-        self._chooser = Chooser(
-            policy.widen, policy.costs, scratch_limit(analysis, policy), policy.tile
+        limit = scratch_limit(analysis, policy)
+        self._default_chooser = Chooser(
+            policy.widen, policy.costs, limit, policy.tile, policy.activations
         )
-        self._tiles = {
-            candidate.id: override.tile
-            for override in reversed(policy.overrides)
-            for candidate in analysis.candidates
-            if override.tile and override.matches(candidate)
-        }
+        self._choosers: dict[str, Chooser] = {}
+        for override in reversed([o for o in policy.overrides if o.tile or o.activations]):
+            for candidate in filter(override.matches, analysis.candidates):
+                before = self._chooser(candidate)
+                self._choosers[candidate.id] = replace(
+                    before,
+                    tile=override.tile or before.tile,
+                    activations=override.activations or before.activations,
+                )
         overridden = {id_: o.placement for id_, o in self._placing.items() if o.placement}
         model = Model(analysis, overridden, self._inline_ns)
         self._rules = [rule.for_model(model) for rule in policy.rules]
@@ -139,10 +143,7 @@ class _Planner:
         uses = candidate.uses if decision.placement is Placement.INLINE else ()
         override = self._widening.get(candidate.id)
         demand = override.widen if override and override.widen else Widen.AUTO
-        widening = tuple(
-            self._chooser.choose(candidate, use, demand, self._tiles.get(candidate.id))
-            for use in uses
-        )
+        widening = tuple(self._chooser(candidate).choose(candidate, use, demand) for use in uses)
         if override and uses and demand not in (Widen.AUTO, *(each.method for each in widening)):
             reasons = (each.reason for each in uses[0].refusals if each.method == demand)
             raise InputError(
@@ -154,19 +155,22 @@ class _Planner:
 
     def _for_stored(self, entry: Entry) -> Entry:
         """No other method has anything to widen here, so a wish for one leaves the use to IREE."""
-        candidate, chooser = entry.candidate, self._chooser
+        candidate, chooser = entry.candidate, self._chooser(entry.candidate)
         override = self._widening.get(candidate.id)
         wish = override.widen if override and override.widen else chooser.preference
-        tile = self._tiles.get(candidate.id)
         widening = []
         for use in (each.at(entry.decision.read_at) for each in candidate.uses):
             offered = wish == Widen.AUTO or any(offer.method == wish for offer in use.offers)
-            chosen = chooser.choose(candidate, use, wish if offered else Widen.COMPILER, tile)
+            chosen = chooser.choose(candidate, use, wish if offered else Widen.COMPILER)
             widening.append(chosen if offered else replace(chosen, detail="it is not widened"))
         return entry.with_widening(widening)
 
     def _inline_ns(self, candidate: Candidate) -> float:
-        return sum(self._chooser.choose(candidate, use).estimate_ns for use in candidate.uses)
+        chooser = self._chooser(candidate)
+        return sum(chooser.choose(candidate, use).estimate_ns for use in candidate.uses)
+
+    def _chooser(self, candidate: Candidate) -> Chooser:
+        return self._choosers.get(candidate.id, self._default_chooser)
 
 
 def _is_cut_off(decision: Decision) -> bool:

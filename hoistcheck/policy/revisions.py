@@ -5,20 +5,30 @@ from dataclasses import replace
 
 from hoistcheck.analysis.records import Candidate, Offer, Placement, Reason, Use
 from hoistcheck.codegen.schedules import Tile
+from hoistcheck.methods.settings import Activations
 from hoistcheck.policy.plan import Entry
 from hoistcheck.policy.widening import Widening
 
 
 def with_shared_panels(entries: Sequence[Entry], dynamic_reuse: int) -> list[Entry]:
-    """A weight has one layout. So its use with the most rows sets the width of all its tiles."""
+    """A weight has one layout. So its use with the most rows sets the width of all its tiles.
+
+    For the same reason, its uses round their inputs only if all of them do.
+    """
     leaders: dict[str, tuple[int, str]] = {}
+    exact: set[str] = set()
     for use, widening in (pair for entry in entries for pair in entry.choices):
         key, rows = widening.offer_in(use).shares, use.reuse or dynamic_reuse
         if key and widening.tile and (key not in leaders or rows > leaders[key][0]):
             leaders[key] = rows, widening.tile
+        if key and widening.activations is Activations.EXACT:
+            exact.add(key)
 
     def revised(use: Use, widening: Widening) -> Widening:
         offer = widening.offer_in(use)
+        if offer.shares in exact and widening.activations is not Activations.EXACT:
+            why = "another layer that reads its weight does not round"
+            widening = replace(widening, activations=Activations.EXACT, why_exact=why)
         if offer.shares not in leaders or not widening.tile:
             return widening
         leader = leaders[offer.shares][1]

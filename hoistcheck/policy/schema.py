@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from hoistcheck.analysis.records import Consumer, Placement
 from hoistcheck.codegen.schedules import Tile
-from hoistcheck.methods.settings import Widen
+from hoistcheck.methods.settings import Activations, Widen
 from hoistcheck.support.toml_schema import Table
 from hoistcheck.support.units import parse_size
 
@@ -35,6 +35,7 @@ _Size = Annotated[int, BeforeValidator(parse_size)]
 _Placement = Annotated[Placement, BeforeValidator(_word)]
 _Tile = Annotated[str, BeforeValidator(lambda text: str(Tile.parse(str(text))))]
 _Widen = Annotated[str, BeforeValidator(_method)]
+_Activations = Annotated[Activations, BeforeValidator(_word)]
 _Consumer = Annotated[Consumer, BeforeValidator(_word)]
 _Words = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
 _Rate = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -96,11 +97,12 @@ class OverrideTable(Table):
     placement: _Placement | None = None
     widen: _Widen | None = None
     tile: _Tile | None = None
+    activations: _Activations | None = None
 
     @model_validator(mode="after")
     def _sets_something(self) -> "OverrideTable":
-        if not self.placement and not self.widen and not self.tile:
-            raise ValueError("it sets nothing. Add `placement`, `widen` or `tile`")
+        if not (self.placement or self.widen or self.tile or self.activations):
+            raise ValueError("it sets nothing. Add `placement`, `widen`, `tile` or `activations`")
         if self.widen and self.placement not in (None, Placement.INLINE):
             raise ValueError("only an inline weight is widened in a call. Remove `widen`")
         return self
@@ -113,6 +115,7 @@ class PolicyFile(Table):
     flags: tuple[_Flag, ...] = ()
     widen: _Widen | None = None
     tile: _Tile | None = None
+    activations: _Activations | None = None
     scratch_limit: _Size | None = None
     costs: CostsTable = CostsTable()
     rules: RulesTable = RulesTable()

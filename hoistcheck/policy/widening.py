@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from hoistcheck.analysis.records import Consumer, Offer, Refusal, Use
+from hoistcheck.methods.settings import Activations
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Widening:
     """The tile of the method's kernel."""
     repacks: bool = False
     """Whether the weight is stored in the method's own layout."""
+    activations: Activations = Activations.EXACT
+    why_exact: str = ""
+    """Why it does not round its input, if the policy asks for that."""
     passed_over: tuple[Refusal, ...] = ()
     """Each other method, and why it was not taken."""
 

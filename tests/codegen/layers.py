@@ -9,6 +9,9 @@ import numpy as np
 
 import hoistcheck
 from hoistcheck.policy.loading import policy_from_table
+from hoistcheck.toolchain.compiler import Compiler
+from hoistcheck.toolchain.flags import Flags
+from hoistcheck.toolchain.targets import resolve_target
 from tests.programs import HOST, Program, Value
 
 _NAMES = {"int8": "i8", "uint8": "i8", "int32": "i32", "float32": "f32", "float16": "f16"}
@@ -29,6 +32,7 @@ class Layers:
     seed: int = 0
     programs: dict = field(default_factory=dict)
     calls: dict = field(default_factory=dict)
+    weights: dict = field(default_factory=dict)
 
     def program(self, name):
         return Program(name, seed=self.seed + len(self.programs))
@@ -96,6 +100,21 @@ def uniform(p, *shape, dtype=np.float32):
         limits = np.iinfo(dtype)
         return p.random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
     return (3 + p.random.standard_normal(shape)).astype(dtype)
+
+
+def rounded(x, block, lifts=False):
+    """Returns floats as 8-bit codes times a scale for each block of the last axis."""
+    channels = x.shape[-1]
+    padded = np.pad(x, [*[(0, 0)] * (x.ndim - 1), (0, -channels % block)])
+    blocks = padded.reshape(*x.shape[:-1], padded.shape[-1] // block, block)
+    largest = np.maximum(np.abs(blocks).max(-1, keepdims=True), np.float32(1e-35))
+    steps = np.where(lifts & (blocks >= 0).all(-1, keepdims=True), 254, 127).astype(np.float32)
+    codes = np.rint(blocks.astype(float) * (steps / largest))
+    return (codes * largest / steps).reshape(padded.shape)[..., :channels]
+
+
+def host_features():
+    return resolve_target(Compiler.find(), Flags(HOST)).features
 
 
 def stored(p, array, element=None):

@@ -38,11 +38,14 @@ FORMATS = {
 }
 
 
-def float_matmul(layers, name, weight, depth, columns, rows="?"):
+def float_matmul(layers, name, weight, depth, columns, rows="?", seen=np.float64):
+    """`seen` returns the input as the kernel multiplies it."""
     p = layers.program(name)
     x, w = p.argument((rows, depth)), weight(p, depth, columns)
     inputs = [uniform(p, count, depth) for count in (ROWS if rows == "?" else [rows])]
-    layers.add(p, p.matmul(x, w.value), (([x], x.astype(float) @ w.array) for x in inputs))
+    inputs += [inputs[-1] - 3, np.ones_like(inputs[-1])]
+    layers.weights[name] = w.array
+    layers.add(p, p.matmul(x, w.value), (([x], seen(x) @ w.array) for x in inputs))
 
 
 def extreme_input(layers, name):
@@ -109,7 +112,18 @@ def attention(layers, name):
 
 
 def convolution(
-    layers, name, *, nchw, channels, features, window, stride=1, dilation=1, groups=1, integer=False
+    layers,
+    name,
+    *,
+    nchw,
+    channels,
+    features,
+    window,
+    stride=1,
+    dilation=1,
+    groups=1,
+    integer=False,
+    seen=np.float64,
 ):
     """With as many groups as channels it is depthwise."""
     p, size, dtype = layers.program(name), (9, 11), np.int8 if integer else np.float32
@@ -125,7 +139,7 @@ def convolution(
     calls = []
     for image in images:
         whole = np.pad(image, [*sides, (0, 0), (0, 0)], constant_values=number)
-        whole = whole.astype(int if integer else float) - number
+        whole = whole.astype(int) - number if integer else seen(whole)
         views = windows(whole.reshape(*whole.shape[:3], -1), window, stride, dilation)
         views = views.reshape(*views.shape[:-1], groups, channels)
         sums = np.einsum("nhwijgc,gfcij->nhwgf", views, w.array)
@@ -200,6 +214,15 @@ def _cases():
             "features": 1,
             "window": (5, 3),
             "groups": 8,
+            "integer": True,
+        },
+        "integer_grouped_and_dilated": {
+            "nchw": True,
+            "channels": 6,
+            "features": 5,
+            "window": (2, 3),
+            "groups": 3,
+            "dilation": 2,
             "integer": True,
         },
         "integer_odd_run": {
@@ -325,11 +348,14 @@ def test_the_aarch64_kernels_under_qemu(core, tmp_path, request, subtests):
     built = compiled(names, tmp_path, aarch64.target_flags(core))
     for name in names:
         with subtests.test(name):
-            # Starting the emulator is slow, so this takes a few of the calls, the largest too.
-            built.layers.calls[name][:] = (
-                built.layers.calls[name][::-1][::6][:4] + built.layers.calls[name][1:2]
-            )
-            built.check(name, lambda name, x: aarch64.run(built.module, x, function=name)[0])
+            under_qemu(built, name)
+
+
+def under_qemu(built, name):
+    """Starting the emulator is slow, so this takes a few of the calls, the largest too."""
+    calls = built.layers.calls[name]
+    calls[:] = calls[::-1][1::6][:4] + calls[1:2] or calls
+    built.check(name, lambda name, x: aarch64.run(built.module, x, function=name)[0])
 
 
 def test_no_tile_spills_its_sums(tmp_path):

@@ -81,6 +81,17 @@ def test_flipped_steps_and_ties_stop_nothing(tmp_path):
     assert "each layer is right" in found.summary
 
 
+def test_the_error_of_rounded_inputs_is_given_and_is_no_fault(tmp_path):
+    """The sums are large, so a sine of them blows their error up."""
+    net = Net()
+    weight = net.dq(net.weight("s8", (64, 16)), net.const(1, "f32"))
+    net.output(sums := net.op("MatMul", net.input("f32", (6, 64)), weight))
+    net.output(net.op("Sin", sums))
+    found = hoistcheck.compile(net.save(tmp_path), tmp_path / "out", "fast", flags=HOST)
+    assert found.verification.verified and found.verification.error > 0.1
+    assert found.verification.summary.endswith(", as 1 layer rounds its input to 8 bits")
+
+
 def test_random_outputs_are_left_out(tmp_path):
     net = Net()
     x = net.input("f32", (3, 4), ["n", 4])

@@ -72,6 +72,8 @@ def _describe(screen: Screen, entry: Entry, plan: Plan) -> None:
         _item(screen, "  in", use.layer)
         for kernel in (each for each in plan.kernels if each.use == use.id):
             _describe_kernel(screen, kernel)
+        if widening.why_exact:
+            _item(screen, "  stays exact", widening.why_exact)
         for refusal in widening.passed_over:
             _item(screen, "  passed over", f"{refusal.method}: {refusal.reason}")
 
@@ -84,6 +86,8 @@ def _describe_kernel(screen: Screen, kernel: KernelPlan) -> None:
         if rows := blocks.streamed_rows:
             facts.append(f"it streams the weight past {rows} {'row' if rows == 1 else 'rows'}")
     _item(screen, "  kernel", "; ".join(facts))
+    if kernel.rounds_in:
+        _item(screen, "  rounds", f"its input to 8 bits, in blocks of {kernel.rounds_in}")
     if layout := kernel.layout:
         sides = f", and {' and '.join(layout.sides)} for each column" if layout.sides else ""
         block = f" and {layout.block} rows" if layout.block else ""

@@ -1,6 +1,7 @@
 """A plan as a table for the terminal."""
 
 from hoistcheck.analysis.records import Placement
+from hoistcheck.methods.settings import Activations
 from hoistcheck.policy.plan import Entry, Plan
 from hoistcheck.policy.widening import Widening
 from hoistcheck.reporting.model.grouping import AS_IS
@@ -21,6 +22,8 @@ def print_plan(plan: Plan, *, everything: bool = False) -> None:
         )
     else:
         screen.paragraph("Nothing is computed from them alone, so there is nothing to hoist.")
+    if plan.rounding:
+        screen.paragraph(f"{plan.rounding}, which `int8` marks below.")
     entries = sorted(listed_entries(plan), key=_importance, reverse=True)
     if not entries:
         return
@@ -59,7 +62,10 @@ def _cells(entry: Entry) -> tuple[str, ...]:
 
 
 def _method(widening: Widening) -> str:
-    return f"{widening.method} {widening.tile}" if widening.tile else widening.method
+    words = [widening.method, widening.tile] if widening.tile else [widening.method]
+    if widening.activations is not Activations.EXACT:
+        words.append(widening.activations)
+    return " ".join(words)
 
 
 def _importance(entry: Entry) -> tuple[int, bool, int]:
