@@ -13,6 +13,7 @@ nav:
   - Guides:
       - onnx.md
       - tflite.md
+      - gguf.md
       - pytorch.md
       - language-models.md
       - verifying.md

@@ -13,6 +13,7 @@ faster. For memory, its cache has the type of ours.
 
 import argparse
 import multiprocessing
+import re
 import statistics
 import subprocess
 import sys
@@ -207,8 +208,10 @@ def _expected(case: cases.Case, folder: Path) -> Array:
     return cases.logits(Peer.exact(wide, cases.CONTEXT).feed)
 
 
-def architectures(_: argparse.Namespace) -> Iterator[Row]:
+def architectures(args: argparse.Namespace) -> Iterator[Row]:
     for name, case in (cases.CASES | cases.FURTHER_CASES).items():
+        if not re.search(args.cases, name):
+            continue
         with tempfile.TemporaryDirectory() as folder:
             model, module = case.make().write(Path(folder, "a.gguf")), Path(folder, "a.vmfb")
             options = hoistcheck.OnnxOptions(cache_length=case.cache_length)
@@ -251,6 +254,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all")
     parser.add_argument("--reuse", action="store_true", help="keep the modules of the last run")
     parser.add_argument("--kinds", nargs="+", default=models.KINDS, help="of SmolLM2's files")
+    parser.add_argument("--cases", default="", help="a pattern for the architectures' names")
     parser.add_argument("--policies", nargs="+", default=list(TOKEN_LIMITS))
     parser.add_argument("--cache-type", choices=("f32", "f16"), default="f32", help="of ours")
     parser.add_argument("--turns", type=int, default=3, help="for each prompt of 512")

@@ -42,7 +42,7 @@ def analyze(
     """Returns a model's candidates, with what stock IREE and a policy do with each.
 
     Args:
-        model: An MLIR, ONNX or TFLite file.
+        model: An MLIR, ONNX, TFLite or GGUF file.
         policy: A built-in policy's name, the path of a TOML file, or a `Policy`.
         flags: For iree-compile. If they and the model name no target, it is this host's CPU.
         onnx: How the model is imported, such as the sizes of its dynamic dimensions.
@@ -72,7 +72,7 @@ def compile(
     """Compiles a model under a policy.
 
     Args:
-        model: An MLIR, ONNX or TFLite file.
+        model: An MLIR, ONNX, TFLite or GGUF file.
         output: The .vmfb to write. It changes only if the whole compilation succeeds.
         policy: A built-in policy's name, the path of a TOML file, or a `Policy`.
         cpus: The target CPUs by name. For several, one module has code for each.
@@ -131,7 +131,7 @@ def report(
     """Compiles, verifies and measures policies side by side, and accounts for every byte.
 
     Args:
-        model: An MLIR, ONNX or TFLite file.
+        model: An MLIR, ONNX, TFLite or GGUF file.
         policies: Names, paths or `Policy` objects. The first is the reference for the others.
         cpus: The target CPUs by name. For several, one module has code for each.
         flags: For iree-compile. If they and the model name no target, it is this host's CPU.
@@ -181,7 +181,7 @@ def tune(
     """Finds the fastest policy within some limits by measuring, and writes it to `output`.
 
     Args:
-        model: An MLIR, ONNX or TFLite file.
+        model: An MLIR, ONNX, TFLite or GGUF file.
         output: The policy file to write, if any.
         limits: On sizes and latency. With none, the result's `front` is the Pareto front.
         flags: For iree-compile. If they and the model name no target, it is this host's CPU.

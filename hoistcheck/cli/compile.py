@@ -45,7 +45,9 @@ def run(args: argparse.Namespace, *, drop_in: bool = False) -> int:
             print(f"hoistcheck {__version__}")
         return 0
     if args.model is None:
-        raise InputError("no model was given. Name an MLIR, ONNX or TFLite file, or - for stdin.")
+        raise InputError(
+            "no model was given. Name an MLIR, ONNX, TFLite or GGUF file, or - for stdin."
+        )
 
     from hoistcheck.pipeline.building import build
     from hoistcheck.policy.loading import load_policy

@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         latency_seconds=args.max_latency,
     )
     if args.model is None and (args.export or not args.results):
-        raise InputError("no model was given. Name an MLIR, ONNX or TFLite file.")
+        raise InputError("no model was given. Name an MLIR, ONNX, TFLite or GGUF file.")
     is_timed_here = not args.export and not args.results
     log = log_beside(args.output or Path(args.model.name)) if is_timed_here else None
     options = tune_options(args, log)
