@@ -8,12 +8,12 @@ unexport PYTHONDONTWRITEBYTECODE
 APT = [ "$$(id -u)" = 0 ] && apt-get update -qq && \
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends
 
-.PHONY: browser demo docs emulator lint test test-aarch64 test-guides test-quick test-versions x86-emulator
+.PHONY: browser demo docs emulator lint test test-aarch64 test-guides test-quick test-versions vulkan x86-emulator
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-test: lint docs browser x86-emulator
+test: lint docs browser vulkan x86-emulator
 	$(BIN)/pytest -q -n 2
 
 test-quick: .venv/installed-dev
@@ -45,6 +45,10 @@ browser:
 # Modules are run on older x86-64 CPUs under qemu-user. Those tests skip in the same way.
 x86-emulator:
 	-@command -v qemu-x86_64 || { $(APT) qemu-user; }
+
+# Vulkan modules are run on lavapipe, Mesa's driver for the CPU. Those tests skip in the same way.
+vulkan:
+	-@ls /usr/share/vulkan/icd.d/lvp_icd*.json 2>/dev/null || { $(APT) libvulkan1 mesa-vulkan-drivers; }
 
 EMULATOR := qemu-user libc6-arm64-cross libstdc++6-arm64-cross
 emulator:

@@ -19,6 +19,7 @@ nav:
       - verifying.md
       - calling.md
       - arm.md
+      - gpu.md
       - cmake.md
       - ci.md
       - tuning.md

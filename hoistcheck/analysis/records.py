@@ -53,6 +53,7 @@ class Reason(StrEnum):
     OVER_BUDGET = "over-budget"
     WITHIN_THRESHOLD = "within-threshold"
     OVERRIDDEN = "overridden"
+    FALLBACK = "nothing-else-works"
     ABSORBED = "absorbed"
     NO_SOURCE = "no-source"
     ROOT = "root"
@@ -82,6 +83,7 @@ _MEANINGS = {
     Reason.OVER_BUDGET: "the allowance is spent",
     Reason.WITHIN_THRESHOLD: "it is within the policy's threshold, though not IREE's",
     Reason.OVERRIDDEN: "an override says so",
+    Reason.FALLBACK: "it could not be built as planned, so it is placed as stock IREE places it",
     Reason.ROOT: "it is stored as the model has it, and nothing is computed from it",
     Reason.ABSORBED: "only stored values are made from it, so it is not kept itself",
     Reason.NO_SOURCE: "it is a scalar, or a small tensor that is made from no data",

@@ -67,7 +67,8 @@ def run(args: argparse.Namespace, *, drop_in: bool = False) -> int:
     if result.plan and result.stored is not None:
         kept = format_size(sum(stored.bytes for stored in result.stored))
         weights = format_size(result.plan.weight_bytes)
-        _log.info("for memory, the plan held: %s of constants for %s of weights", kept, weights)
+        held = "the plan held only in part" if result.plan.fallbacks else "the plan held"
+        _log.info("for memory, %s: %s of constants for %s of weights", held, kept, weights)
     _log.info(
         "%s", result.verification.summary if result.verification else "not verified, as asked"
     )

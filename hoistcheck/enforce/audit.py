@@ -16,8 +16,16 @@ _WORTH_A_WARNING = 1 << 16
 _MOST_LISTED = 10
 
 
+class AuditError(CheckError):
+    """Some placements did not hold."""
+
+    def __init__(self, message: str, candidates: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.candidates = candidates
+
+
 def audit(plan: Plan, items: Sequence[Item]) -> tuple[Stored, ...]:
-    """Returns what the module keeps, or raises CheckError if that is not what was planned."""
+    """Returns what the module keeps, or raises AuditError if that is not what was planned."""
     planned = [entry for entry in plan.entries if not entry.decision.absorbed]
     stored = attribute(
         items, plan.analysis, {e.candidate.id: e.decision.placement for e in planned}
@@ -32,21 +40,22 @@ def audit(plan: Plan, items: Sequence[Item]) -> tuple[Stored, ...]:
     for entry in planned:
         wanted[twins[entry.candidate.id]].add(entry.decision.placement)
     present = {each.key for each in stored}
-    problems = [
-        f"{entry.candidate.name} ({entry.candidate.result_type}) should be "
+    problems = {
+        entry.candidate.id: f"{entry.candidate.name} ({entry.candidate.result_type}) should be "
         f"{entry.decision.placement}, but {problem}"
         for entry in planned
         if entry.decision.enforced
         and (value := twins[entry.candidate.id])
         and (problem := _problem(entry, found[value], wanted[value], present))
-    ]
+    }
     if problems:
-        listed = "".join(f"\n  {problem}" for problem in problems[:_MOST_LISTED])
+        listed = "".join(f"\n  {problem}" for problem in [*problems.values()][:_MOST_LISTED])
         if len(problems) > _MOST_LISTED:
             listed += f"\n  and {len(problems) - _MOST_LISTED} more"
-        raise CheckError(
+        raise AuditError(
             f"policy {plan.policy} did not hold for {plan.model}, so nothing was written:{listed}"
-            "\nA flag or this release of IREE may undo it. --save-temps keeps each stage."
+            "\nA flag or this release of IREE may undo it. --save-temps keeps each stage.",
+            list(problems),
         )
     _warn_of_copies(stored, {v for v, ps in wanted.items() if Placement.LOAD in ps}, twins)
     return stored

@@ -16,6 +16,9 @@ from hoistcheck.lowering.scalars import Body, Operand, Scalar, converted
 from hoistcheck.lowering.sizes import Size
 from hoistcheck.lowering.tensors import Tensor
 
+MARK = "hoistcheck.procedure"
+"""The attribute of a procedure's executable, by which `gpu/` knows it."""
+
 _OWN_NAME = "@procedure"
 
 
@@ -183,9 +186,10 @@ def writing(stem: str, rows: Size = 1) -> Iterator[tuple[Procedure, Scalar]]:
 
 def _define(stem: str, parameters: str, lines: Sequence[str]) -> str:
     """Values are numbered afresh, so that equal procedures have equal text and are defined once."""
+    mark = "" if current().is_for_cpu else f" attributes {{{MARK}}}"
     text = "\n".join(
         [
-            f"stream.executable private {_OWN_NAME} {{",
+            f"stream.executable private {_OWN_NAME}{mark} {{",
             f"stream.executable.export public {_OWN_NAME}",
             "workgroups(%rows: index) -> (index, index, index) {",
             "%one = arith.constant 1 : index",

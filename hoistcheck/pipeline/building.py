@@ -3,7 +3,7 @@
 import logging
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,6 +31,7 @@ from hoistcheck.toolchain.flags import (
     Stage,
     scoped_path,
 )
+from hoistcheck.toolchain.targets import TargetKind
 from hoistcheck.verify.records import Verification
 
 _log = logging.getLogger(__name__)
@@ -106,7 +107,7 @@ def _build(
     if isinstance(workspace, SeveralCpus) and not policy.is_stock:
         workspace.compiler.warn_if_untested()
         joint = partial(_attempt_jointly, workspace, policy, configuration, output, observe)
-        return with_retries(joint, policy)
+        return with_retries(joint, policy, partial(workspace.compiles, configuration.stock))
     if policy.is_stock or mode in ("vm", "hal-executable"):
         return _build_unchanged(workspace, policy, configuration, output, observe)
     start, end = flags.phase("compile-from", "start"), flags.phase("compile-to", "end")
@@ -121,7 +122,9 @@ def _build(
             _log.info("analysing %s", source.label)
             workspace.converted(drafted.ours)
             attempt = partial(_attempt, workspace, policy, drafted, end, output, observe)
-            return with_retries(attempt, policy)
+            as_stock = partial(_build_unchanged, workspace, policy, drafted, output, observe)
+            compiles = partial(workspace.compiles, drafted.stock)
+            return with_retries(attempt, policy, compiles, as_stock)
         return _resume(workspace, policy, drafted.ours, start, end, output)
 
 
@@ -146,13 +149,12 @@ def _attempt(
     workspace.discard(enforced.rewritten)
     reported = in_order(flags) if enforced.ordered else flags
     prints_ir = end < PHASES.index("end") or DUMP_PHASES in flags
-    if enforced.ordered and enforced.unordered and not prints_ir and PARTITIONING not in flags:
-        ir = enforcing.partly_in_order(workspace, enforced)
-    else:
-        flags = reported
+    is_partial = enforced.ordered and enforced.unordered and not prints_ir
+    ordered = enforced.ordered if is_partial and PARTITIONING not in flags else set()
+    rest = _Rest(workspace, flags if ordered else reported, done, end, output, ordered)
     _log.info("compiling %s under %s", workspace.source.label, policy.name)
     try:
-        _finish(workspace, ir, flags, done, end, output)
+        rest.finish(ir, enforced.plan, enforced.stored)
     except CompilerError as error:
         raise RewriteError(enforced.plan, error) from None
     return Build(output, reported.words, enforced.plan, enforced.stored, enforced.audited)
@@ -189,37 +191,64 @@ def _resume(
         ir, done = enforcing.resume(workspace, flags), _LAST_HOISTING
     _log.info("compiling %s under %s", workspace.source.label, policy.name)
     flags = in_order(flags) if ordered else flags
-    _finish(workspace, ir, flags, done, end, output)
+    _Rest(workspace, flags, done, end, output).finish(ir)
     return Build(output, flags.words)
 
 
-def _finish(
-    workspace: Workspace, ir: Path, flags: Flags, done: int, end: int, output: Path
-) -> None:
-    from hoistcheck.pipeline.cpu_check import with_cpu_check
+@dataclass(frozen=True)
+class _Rest:
+    """The phases after the one that is `done`."""
 
-    flags = flags.for_stage(Stage.FINISH)
-    ir = with_cpu_check(workspace, ir, flags) if done == _LAST_HOISTING else ir
-    if done == end and ir != workspace.source.path:
-        workspace.reprint(ir, flags, output)
-    else:
-        phases = f"--compile-from={PHASES[done]}", f"--compile-to={PHASES[end]}"
-        workspace.run(ir, [*flags, *phases], output)
+    workspace: Workspace
+    flags: Flags
+    done: int
+    end: int
+    output: Path
+    ordered: Collection[str] = ()
+    """The functions to keep in program order, where the flags do not order all."""
+
+    def finish(self, ir: Path, plan: Plan | None = None, stored: Sequence[Stored] = ()) -> None:
+        workspace = self.workspace
+        kind = plan.analysis.target if plan else TargetKind.GPU
+        if self.done == _LAST_HOISTING and kind is TargetKind.GPU and workspace.has_gpu(ir):
+            from hoistcheck.pipeline.gpu_finish import finish_for_gpu
+
+            finish_for_gpu(workspace, ir, partial(self._run, blames=False), plan, stored)
+        else:
+            self._run(ir)
+
+    def _run(self, ir: Path, *, blames: bool = True) -> None:
+        from hoistcheck.pipeline.cpu_check import with_cpu_check
+        from hoistcheck.pipeline.enforcing import partly_in_order
+
+        workspace, flags = self.workspace, self.flags.for_stage(Stage.FINISH)
+        ir = with_cpu_check(workspace, ir, flags) if self.done == _LAST_HOISTING else ir
+        ir = partly_in_order(workspace, ir, self.ordered) if self.ordered else ir
+        if self.done == self.end and ir != workspace.source.path:
+            workspace.reprint(ir, flags, self.output)
+        else:
+            phases = f"--compile-from={PHASES[self.done]}", f"--compile-to={PHASES[self.end]}"
+            workspace.run(ir, [*flags, *phases], self.output, blames=blames)
 
 
 def _build_unchanged(
-    workspace: Workspace, policy: Policy, configuration: Configuration, output: Path, observe: bool
+    workspace: Workspace,
+    policy: Policy,
+    configuration: Configuration,
+    output: Path,
+    observe: bool,
+    barred: dict[tuple[str, str], str] | None = None,
 ) -> Build:
     flags = configuration.stock
     _log.info("compiling %s under %s", workspace.source.label, policy.name)
     workspace.run(workspace.source.path, flags.words, output)
-    if not observe:
+    if not observe and barred is None:
         return Build(output, flags.words)
 
     from hoistcheck.pipeline.planning import make_plan
 
     stock = workspace.observed(flags)
-    plan = make_plan(workspace, policy, configuration, stock=stock)
+    plan = make_plan(workspace, policy, configuration, stock=stock, barred=barred)
     return Build(output, flags.words, plan, plan.analysis.stock, stock)
 
 

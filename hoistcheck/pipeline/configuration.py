@@ -7,6 +7,7 @@ from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
 from hoistcheck.toolchain.flags import EARLY_DATA_TILING, LATE_DATA_TILING, PARTITIONING, Flags
 from hoistcheck.toolchain.side_files import DUMP_FOLDERS, claim_files
+from hoistcheck.toolchain.targets import TargetKind, flag_names_target, resolve_target
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +43,18 @@ def configure(workspace: Workspace, policy: Policy) -> Configuration:
         or EARLY_DATA_TILING not in workspace.compiler.options()
     ):
         return Configuration(flags, flags)
+    if (
+        flag_names_target(flags)
+        and resolve_target(workspace.compiler, flags).kind is TargetKind.GPU
+    ):
+        if not policy.is_stock:
+            _log.warning(
+                "on a GPU, --%s either does nothing or copies weights at load, so it is turned "
+                "off. To keep it, pass --%s=false.",
+                *(late, EARLY_DATA_TILING),
+            )
+        off = (f"--{name}=false" for name in LATE_DATA_TILING if flags.is_on(name))
+        return Configuration(flags, flags if policy.is_stock else flags.plus(*off))
     if not policy.is_stock:
         _log.warning(
             "--%s packs weights at load, so --%s is added to store them packed. "

@@ -42,6 +42,7 @@ def drafted_dumps(workspace: Workspace, configuration: Configuration) -> Iterato
 
 def _publish(workspace: Workspace, flags: Flags, drafts: Path, folder: Path) -> None:
     from hoistcheck.pipeline.enforcing import without_barriers
+    from hoistcheck.pipeline.gpu_finish import with_kernels
 
     oldest_first = sorted(drafts.glob("*.mlir"), key=lambda path: path.stat().st_mtime_ns)
     latest = {found.group(0, 1): p for p in oldest_first if (found := _ENDING.search(p.name))}
@@ -58,11 +59,9 @@ def _publish(workspace: Workspace, flags: Flags, drafts: Path, folder: Path) -> 
             shutil.copyfile(draft, output)
             continue
         formed = phase == "dispatch-creation"
-        workspace.reprint(
-            without_barriers(workspace, draft, dispatches_formed=formed),
-            flags.without("emit-mlir-bytecode"),
-            output,
-        )
+        ir = without_barriers(workspace, draft, dispatches_formed=formed)
+        ir = with_kernels(workspace, ir)[1] if formed and workspace.has_gpu(ir) else ir
+        workspace.reprint(ir, flags.without("emit-mlir-bytecode"), output)
         if not formed:
             _log.warning(
                 "if %s is resumed, IREE hoists as stock. Later dumps keep the plan.", output

@@ -1,12 +1,13 @@
 """From a plan to audited IR: IREE's hoisting runs on the rewritten module, then the audit."""
 
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from hoistcheck.analysis.records import Stored
 from hoistcheck.analysis.stock.inventory import take_inventory
-from hoistcheck.enforce.audit import audit
+from hoistcheck.enforce.audit import AuditError, audit
 from hoistcheck.enforce.ordering import (
     MARK,
     dispatching_functions,
@@ -20,7 +21,7 @@ from hoistcheck.ir.sharing import share_reshaped_constants
 from hoistcheck.methods.matching import Barred
 from hoistcheck.pipeline.archives import complete_export
 from hoistcheck.pipeline.configuration import Configuration
-from hoistcheck.pipeline.cpu_check import with_cpu_check
+from hoistcheck.pipeline.fallback import PLACEMENT
 from hoistcheck.pipeline.planning import make_plan
 from hoistcheck.pipeline.retrying import RewriteError
 from hoistcheck.pipeline.workspace import Workspace
@@ -57,7 +58,8 @@ def enforce(
     """Plans, rewrites, lets IREE hoist, and audits."""
     flags, token = configuration.ours, secrets.token_hex(8)
     rewritten, audited = (workspace.path_for(name, token) for name in ("rewritten", "audited"))
-    stock = workspace.observed(configuration.stock) if observe else None
+    falls_back = any(what == PLACEMENT for _, what in barred)
+    stock = workspace.observed(configuration.stock) if observe or falls_back else None
     plan = make_plan(
         workspace, policy, configuration, stock=stock, rewritten=rewritten, barred=barred
     )
@@ -72,7 +74,11 @@ def enforce(
         remove_barriers(module)
         share_reshaped_constants(module)
         exported = complete_export(module, flags)
-        stored = audit(plan, take_inventory(module, exported))
+        try:
+            stored = audit(plan, take_inventory(module, exported))
+        except AuditError as error:
+            reason = f"policy {plan.policy} did not hold for it"
+            raise RewriteError(plan, error, reason, candidates=error.candidates) from None
         if broken := broken_promises(module, plan, stored, exported):
             raise RewriteError(plan, _method_did_not_hold(plan, broken[0]), _WRITTEN_WHOLE, broken)
         mlir_io.save(module, audited)
@@ -112,15 +118,11 @@ def without_barriers(workspace: Workspace, path: Path, *, dispatches_formed: boo
     return output
 
 
-def partly_in_order(workspace: Workspace, enforced: Enforced) -> Path:
-    """Returns a copy of the audited IR in which only the functions that need it are ordered.
-
-    It cannot be saved again, so it gets its check of the CPU first.
-    """
-    checked = with_cpu_check(workspace, enforced.audited, Flags(enforced.plan.flags))
-    output = workspace.path_for("ordered", enforced.audited.name)
-    with mlir_io.opened(checked) as module:
-        keep_in_order(module, enforced.ordered)
+def partly_in_order(workspace: Workspace, ir: Path, functions: Collection[str]) -> Path:
+    """Returns a copy of some IR in which only some functions are ordered. No one can edit it."""
+    output = workspace.path_for("ordered", ir.name)
+    with mlir_io.opened(ir) as module:
+        keep_in_order(module, functions)
         mlir_io.save(module, output)
     return output
 

@@ -28,6 +28,7 @@ from hoistcheck.methods.matching import Barred, Matches
 from hoistcheck.methods.settings import Activations
 from hoistcheck.pipeline.archives import imported_names
 from hoistcheck.pipeline.configuration import Configuration, configure
+from hoistcheck.pipeline.fallback import with_fallbacks
 from hoistcheck.pipeline.retrying import RewriteError
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
@@ -106,7 +107,7 @@ def make_plan(
         )
         if observed is not None:
             analysis = with_observed_stock(analysis, observed)
-        entries = decide(analysis, policy)
+        entries = with_fallbacks(decide(analysis, policy), barred or {})
         formats = {each.activations for entry in entries for each in entry.decision.widening}
         if Activations.INT8 in formats:
             analysis = replace(analysis, precisions=analysis.precisions | {Precision.INTEGER})

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import mmap
 import os
 import re
 import shlex
@@ -28,6 +29,7 @@ from hoistcheck.toolchain import targets
 from hoistcheck.toolchain.command_line import name_of
 from hoistcheck.toolchain.compiler import Compiler, CompilerError
 from hoistcheck.toolchain.flags import CONST_EVAL, HOISTING, Flags, Stage
+from hoistcheck.toolchain.side_files import without_outputs
 
 if TYPE_CHECKING:
     from hoistcheck.ir.names import Names
@@ -165,8 +167,16 @@ class Workspace:
         if self.rerun:
             path.unlink()
 
-    def run(self, ir: Path, words: Sequence[str], output: Path, *, show: bool = True) -> None:
-        """Runs iree-compile. A failure says how to see it again."""
+    def run(
+        self,
+        ir: Path,
+        words: Sequence[str],
+        output: Path,
+        *,
+        show: bool = True,
+        blames: bool = True,
+    ) -> None:
+        """Runs iree-compile. A failure says how to repeat it, and with `blames` names nodes."""
         piped = self.source.from_stdin and ir == self.source.path
         name = f"./{ir}" if str(ir).startswith(("-", "@")) else str(ir)
         try:
@@ -178,7 +188,8 @@ class Workspace:
             from hoistcheck.frontend import blame
 
             stderr = error.ended.stderr.decode(errors="replace")
-            cause = not error.ended.killed and blame.explain(self.source, stderr, self._attempt)
+            searches = blames and not error.ended.killed
+            cause = searches and blame.explain(self.source, stderr, self._attempt)
             message = f"{self.source.label}: {cause}" if cause else str(error)
             again = [str(self.compiler.path), name, *words]
             if self.rerun and ir.is_relative_to(self.folder):
@@ -187,6 +198,17 @@ class Workspace:
             explained = CompilerError(f"{message}\nTo reproduce: {again_text}", error.ended)
             explained.status = InputError.status if cause else explained.status
             raise explained from None
+
+    def compiles(self, flags: Flags) -> bool:
+        """Does the compiler alone succeed on the model? It writes nothing."""
+        phases = (word for word in flags if name_of(word).startswith("compile-"))
+        words = [*without_outputs(flags.for_stage(Stage.OBSERVE)), *phases]
+        return not self.compiler.attempt([str(self.source.path), *words, "-o", os.devnull]).status
+
+    def has_gpu(self, ir: Path) -> bool:
+        """Is one of the devices of some IR a GPU?"""
+        with ir.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return data.find(b"iree_gpu.target") >= 0
 
     def _attempt(self, module: Path, seconds: float) -> Finished:
         """Compiles a module with only the flags that say what it holds and where it will run."""

@@ -95,6 +95,11 @@ class Plan:
         return [entry for entry in self.entries if not entry.candidate.is_root]
 
     @property
+    def fallbacks(self) -> list[Entry]:
+        """The entries that have stock's placement, because the policy's could not be built."""
+        return [entry for entry in self.entries if entry.decision.reason == Reason.FALLBACK]
+
+    @property
     def weight_bytes(self) -> int:
         """The constants and parameters that the model has before hoisting."""
         return self.analysis.weight_bytes

@@ -4,6 +4,8 @@ import re
 
 _LONGEST_LINE = 240
 _MOST_LINES = 24
+_LONGEST_PLACE = 100_000
+_PLACE = re.compile(r".*?error:(?: loc\(.*?\): )?")
 _STACK_FRAME = re.compile(r"\s*#?\d+ +(0x[0-9a-f]+|\S+ +0x[0-9a-f]{8})")
 
 
@@ -28,3 +30,14 @@ def shorten(text: str) -> str:
     if omitted := len(lines) - len(kept):
         kept.append(f"[{omitted} more lines]")
     return "\n".join(kept)
+
+
+def places_of_errors(messages: str) -> str:
+    """Returns the part of each error that says where it is."""
+    found = (_PLACE.match(line[:_LONGEST_PLACE]) for line in messages.splitlines())
+    return "".join(f"{each[0]}\n" for each in found if each)
+
+
+def is_blamed(place: str, places: str) -> bool:
+    """Is a name, or a file with its line and column, among the places of some errors?"""
+    return bool(place) and (f'"{place}"' in places or (":" in place and f"{place}:" in places))

@@ -17,6 +17,10 @@ from hoistcheck.toolchain.flags import TARGETS, Flags
 # The bindings have no class for a device attribute, so each is read in its printed form.
 _BACKEND = re.compile(r'#hal\.executable\.target<"([^"]+)"')
 _ARCHITECTURE = re.compile(r'target_triple = "([^"-]*)')
+_GPU = re.compile(
+    r"compute = +([\w|]+), storage = +([\w|]+).*?max_thread_count_per_workgroup = (\d+)"
+)
+_THREADS = 64
 _LOCAL_BACKENDS = "iree-hal-local-target-device-backends"
 _CHOOSE_CPU = (*TARGETS, _LOCAL_BACKENDS, "iree-llvmcpu-target-")
 
@@ -43,6 +47,26 @@ class Target:
     @property
     def is_cpu(self) -> bool:
         return self.kind is TargetKind.CPU
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """What all of a module's GPUs can do, in IREE's words."""
+
+    is_spirv: bool
+    """Whether the code is SPIR-V, as for Vulkan and Metal, rather than LLVM's."""
+    compute: frozenset[str]
+    """Such as `fp16` or `int64`."""
+    storage: frozenset[str]
+    """The widths that it can load and store, such as `b8`."""
+    threads: int
+    """The size that our kernels' workgroups have."""
+    is_alone: bool = True
+    """Whether the module is for no other kind of device."""
+
+    @property
+    def has_halves(self) -> bool:
+        return self.compute >= {"fp16", "int16"}
 
 
 def flag_names_target(flags: Flags) -> bool:
@@ -102,3 +126,17 @@ def target_of(devices: Sequence[str], flags: Flags) -> Target:
     if len(architectures) != 1 or len(features) != len(backends):
         return Target(TargetKind.CPU)
     return Target(TargetKind.CPU, architectures.pop(), frozenset.intersection(*features))
+
+
+def gpu_of(devices: Sequence[str]) -> Gpu | None:
+    """Returns what the GPUs among a module's devices can do, if there are any."""
+    text = "\n".join(devices)
+    if not (found := _GPU.findall(text)):
+        return None
+    spirv = [name.endswith("-spirv") for name in _BACKEND.findall(text)]
+    compute, storage = (
+        frozenset.intersection(*(frozenset(each[n].split("|")) for each in found)) for n in (0, 1)
+    )
+    threads = min(_THREADS, *(int(each[2]) for each in found))
+    is_alone = len(found) == len(spirv) and len(set(spirv)) == 1
+    return Gpu(any(spirv), compute, storage, threads, is_alone)

@@ -19,6 +19,8 @@ from tests.runtime.support import WEIGHT, write_gguf, write_safetensors
 
 pytestmark = pytest.mark.compiles
 
+NAMED = '[[override]]\nname = "w"\nwiden = "auto"'
+"""A weight that the policy names does not fall back to stock's placement."""
 THREE = """
 [[override]]
 name = "a"
@@ -254,13 +256,16 @@ def test_the_audit_catches_a_plan_that_was_not_carried_out(
     output = tmp_path / "m.vmfb"
     output.write_text("old")
     with pytest.raises(CheckError, match=problem):
-        hoistcheck.compile(layers(tmp_path, size=size), output, policy)
+        hoistcheck.compile(
+            layers(tmp_path, size=size), output, policy_file(tmp_path, NAMED, policy)
+        )
     assert output.read_text() == "old"
 
 
 def test_the_audit_catches_a_copy_made_at_load(parameterized, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(planning, "carry_out", lambda *_: None)
-    status, _, error = command(capsys, "compile", parameterized[0], "-o", tmp_path / "m.vmfb")
+    words = "--policy", policy_file(tmp_path, NAMED), "-o", tmp_path / "m.vmfb"
+    status, _, error = command(capsys, "compile", parameterized[0], *words)
     assert status == 1
     assert "w (64x64xf32) should be inline, but it is made at load" in error
 

@@ -18,6 +18,8 @@ from tests.programs import HOST, command, layers, policy_file
 pytestmark = pytest.mark.compiles
 
 STOCK = Compiler.find().path
+LAST_PHASE = "compile-to=end*|model.mlir*/dev/null"
+"""Matches our last stage, and the run that asks whether the compiler alone succeeds."""
 
 
 @pytest.fixture
@@ -98,7 +100,7 @@ def test_an_override_that_matches_nothing(folder, capsys):
 
 def test_a_crash_prints_no_weights_and_keeps_the_exported_archive(folder, capsys):
     crash = "head -c 3000000 /dev/zero | tr '\\0' A >&2; kill -SEGV $$"
-    flags = compiler("compile-to=end", crash), "--iree-parameter-export=build/out"
+    flags = compiler(LAST_PHASE, crash), "--iree-parameter-export=build/out"
     status, _, error = command(capsys, "compile", "model.mlir", *flags, "-o", "build/other")
     assert (status, "killed by SIGSEGV" in error) == (3, True)
     assert "To reproduce: hoistcheck compile model.mlir" in error
@@ -185,7 +187,7 @@ def test_a_signal_leaves_no_process(folder, number, status):
 
 
 def test_a_compiler_that_cannot_round_to_bf16_is_told_from_a_bad_model(folder, capsys):
-    older = compiler("compile-to=end", "echo 'undefined symbol: __truncsfbf2' >&2; exit 1")
+    older = compiler(LAST_PHASE, "echo 'undefined symbol: __truncsfbf2' >&2; exit 1")
     status, _, error = command(capsys, "compile", "model.mlir", older, "-o", "build/out")
     assert status != 0
     assert "cannot round to bf16 on this target. IREE 3.14" in error

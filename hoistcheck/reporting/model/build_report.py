@@ -11,6 +11,7 @@ from hoistcheck.analysis.records import Precision, Storage, Stored
 from hoistcheck.artifacts.archives import read_archive
 from hoistcheck.artifacts.module import CompiledModule, read_module
 from hoistcheck.pipeline.building import Build, build
+from hoistcheck.pipeline.fallback import fallback_notes
 from hoistcheck.pipeline.several_cpus import SeveralCpus
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.policy.model import Policy
@@ -207,6 +208,7 @@ def _describe(
         "module": lasting(measured.module),
         "archives": tuple(replace(each, path=lasting(each.path)) for each in measured.archives),
         "rows": rows,
+        "notes": (*measured.notes, *fallback_notes(built.plan)),
     }
     return BuildReport(
         **figures,
