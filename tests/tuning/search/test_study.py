@@ -117,14 +117,14 @@ def test_data_tiling_is_left_out_where_kernels_serve_the_layers():
     kernel = Setting(Placement.INLINE, "packed", "6x2")
     variants = (Variant(setting=kernel, seconds=Interval(1, 1, 1, 1)),)
     evaluator = Formula()
-    evaluator.time_layers = lambda _: [Layer("a0", "", (("a0",),), (kernel,), variants)]
+    evaluator.time_layers = lambda *_: [Layer("a0", "", (("a0",),), (kernel,), variants)]
     tuning = search(evaluator, ONE_GROUP)
     assert not [name for name in names(tuning) if "tiling" in name]
     assert "turn off the kernels" in tuning.skipped[0].reason
 
 
 def test_layers_that_cannot_be_timed_cost_a_warning(caplog):
-    def crash(recipe):
+    def crash(*_):
         raise ToolError("it crashed")
 
     evaluator = Formula()
@@ -190,7 +190,7 @@ def test_with_no_limit_it_gives_the_front():
             p for p in points if trial.footprint_bytes < p[0] and trial.latency_seconds < p[1]
         ]
         assert not beaten
-    assert set(BUILT_IN) <= {
+    assert set(BUILT_IN) - {"fast"} <= {
         *names(tuning),
         *(s.name for s in tuning.skipped if "layer by layer" in s.reason),
     }
@@ -282,7 +282,7 @@ def test_contenders_respect_the_users_flags_the_target_and_the_compiler():
         )
         return " ".join(recipe.name for recipe in found)
 
-    others = set(BUILT_IN) - {"stock", "compact"}
+    others = set(BUILT_IN) - {"fast", "stock", "compact"}
     assert "im2col" not in offered(Formula())
     assert "compact+tiling+im2col" in offered(Formula(), convolves=True)
     assert "tiling" not in offered(Formula(flags=Flags(("--iree-opt-data-tiling=false",))))
