@@ -30,15 +30,19 @@ _TOLERANCE = 1e-3
 _TIMES_NOISE = 3
 _SECONDS, _LEAST_TURNS = 4, 5
 _COMPILE = """
-import hoistcheck, json, sys
+import hoistcheck, json, re, resource, sys
 try:
     built = hoistcheck.compile(*sys.argv[1:])
 except hoistcheck.HoistcheckError as error:
-    print(json.dumps({"failure": str(error)}))
+    found = {"failure": str(error)}
 else:
     constants = sum(each.bytes for each in built.stored)
-    print(json.dumps({"constants": constants, "verification": built.verification.summary}))
+    found = {"constants": constants, "verification": built.verification.summary}
+own = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(json.dumps(found | {"memory": 1024 * (own + children)}))
 """
+"""The memory is the peak of this process and that of its largest child, added."""
 
 
 def _compile(source: Path, module: Path) -> dict:
@@ -48,11 +52,7 @@ def _compile(source: Path, module: Path) -> dict:
     )
     answer, (_, _, usage) = child.stdout.read(), os.wait4(child.pid, 0)
     costs = {"seconds": time.perf_counter() - start, "cpu_seconds": usage.ru_utime + usage.ru_stime}
-    return (
-        json.loads(answer or '{"failure": "it crashed"}')
-        | costs
-        | {"memory": usage.ru_maxrss * 1024}
-    )
+    return json.loads(answer or '{"failure": "it crashed"}') | costs
 
 
 def inputs_of(module: Path, call: Call) -> list[np.ndarray]:

@@ -19,7 +19,9 @@ TAKES_COMPILER_FLAGS = True
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument(
-        "name", metavar="NAME", help="a weight's name, a part or pattern of it, or a candidate's id"
+        "name",
+        metavar="NAME",
+        help="a weight's or a layer's name, a part or pattern of it, or a candidate's id",
     )
     add_policy_argument(parser)
     parser.add_argument(

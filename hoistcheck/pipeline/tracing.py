@@ -24,6 +24,7 @@ _ROUNDED_ACTIVATIONS = 0.06
 _FLIPPING = (Behaviour.ROUNDS, Behaviour.JUMPS, Behaviour.HIDES, Behaviour.RANDOM)
 _GROSS = 0.1
 """Without a step that can flip, right layers do not add up to this share of the largest value."""
+_TIMES_NOISE = 3
 _AMPLIFICATION = 1000
 """Rounding in every layer may move the outputs this many times as far as rounding the inputs."""
 
@@ -64,6 +65,13 @@ class Tracer:
         node = f"node {last!r}" + (f" ({operator})" if operator else "")
         node += f", compiled together with those from {first!r} on," if first != last else ""
         return f"{node} is the first that is wrong: {how}"
+
+    def is_noise(self) -> bool:
+        """Does the reference differ about as much from itself, on inputs rounded otherwise?"""
+        assert self.tried.comparison
+        error = self.tried.comparison.error
+        noise: float = self._call(trying.moves_by, self.tried)
+        return noise > _GROSS if error is None else error < _TIMES_NOISE * noise
 
     def _first_wrong(
         self, cuts: Sequence[str], wanted: Sequence[str], policy: Policy

@@ -48,6 +48,8 @@ class Tried:
     """Why the module gave no outputs to compare."""
     left_out: str = ""
     """The node that makes some of the outputs random."""
+    untried: str = ""
+    """Why there was no such call."""
 
 
 def try_module(
@@ -97,9 +99,7 @@ class _Trial:
                 others += [Guess(size, 2), Guess(2 * size, 2 * size)]
                 seconds = (self._call(each, is_signed=True) for each in others[: 99 * (count - 1)])
                 return list(filter(None, [first, next(filter(None, seconds), None)]))
-        if not self._refusals:
-            raise UnverifiableError(self._rejection)
-        return self._refusals[:1]
+        return self._refusals[:1] or [Tried(self.entry.name, [], untried=self._rejection)]
 
     def _first_guesses(self) -> Iterator[Guess]:
         yield from map(Guess, _SIZES)

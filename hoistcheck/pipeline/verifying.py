@@ -29,6 +29,7 @@ _LEAST_TOLERANCE = 1e-3
 _MEMORY_PER_BYTE = 4
 """The module holds the weights once, and the reference up to three times."""
 _LEAST_SECONDS = 20
+_LONG_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -65,22 +66,32 @@ def verify(built: Built, compile: Compile) -> Verification:
         compared = [
             (each.comparison, each) for each in calls if each.comparison and each.comparison.outputs
         ]
+        untried = next((each.untried for each in calls if each.untried), "")
         if not compared:
-            raise UnverifiableError(f"its outputs are random, from node {calls[0].left_out!r} on")
+            random = f"its outputs are random, from node {calls[0].left_out!r} on"
+            raise UnverifiableError(untried or random)
         comparison, worst = max(
             compared, key=lambda pair: float("inf") if pair[0].error is None else pair[0].error
         )
         summary = comparison.summary.partition(";")[0]
         if not comparison.passed:
-            _log.info("beside %s, %s. Tracing that", runtime, summary)
             rounds = source.reference_rounds or bool(rounded)
-            if fault := _traced(Tracer(workspace, built.policy, compile, worst, rounds)):
+            tracer = Tracer(workspace, built.policy, compile, worst, rounds)
+            if built.seconds > _LONG_SECONDS and tracer.is_noise():
+                raise UnverifiableError(
+                    f"{summary}, but {runtime}'s own move as far if its inputs are rounded "
+                    "otherwise, and tracing that would take another long compilation"
+                )
+            _log.info("beside %s, %s. Tracing that", runtime, summary)
+            if fault := _traced(tracer):
                 raise _wrong(
                     workspace,
                     f"disagrees with {runtime} on inputs of {_shapes(worst)}: {summary}. "
                     f"On that runtime's own values, {fault}",
                 )
             summary = f"each layer is right on its values. By rounding or ties, {summary}"
+        if untried:
+            raise UnverifiableError(f"some of its calls are right, and for another, {untried}")
     except UnverifiableError as error:
         return Verification(verified=False, summary=f"not verified: {str(error).rstrip('.')}")
     count = f" in {len(calls)} calls" if len(calls) > 1 else ""

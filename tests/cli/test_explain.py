@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import hoistcheck
-from hoistcheck.reporting.render.explanations import print_explanation
+from hoistcheck.reporting.render.explanations import find_entries, print_explanation
 from hoistcheck.reporting.render.plans import print_plan
 from tests.programs import Program, command, layers, policy_file
 
@@ -83,3 +83,16 @@ def test_analyze_json_has_the_contracts_keys(tmp_path, capsys):
     decision = [found["decision"][key] for key in ("placement", "rule", "reason")]
     assert decision == ["inline", "bit-extension", "widened"]
     assert found["id"]
+
+
+def test_explain_takes_a_layers_name(tmp_path):
+    p = Program()
+    x = p.argument((8, 64))
+    for name in ("first", "second"):
+        x = p.matmul(x, p.dequantized(p.weight(64, 64, name=f"w{len(name)}")))
+        p.lines[-1] += f' loc("/block/{name}/MatMul")'
+    plan = hoistcheck.analyze(p.save(tmp_path, x))
+    for name in ("/block/second/MatMul", "*/second/*", "SECOND"):
+        assert [entry.candidate.name for entry in find_entries(plan, name)] == ["w6"]
+    with pytest.raises(hoistcheck.InputError, match="Did you mean '/block/first/MatMul'"):
+        find_entries(plan, "/block/frist/MatMul")

@@ -5,6 +5,7 @@ function of a shared module. A module that fails to compile is halved until the 
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import resource
@@ -83,6 +84,7 @@ def isolated(function, items, seconds):
 
 
 def _serve(function, items, seconds, writer):
+    gc.freeze()  # The parent's garbage can own threads, which this process lacks.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -216,12 +218,12 @@ def run(cases, folder, flags=_FLAGS, driver="local-sync"):
     return [
         (Outcome.CRASHED, found[case.name].cause)
         if case.name in uncompiled
-        else _judge(case, found[case.name], expected[case.name], case.name in refused)
+        else judge(case, found[case.name], expected[case.name], case.name in refused)
         for case in cases
     ]
 
 
-def _judge(case, found, expected, is_refused):
+def judge(case, found, expected, is_refused):
     is_invalid = case.must_fail or isinstance(expected, Failed)
     if isinstance(found, Failed):
         if not found.is_clean:

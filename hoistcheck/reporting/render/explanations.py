@@ -1,6 +1,7 @@
 """One weight's chain and verdicts, in words."""
 
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from hoistcheck.analysis.records import Placement, Step, meaning
 from hoistcheck.fusion.plans import KernelPlan
@@ -26,8 +27,9 @@ def print_explanation(plan: Plan, name: str) -> None:
 
 
 def find_entries(plan: Plan, name: str) -> list[Entry]:
-    """Matches a whole name or id first, then a pattern, then a part of a name."""
+    """Matches a whole name first, then a pattern, then a part. Weights go before layers."""
     name, entries = spell_stray_bytes(name), listed_entries(plan)
+    layers = _layers(plan, entries)
     for matches in (
         lambda text: text == name,
         lambda text: fnmatchcase(text, name),
@@ -35,15 +37,27 @@ def find_entries(plan: Plan, name: str) -> list[Entry]:
     ):
         if found := [entry for entry in entries if any(map(matches, _names(entry)))]:
             return found
+        if found := [e for e, own in zip(entries, layers, strict=True) if any(map(matches, own))]:
+            return found
         if any(name == root.name for root in plan.analysis.roots):
             raise InputError(
                 f"{plan.model} uses {name} as it is. Nothing is computed from it alone, so it is "
                 "no candidate. `hoistcheck analyze` lists those."
             )
-    hint = suggest(name, [entry.candidate.name for entry in entries])
+    hint = suggest(name, [*(entry.candidate.name for entry in entries), *chain(*layers)])
     raise InputError(
-        f"{plan.model} has no candidate named {name}.{hint or ' `hoistcheck analyze` lists them.'}"
+        f"{plan.model} has no candidate named {name}, and no such layer that reads one."
+        f"{hint or ' `hoistcheck analyze` lists them.'}"
     )
+
+
+def _layers(plan: Plan, entries: list[Entry]) -> list[list[str]]:
+    """Returns the layers that read each candidate, with those that share their kernels."""
+    shared = {kernel.use: kernel.layers for kernel in plan.kernels}
+    return [
+        [layer for use in entry.candidate.uses for layer in (use.layer, *shared.get(use.id, ()))]
+        for entry in entries
+    ]
 
 
 def _names(entry: Entry) -> list[str]:
