@@ -35,6 +35,7 @@ nav:
       - api.md
   - Background:
       - performance.md
+      - zoo.md
       - kernels.md
       - architecture.md
 

@@ -28,6 +28,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "zoo.md"
 
 _TOLERANCE = 1e-3
 _TIMES_NOISE = 3
+_SHAKE = 1e-6
 _SECONDS, _LEAST_TURNS = 4, 5
 _COMPILE = """
 import hoistcheck, json, re, resource, sys
@@ -82,10 +83,10 @@ def _distance(outputs: list, others: list) -> float:
 
 
 def _shaken(arrays: list[np.ndarray]) -> list[np.ndarray]:
-    """Moves each float to a neighbour."""
+    """Moves each float that is no whole number as far as a layer's rounding would."""
     random = np.random.default_rng(0)
     return [
-        np.nextafter(x, x * random.choice([0, 2], x.shape).astype(x.dtype))
+        np.where(x == np.round(x), x, x * random.normal(1, _SHAKE, x.shape)).astype(x.dtype)
         if x.dtype.kind == "f"
         else x
         for x in arrays

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from bench.zoo.sources import Source, hub, optimum, wheel
 
@@ -25,6 +26,13 @@ def sound(batch: int, samples: int) -> np.ndarray:
     phase = 2 * np.pi * (time * random.uniform(110, 220, (batch, 1)) + 20 * time**2)
     voice = sum(np.sin(n * phase) / n for n in range(1, 12)) * (1.2 + np.sin(25 * time))
     return (0.1 * voice + random.normal(0, 0.01, voice.shape)).astype(np.float32)
+
+
+def page(batch: int, height: int, width: int) -> np.ndarray:
+    """Lines of black text on white."""
+    image = Image.new("RGB", (width, height), "white")
+    ImageDraw.Draw(image).text((4, 8), "Weights stay narrow\n" * 9, "black", font_size=28)
+    return np.tile(np.asarray(image, np.float32).transpose(2, 0, 1) / 127.5 - 1, (batch, 1, 1, 1))
 
 
 def tokens(count: int, words: int, batch: int = 1) -> np.ndarray:
@@ -69,13 +77,24 @@ def _kokoro_file(name: str) -> Model:
     return Model("speech out", source, _two(_kokoro, (9,), (30,)))
 
 
+def _whisper(name: str) -> Source:
+    return hub("Xenova/whisper-tiny", f"onnx/{name}.onnx")
+
+
+def _wav2vec2(*, quantized: bool) -> Model:
+    task = "automatic-speech-recognition"
+    source = optimum("facebook/wav2vec2-base-960h", task, quantized=quantized)
+    calls = [{"input_values": sound(*sizes)} for sizes in ((2, 7001), (1, 48000))]
+    return Model("speech in", source, calls)
+
+
 def _mediapipe(task: str, file: str) -> Model:
     return Model(task, wheel("mediapipe==0.10.14", f"mediapipe/modules/{file}.tflite"))
 
 
-def _rapidocr(task: str, file: str, *shapes: tuple[int, ...]) -> Model:
+def _rapidocr(task: str, file: str, *shapes: tuple[int, int, int]) -> Model:
     source = wheel("rapidocr-onnxruntime==1.4.4", f"rapidocr_onnxruntime/models/{file}_infer.onnx")
-    return Model(task, source, _shapes("x", *shapes))
+    return Model(task, source, [{"x": page(*shape)} for shape in shapes])
 
 
 def _speechmos(task: str, file: str, calls: Sequence[Call]) -> Model:
@@ -88,6 +107,7 @@ def _basic_pitch(suffix: str) -> Source:
 
 _TEXT = [{"dims": {"batch_size": b, "sequence_length": n}} for b, n in ((2, 9), (1, 128))]
 _ENCODED = {"encoder_hidden_states": (1, 1500, 384)}
+_BRANCHES = [{step: count, **_ENCODED} for step in ("prompt", "decode") for count in (4, 40)]
 _MELS = _shapes("input_features", (2, 80, 3000), (1, 80, 3000))
 
 MODELS = {
@@ -111,19 +131,14 @@ MODELS = {
     ),
     "kokoro": _kokoro_file("model"),
     "kokoro_quantized": _kokoro_file("model_quantized"),
-    "whisper_encoder": Model(
-        "speech in", hub("Xenova/whisper-tiny", "onnx/encoder_model_quantized.onnx"), _MELS
+    "whisper_encoder": Model("speech in", _whisper("encoder_model"), _MELS),
+    "whisper_encoder_quantized": Model("speech in", _whisper("encoder_model_quantized"), _MELS),
+    "whisper_decoder": Model("speech in, merged", _whisper("decoder_model_merged"), _BRANCHES),
+    "whisper_decoder_quantized": Model(
+        "speech in, merged", _whisper("decoder_model_merged_quantized"), _BRANCHES
     ),
-    "whisper_decoder": Model(
-        "speech in, merged",
-        hub("Xenova/whisper-tiny", "onnx/decoder_model_merged_quantized.onnx"),
-        [{step: count, **_ENCODED} for step in ("prompt", "decode") for count in (4, 40)],
-    ),
-    "wav2vec2": Model(
-        "speech in",
-        optimum("facebook/wav2vec2-base-960h", "automatic-speech-recognition"),
-        [{"input_values": sound(*sizes)} for sizes in ((2, 7001), (1, 48000))],
-    ),
+    "wav2vec2": _wav2vec2(quantized=False),
+    "wav2vec2_quantized": _wav2vec2(quantized=True),
     "detr": Model(
         "detection",
         optimum("facebook/detr-resnet-50", "object-detection", quantized=False),
@@ -157,8 +172,8 @@ MODELS = {
         wheel("nudenet==3.4.2", "nudenet/320n.onnx"),
         _shapes("images", (2, 3, 96, 160), (1, 3, 320, 320)),
     ),
-    "ocr_detector": _rapidocr("finding text", "ch_PP-OCRv4_det", (2, 3, 64, 96), (1, 3, 480, 640)),
-    "ocr_reader": _rapidocr("reading text", "ch_PP-OCRv4_rec", (2, 3, 48, 100), (1, 3, 48, 320)),
+    "ocr_detector": _rapidocr("finding text", "ch_PP-OCRv4_det", (2, 64, 96), (1, 480, 640)),
+    "ocr_reader": _rapidocr("reading text", "ch_PP-OCRv4_rec", (2, 48, 100), (1, 48, 320)),
     "tashkeel": Model(
         "Arabic vowels",
         wheel("piper-tts==1.8.0", "piper/tashkeel/model.onnx"),

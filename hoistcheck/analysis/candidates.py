@@ -144,6 +144,8 @@ class _Describer:
             refusal = Reason.HOISTING_OFF
         elif node not in self._all.hoisted:
             refusal = self._all.hoisting.refusals.get(node, Reason.NO_ESCAPE)
+        elif node.op and node.op.handle in self._all.lifted:
+            refusal = Reason.IN_BRANCH
         else:
             placement = Placement.LOAD if obstacle else Placement.FOLD
             return Stock(placement, obstacle or Reason.HOISTED, Reason.HOISTED)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from hoistcheck.analysis.branches import lift_weights
 from hoistcheck.analysis.growth import LARGE_BYTES, is_view, trace_growth
 from hoistcheck.analysis.records import Precision
 from hoistcheck.analysis.roots import describe_roots, find_fold_obstacles
@@ -66,6 +67,8 @@ class Expressions:
         as_is: bool = False,
         foldable: frozenset[str] = FOLDABLE,
     ) -> None:
+        self.lifted = set() if as_is else lift_weights(module)
+        """The ops that stock IREE finds inside a branch."""
         self.graph = Graph(module)
         self.hoisting = model_hoisting(self.graph, threshold)
         self.roots = describe_roots(self.graph, self.hoisting, names)

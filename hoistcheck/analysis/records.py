@@ -36,6 +36,7 @@ class Reason(StrEnum):
     BIT_EXTEND_GUARD = "bit-extend-guard"
     NOT_A_LEAF = "not-a-leaf"
     NO_ESCAPE = "no-escape"
+    IN_BRANCH = "in-branch"
     TOO_LARGE = "too-large"
     DYNAMIC_SHAPE = "dynamic-shape"
     READS_PARAMETER = "reads-parameter"
@@ -66,6 +67,7 @@ _MEANINGS = {
     Reason.BIT_EXTEND_GUARD: "its last op is a bit extension, which IREE leaves in place",
     Reason.NOT_A_LEAF: "IREE does not hoist this kind of op or type",
     Reason.NO_ESCAPE: "IREE hoists what is made from it instead",
+    Reason.IN_BRANCH: "it is made inside a branch, which IREE's hoisting does not enter",
     Reason.TOO_LARGE: "it exceeds its roots by more than the threshold",
     Reason.DYNAMIC_SHAPE: "its size is not known at compile time",
     Reason.READS_PARAMETER: "it reads a parameter, so const-eval cannot fold it",

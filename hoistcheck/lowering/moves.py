@@ -219,8 +219,9 @@ def take(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
         return generate(shape, element)
     text = f"{mixed(starts)} {mixed(shape)} {mixed(steps)} : {x.type}"
     wanted = tensors.tensor_type(shape, x.element)
-    (name,) = current().emit(f"tensor.extract_slice {x.value}{text} to {wanted}")
-    return tensors.result(name, x.element, shape, x)
+    whole = x.apart if x.is_widened and set(steps) != {1} else x.value
+    (name,) = current().emit(f"tensor.extract_slice {whole}{text} to {wanted}")
+    return replace(tensors.result(name, x.element, shape, x), is_part=True)
 
 
 def part(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:

@@ -289,7 +289,8 @@ def element_at(tensor: Tensor, indices: Sequence[Operand]) -> Scalar:
     if tensor.known is not None and tensor.count == 1:
         return known(tensor.known.reshape(()), tensor.element)
     at = ", ".join(each.value for each in places)
-    name = body().emit(f"tensor.extract {tensor.value}[{at}] : {tensor.type}")
+    table = tensor.apart if tensor.is_part else tensor.value
+    name = body().emit(f"tensor.extract {table}[{at}] : {tensor.type}")
     return Scalar(tensor.element, name, range=tensor.limits if tensor.element.is_integer else None)
 
 

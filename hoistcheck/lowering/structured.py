@@ -87,7 +87,12 @@ def generic(
         f"^bb0({parameters}):\n{lines}\n}} -> {start.type}"
     )
     found = tensors.result(name, element, shape)
-    return replace(found, range=value.limits) if element.is_integer and not reduction else found
+    if reduction:
+        return found
+    rank = max((x.rank for x, _ in operands), default=0)
+    widths = (min(x.narrowest, x.element.bits) for x, _ in operands if x.rank == rank)
+    limits = value.limits if element.is_integer else None
+    return replace(found, range=limits, narrowest=max(widths, default=element.bits))
 
 
 def _is_one_number(tensor: Tensor) -> bool:
@@ -123,7 +128,7 @@ def view(x: Tensor, shape: Shape) -> Tensor:
     name = current().once(
         (x, x.shape, shape), lambda: tensors.regrouped(x.value, x.element, x.shape, shape)
     )
-    return tensors.result(name, x.element, shape, x)
+    return replace(tensors.result(name, x.element, shape, x), is_part=x.is_part)
 
 
 def filled(shape: Sequence[Size], number: float, element: Element) -> Tensor:

@@ -42,6 +42,10 @@ class Tensor:
     """The least and greatest element of an integer tensor, if more is known than its type."""
     steps: "Steps | None" = None
     """The integers that these floats were dequantized from."""
+    narrowest: int = 64
+    """The bits of the narrowest type from which elementwise ops have made it."""
+    is_part: bool = False
+    """Whether it is a slice of another tensor, or a view of one."""
 
     @property
     def shape(self) -> Shape:
@@ -110,6 +114,25 @@ class Tensor:
             return self.name
         text = f"tensor.cast {self.name} : {written} to {self.type}"
         return program.once(text, lambda: program.emit(text)[0])
+
+    @property
+    def is_widened(self) -> bool:
+        return self.narrowest < self.element.bits
+
+    @property
+    def apart(self) -> str:
+        """The SSA value, which its reader's dispatch will not compute for itself.
+
+        IREE copies each slice and each op that widens into the dispatch that reads it. It cannot
+        compile a gather from such a slice, nor tile a widening behind a slice with steps.
+        """
+        program, value = current(), self.value
+
+        def hide() -> str:
+            (hidden,) = program.emit(f"util.optimization_barrier {value} : {self.type}")
+            return program.emit(f"flow.tensor.tie_shape {hidden} : {self.sized_type}")[0]
+
+        return program.once(("apart", value), hide)
 
     def _from_sizes(self) -> str:
         """IREE would make `tensor.from_elements` an element at a time, and wait for each."""
@@ -189,7 +212,10 @@ def result(
     shape = tuple(map(sizes.resolved, shape))
     for size in shape:
         sizes.facts().note_at_least(size, 0)
-    return Tensor(element, shape, name, range=like.limits if like and element.is_integer else None)
+    if not like:
+        return Tensor(element, shape, name)
+    limits = like.limits if element.is_integer else None
+    return Tensor(element, shape, name, range=limits, narrowest=like.narrowest)
 
 
 def nothing(shape: Sequence[Size], element: Element) -> Tensor:

@@ -14,7 +14,7 @@ from hoistcheck.support.errors import InputError
 from hoistcheck.support.toml_schema import suggest
 
 _LEAST_SCRATCH_LIMIT = 1 << 20
-_HOISTABLE = (Reason.HOISTED, Reason.NO_ESCAPE)
+_HOISTABLE = (Reason.HOISTED, Reason.NO_ESCAPE, Reason.IN_BRANCH)
 
 
 def decide(analysis: Analysis, policy: Policy) -> tuple[Entry, ...]:

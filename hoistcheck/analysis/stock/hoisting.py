@@ -76,7 +76,7 @@ class _Search:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self.roots = dict.fromkeys(_find_roots(graph))
+        self.roots = dict.fromkeys(find_roots(graph))
         self.states = dict.fromkeys(self.roots, _State.CONST)
         self.constants: dict[Node, None] = {}
         self.consumers: dict[Node, list[Node]] = defaultdict(list)
@@ -140,7 +140,7 @@ class _Search:
                     self.states[result] = _State.PENDING
 
 
-def _find_roots(graph: Graph) -> list[Node]:
+def find_roots(graph: Graph) -> list[Node]:
     loads: dict[str, list[Node]] = defaultdict(list)
     indirect = set()
     constants = []

@@ -35,7 +35,7 @@ _MOSTLY_OF_SIZES = ("Cast", "CastLike", "Equal")
 """Nearly every subgraph has one of these, for its sizes."""
 _WIDE_FLOATS = (1, 11)
 """ONNX's numbers for float32 and float64."""
-_MAY_BE_RANDOM = {"Dropout", "TopK", *_NAMED[Behaviour.RANDOM].split()}
+_MAY_BE_RANDOM = {"Dropout", "GroupQueryAttention", "TopK", *_NAMED[Behaviour.RANDOM].split()}
 _SIGNED_WEIGHTS = {
     **dict.fromkeys(("DynamicQuantizeMatMul", "MatMulInteger"), (1, 3)),
     **dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3, 5)),
@@ -56,6 +56,10 @@ class OnnxOriginal(Original):
             reads = dict.fromkeys(name for each in (node, *branches) for name in each.input if name)
             outputs = tuple(filter(None, node.output))
             name = node.name or f"{node.op_type}_{outputs[0] if outputs else ''}"
+            if any(each.name == "sliding_window_cache" and each.i for each in node.attribute):
+                # onnxruntime leaves stray memory in the rows that such a cache has to spare.
+                steps.append(Step(name, Behaviour.RANDOM, tuple(reads), outputs[1:]))
+                outputs = outputs[:1]
             steps.append(Step(name, _behaviour(node, inner), tuple(reads), outputs))
         outputs = tuple(each.name for each in graph.output)
         return Dataflow(self.source.input_names, tuple(_in_order(steps)), outputs)

@@ -34,21 +34,44 @@ def test_a_decided_branch_disappears(decider):
 
 
 @pytest.mark.compiles
-def test_branches_store_a_shared_weight_once(tmp_path):
+def test_branches_store_a_shared_weight_once_and_get_their_kernels(tmp_path):
     net = Net()
     x, flag = net.input("f32", (3, 512), ["n", 512]), net.feed(np.array([True]))
     codes, scale = net.weight("s8", (512, 1024)), net.scale((1024,))
 
     def layer(rows):
-        return net.op("MatMul", rows, net.dq(codes, scale, axis=1))
+        return net.op("MatMul", rows, net.op("Mul", net.op("Cast", codes, to=1), scale))
 
     def last_row():
         return layer(net.op("Slice", x, net.const([-1]), net.const([2**62])))
 
     net.output(either(net, flag, lambda: net.op("Relu", layer(x)), last_row))
     calls = [(net.random("f32", (n, 512)), np.array([b])) for n in (1, 9) for b in (True, False)]
-    holds_for(net, tmp_path, calls)
+    plan = holds_for(net, tmp_path, calls).plan
     assert (tmp_path / "model.vmfb").stat().st_size < 1.2 * 512 * 1024
+    assert [each.method for _, _, each in plan.choices] == ["packed", "packed"]
+    assert "in-branch" in {entry.candidate.stock.reason for entry in plan.placed}
+
+
+@pytest.mark.compiles
+def test_a_merged_decoder_looks_up_and_multiplies_its_tied_weight_in_both_branches(tmp_path):
+    net = Net()
+    ids, flag = net.feed(np.array([3, 999]), ["n"]), net.feed(np.array([True]))
+    codes, scale, zero = net.weight("u8", (1000, 256)), net.scale(), net.zero("u8")
+
+    def decoder(ids):
+        rows = net.dq(net.op("Gather", codes, ids), scale, zero)
+        bytes_, _, centre = net.results("DynamicQuantizeLinear", 3, rows)
+        return net.op("MatMulInteger", bytes_, net.op("Transpose", codes), centre, zero)
+
+    def last():
+        return decoder(net.op("Slice", ids, net.const([-1]), net.const([2**62])))
+
+    net.output(either(net, flag, lambda: decoder(ids), last))
+    calls = [(np.array(each), np.array([b])) for each in ([7], [0, 999, 5]) for b in (True, False)]
+    result = holds_for(net, tmp_path, calls)
+    assert sum(each.bytes for each in result.stored) < 1.03 * 1000 * 256
+    assert sum(kernel.use is not None for kernel in result.plan.kernels) == 2
 
 
 @pytest.mark.compiles

@@ -89,3 +89,14 @@ def test_sizes_that_must_be_equal_are_checked_in_each_call(tmp_path):
     assert_close(run_iree(net.save(tmp_path), net.feeds), run_onnxruntime(net.model(), net.feeds))
     with pytest.raises(RuntimeError, match=r"""node 'add "@self"\\n': axis 0 of 'x1' must equal"""):
         run_module(tmp_path / "model.vmfb", "main", [np.ones((6, 4), np.float32)])
+
+
+@pytest.mark.compiles
+def test_slices_of_a_widened_tensor_are_not_made_on_the_stack(tmp_path):
+    net = Net()
+    x = net.op("Cast", net.input("f16", (5, 8), ["n", 8]), to=1)
+    start, end, axis = (net.const([each]) for each in (1, 8, 1))
+    net.output(net.op("Neg", net.op("Slice", x, start, end, axis, net.const([2]))))
+    net.output(net.op("Gather", net.op("Slice", x, start, end, axis), net.feed(np.array([4, 0]))))
+    found = run_iree(net.save(tmp_path), net.feeds, "compact")
+    assert_close(found, run_onnxruntime(net.model(), net.feeds))
