@@ -3,6 +3,10 @@
 A tensor enters or leaves a branch or a loop as a buffer, beside its sizes. IREE would pack several
 tensors into one buffer and pass their offsets along. It finds no range for an offset that follows a
 dynamic size, and where two paths meet it then takes the other path's offset for both.
+
+One byte does cross as a tensor, the token. IREE's pass that makes each run of dispatches wait for
+all its inputs skips a branch or a loop that has no tensor among its results. A later pattern then
+has a run in there wait for the constants instead of the run before it, which is deleted as dead.
 """
 
 import hashlib
@@ -18,7 +22,7 @@ from hoistcheck.lowering.readback import report_faults
 from hoistcheck.lowering.sizes import Size
 from hoistcheck.lowering.tensors import Shape, Tensor
 
-_BUFFER = "!hal.buffer"
+_BUFFER, _TOKEN = "!hal.buffer", "tensor<1xi8>"
 
 
 @dataclass(frozen=True)
@@ -78,14 +82,19 @@ def _end(terminator: str, operands: Sequence[tuple[str, str]]) -> None:
 def _handed_over(
     given: Sequence[Tensor], shapes: Sequence[Shape], since: int
 ) -> list[tuple[str, str]]:
-    """Returns each tensor's buffer, and then its sizes wherever its other shape has a new one."""
+    """Returns each tensor's buffer and its sizes that are new in its other shape, then a token."""
     program, values = current(), []
     for x, shape in zip(given, shapes, strict=True):
         (buffer,) = program.emit(f"hal.tensor.export {x.value} : {x.sized_type} -> {_BUFFER}")
         values.append((buffer, _BUFFER))
         pairs = zip(x.shape, shape, strict=True)
         values += [(program.index(own), "index") for own, size in pairs if _is_new(size, since)]
-    return values
+    (token,) = program.emit(f"flow.tensor.empty : {_TOKEN}")
+    return [*values, (_kept(token), _TOKEN)]
+
+
+def _kept(token: str) -> str:
+    return current().emit(f"util.optimization_barrier {token} : {_TOKEN}")[0]
 
 
 def _taken_over(
@@ -157,6 +166,7 @@ def branch(condition: Size, first: Arm, second: Arm, since: int) -> list[Tensor]
         f"{{\n{first.block.text()}\n}} else {{\n{second.block.text()}\n}}",
         len(yielded),
     )
+    _kept(names[-1])
     results = _taken_over(iter(names), [a.element for a, _ in pairs], shapes, since)
     return [
         _either(condition, a, b, since) or found
@@ -204,7 +214,7 @@ def repeat(most: Size | None, going: Size, states: Sequence[Tensor], step: Step)
     while True:
         since, shapes = sizes.next_serial(), fresh_shapes()
         counter = program.fresh()
-        names = [program.fresh() for _ in range(len(states) + len(changing))]
+        names = [program.fresh() for _ in range(len(states) + len(changing) + 1)]
         with program.inside(program.nested()) as block:
             number = sizes.new_symbol(f"the iteration of {program.subject}")
             program.bind(number, counter)
@@ -229,6 +239,7 @@ def repeat(most: Size | None, going: Size, states: Sequence[Tensor], step: Step)
         results = program.emit(text, len(types))
     else:
         results = _while(most, going, [counter, *names], starts, types, block)
+    _kept(results[-1])
     return _taken_over(iter(results), elements, fresh_shapes(), since)
 
 

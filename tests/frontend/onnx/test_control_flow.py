@@ -37,7 +37,7 @@ def test_a_decided_branch_disappears(decider):
 def test_branches_store_a_shared_weight_once_and_get_their_kernels(tmp_path):
     net = Net()
     x, flag = net.input("f32", (3, 512), ["n", 512]), net.feed(np.array([True]))
-    codes, scale = net.weight("s8", (512, 1024)), net.scale((1024,))
+    codes, scale = net.weight("s8", (512, 512)), net.scale((512,))
 
     def layer(rows):
         return net.op("MatMul", rows, net.op("Mul", net.op("Cast", codes, to=1), scale))
@@ -47,8 +47,8 @@ def test_branches_store_a_shared_weight_once_and_get_their_kernels(tmp_path):
 
     net.output(either(net, flag, lambda: net.op("Relu", layer(x)), last_row))
     calls = [(net.random("f32", (n, 512)), np.array([b])) for n in (1, 9) for b in (True, False)]
-    plan = holds_for(net, tmp_path, calls).plan
-    assert (tmp_path / "model.vmfb").stat().st_size < 1.2 * 512 * 1024
+    plan = (result := holds_for(net, tmp_path, calls)).plan
+    assert sum(each.bytes for each in result.stored) < 1.03 * 512 * 512
     assert [each.method for _, _, each in plan.choices] == ["packed", "packed"]
     assert "in-branch" in {entry.candidate.stock.reason for entry in plan.placed}
 
@@ -121,3 +121,25 @@ def test_a_size_that_one_branch_needs_is_not_asked_of_the_other(tmp_path):
     holds_for(net, tmp_path, [(net.random("f32", s), np.array(b)) for b, s in shapes.items()])
     with pytest.raises(RuntimeError, match=r"at node 'MatMul_t4': axis 1 of 'x1' must equal 4"):
         run_module(tmp_path / "model.vmfb", "main", [net.random("f32", (3, 5)), np.array(True)])
+
+
+@pytest.mark.compiles
+def test_work_on_both_sides_of_a_check_is_kept_in_a_branch_and_in_a_loop(tmp_path):
+    """The inner branch parts two runs of dispatches, of which the second also reads a constant."""
+    net = Net()
+    x, other = net.input("f32", (3, 80), ["n", 80]), net.input("f32", (3, 80), ["m", 80])
+    flag, bias = net.feed(np.array([True])), net.weight("f32", (80,))
+
+    def work(rows):
+        before = net.op("CumSum", rows, net.const(1))
+        is_long = net.op("Greater", size(net, x, 0), net.const([2]))
+        inner = either(
+            net, is_long, lambda: net.op("Concat", x, other, axis=1), lambda: net.op("Abs", x)
+        )
+        return net.op("Sum", before, bias, net.op("ReduceMax", inner))
+
+    net.output(either(net, flag, lambda: work(x), lambda: net.op("Relu", x)))
+    arguments = ("s64", []), ("bool", []), ("f32", None)
+    body = net.branch(lambda _, going, rows: [net.op("Identity", going), work(rows)], *arguments)
+    net.output(net.op("Loop", net.feed(np.array(3)), net.const(True), x, body=body))
+    holds_for(net, tmp_path, [list(net.feeds.values())])

@@ -43,6 +43,7 @@ def branches(draw):
             "heads",
             "part",
             "nested" if depth else "same",
+            "around" if depth else "layer",
         ):
             case "same":
                 return draw.op("Identity", x)
@@ -62,6 +63,10 @@ def branches(draw):
                 return draw.op("Flatten", draw.op("Softmax", draw.op("Reshape", x, shape)))
             case "part":
                 return draw.op("Slice", x, draw.const([1]), draw.const([3]))
+            case "around":
+                before = draw.op("Neg", x)
+                inner = draw.op("ReduceSum", choice(depth - 1))
+                return draw.op("Add", draw.op("MatMul", before, matrix), inner)
         return choice(depth - 1)
 
     def choice(depth):

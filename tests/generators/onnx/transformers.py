@@ -67,6 +67,8 @@ def group_query(draw):
         if rotates
         else (None, None)
     )
+    has_positions = rotates and draw.chance(0.3)
+    positions = draw.rng.integers(0, total - length + 1, [batch, length])
     bias = real(draw, 1, heads, length, total, kind=kind) if draw.chance(0.15) else None
     sink = draw.const(draw.tame(kind, heads)) if draw.chance(0.15) else None
     attributes = {"num_heads": heads, "kv_num_heads": keys, "do_rotary": int(rotates)}
@@ -84,7 +86,7 @@ def group_query(draw):
         draw.given(lasts, 0),
         draw.setting(total, "s32", 0.3),
         *tables,
-        None,
+        draw.given(positions, 0) if has_positions else None,
         bias,
         sink,
         count=3,

@@ -11,6 +11,7 @@ from tests.frontend.onnx.support import (
     assert_close,
     listed,
     onnx_type,
+    repair,
     repair_faithfully,
     run_iree,
     run_onnxruntime,
@@ -229,8 +230,7 @@ def test_every_tie_and_special_value_becomes_the_right_float8(tmp_path):
         np.testing.assert_array_equal(*pair)
 
 
-@pytest.mark.compiles
-def test_a_quantized_lstm_is_the_lstm_of_its_dequantized_weights(tmp_path):
+def test_a_quantized_lstm_is_repaired_to_the_lstm_of_its_dequantized_weights(tmp_path):
     """onnxruntime's own also rounds the activations to 8 bits, so it agrees only roughly."""
     quantized, plain = Net(), Net()
     for kind, scales, direction in (("s8", (1,), "forward"), ("u8", (2, 16), "bidirectional")):
@@ -252,7 +252,7 @@ def test_a_quantized_lstm_is_the_lstm_of_its_dequantized_weights(tmp_path):
             quantized.output(name)
         for name in plain.results("LSTM", 3, plain.feed(source), *real, **attributes):
             plain.output(name)
-    actual = run_iree(quantized.save(tmp_path), quantized.feeds, "compact")
+    actual = run_onnxruntime(repair(quantized, tmp_path).model, quantized.feeds)
     assert_close(actual, run_onnxruntime(plain.model(), plain.feeds))
     for pair in zip(actual, run_onnxruntime(quantized.model(), quantized.feeds), strict=True):
         np.testing.assert_allclose(*pair, atol=2 / 255)
