@@ -20,9 +20,11 @@ from hoistcheck.codegen.staging import InPlace, Stage
 from hoistcheck.codegen.streaming import in_place_sums
 from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import extent
-from hoistcheck.expr.terms import Buffer, Load, Term, Variable
+from hoistcheck.expr.terms import Buffer, Load, Term, Variable, loads_in
 
 _LOWEST = -3.4028234663852886e38
+_HEADROOM = 128
+"""A block's weights are divided by more than their number, so that its sum cannot overflow."""
 _KEYS_AHEAD = 32
 """A single token waits for memory, so each of its loads asks for the same of a later key."""
 
@@ -87,7 +89,11 @@ class _Workgroup:
         self._driver = Driver(code, product, schedule, GROUP, tail)
         self._stage = Stage(code, "f32", schedule)
         self._scores = Sums.new(code, "f32", schedule.mc + 1, schedule.kc)
-        self._largest, self._total, self._kept = (code.stack("f32", schedule.mc) for _ in range(3))
+        height = schedule.mc + -schedule.mc % code.lanes
+        self._largest, self._total, self._kept, self._gained = (
+            code.stack("f32", height) for _ in range(4)
+        )
+        """For each row. The last two are the factors of its old mean and of a block's sum."""
         self._channels = extent(attention.values.columns).factor
         self._keys = code.size(extent(product.columns))
         self._width = min(self._keys, schedule.kc) if isinstance(self._keys, int) else schedule.kc
@@ -105,8 +111,7 @@ class _Workgroup:
             count = code.min(code.sub(end, keys.position), step)
             block = queries, keys.position, count
             driver.either(partial(self._score_streamed, *block), partial(self._score, *block))
-            with code.loop(0, driver.rows) as rows:
-                self._softmax(rows.position, keys.position)
+            self._softmax(keys.position)
             self._mix(keys.position, count)
         with code.loop(0, driver.rows) as rows:
             self._epilogue(rows.position)
@@ -159,27 +164,41 @@ class _Workgroup:
             for number, dot in enumerate(dots):
                 self._scores.store(number, loop.position, dot)
 
-    def _softmax(self, row: Number, first: Number) -> None:
-        """Turns a row of scores into weights, and works out how much of the old mean is kept."""
+    def _softmax(self, first: Number) -> None:
+        """Turns a block's scores into weights. In short loops, the CPU overlaps several rows."""
         code, columns = self._code, range(0, self._width, self._code.lanes)
         add, larger = partial(code.apply, "arith.addf"), partial(_larger, code)
+        # Until `_update`, these two hold a row's new largest score and the sum of its weights.
+        largest, added = self._kept, self._gained
+        with code.loop(0, self._driver.rows) as rows:
+            row = rows.position
+            scores = [self._masked_score(row, first, column) for column in columns]
+            for column, score in zip(columns, scores, strict=True):
+                self._scores.store(row, column, score)
+            joined = reduce(larger, [*scores, self._state(self._largest, row)])
+            self._set_state(row, (largest, code.across(joined, larger)))
+        with code.loop(0, self._driver.rows) as rows:
+            row, top, weights = rows.position, self._state(largest, rows.position), []
+            for column in columns:
+                below = code.apply("arith.subf", self._scores.load(row, column), top)
+                weights.append(_exp(code, below, 1 / _HEADROOM))
+                self._scores.store(row, column, weights[-1])
+            self._set_state(row, (added, code.across(reduce(add, weights), add)))
+        with code.loop(0, self._driver.rows, code.lanes) as rows:
+            self._update(rows.position)
 
-        def across(combine: "partial[Value]", values: list[Value]) -> Value:
-            joined = code.across(reduce(combine, values), combine)
-            return code.broadcast(code.first(joined), code.lanes)
-
-        scores = [self._masked_score(row, first, column) for column in columns]
-        before = self._state(self._largest, row)
-        largest = across(larger, [*scores, before])
-        old, *powers = (_exp(code, code.apply("arith.subf", s, largest)) for s in (before, *scores))
-        old = code.apply("arith.mulf", old, self._state(self._total, row))
-        total = add(old, across(add, powers))
+    def _update(self, first_row: Number) -> None:
+        """Takes a block into the state of a vector of rows."""
+        code, states = self._code, (self._largest, self._total, self._kept, self._gained)
+        before, total, largest, added = (code.load(s, first_row, self._floats) for s in states)
+        times = partial(code.apply, "arith.mulf")
+        old = times(_exp(code, code.apply("arith.subf", before, largest)), total)
+        total = code.fma(added, code.floats(_HEADROOM), old)
         # A total is 0 or at least 1, as the largest score's exponential is 1.
-        share = code.apply("arith.divf", code.floats(1), larger(code.floats(0.5), total))
-        for column, power in zip(columns, powers, strict=True):
-            self._scores.store(row, column, code.apply("arith.mulf", power, share))
-        kept = code.apply("arith.mulf", old, share)
-        self._set_state(row, (self._largest, largest), (self._total, total), (self._kept, kept))
+        share = code.apply("arith.divf", code.floats(1), _larger(code, code.floats(0.5), total))
+        values = largest, total, times(old, share), times(share, code.floats(_HEADROOM))
+        for state, value in zip(states, values, strict=True):
+            code.store(value, state, first_row)
 
     def _masked_score(self, row: Number, first: Number, column: int) -> Value:
         code, attention, key = self._code, self._attention, self._code.add(first, column)
@@ -188,7 +207,13 @@ class _Workgroup:
         read = code.min(key, code.sub(last, code.rem(last, code.lanes)))
         lanes = Lanes.within(code, attention.product.columns, read, code.lanes)
         known: dict[Term, Value] = {DOT: self._scores.load(row, column)}
-        score = Cursor(code, self._driver.at(row), lanes, known).value(attention.score)
+        cursor = Cursor(code, self._driver.at(row), lanes, known)
+        score = cursor.value(attention.score)
+        # A mask is read in so many short runs that the CPU does not see them coming.
+        for load in loads_in(attention.score):
+            if load.offset.is_dense_over(lanes.axes):
+                ahead = code.add(cursor.offset(load.offset), attention.schedule.kc)
+                code.prefetch(code.signature[load.buffer], ahead)
         (start, end), hidden = self._range(row), code.floats(-math.inf)
         if not isinstance(end, int) or end % attention.schedule.kc:
             score = code.select(code.mask(code.sub(end, key), code.lanes), score, hidden)
@@ -213,26 +238,25 @@ class _Workgroup:
             valid = width - column if width - column < code.lanes else None
             return code.add(self._start_of(row), first, column), valid
 
-        def before(row: Number, column: int) -> Value:
+        def after(row: Number, column: int, total: Value) -> None:
             offset, valid = place(row, column)
             mean = code.load(self._means, offset, self._floats, valid)
-            return code.apply("arith.mulf", mean, self._state(self._kept, row))
-
-        def after(row: Number, column: int, mean: Value) -> None:
-            code.store(mean, self._means, *place(row, column))
+            kept = code.apply("arith.mulf", mean, self._state(self._kept, row))
+            mean = code.fma(total, self._state(self._gained, row), kept)
+            code.store(mean, self._means, offset, valid)
 
         def streamed() -> None:
             numbers = range(driver.schedule.streamed_rows)
             places = [(row, column) for row in numbers for column in range(0, width, code.lanes)]
             rows = [driver.row(weights.memory, weights.start(row)) for row in numbers]
-            means, bounds = [before(*each) for each in places], (stage.first, stage.end)
-            mixed = in_place_sums(panel, rows, bounds, means, (_KEYS_AHEAD, 0))
-            for each, mean in zip(places, mixed, strict=True):
-                after(*each, mean)
+            zeros, bounds = [code.floats(0)] * len(places), (stage.first, stage.end)
+            mixed = in_place_sums(panel, rows, bounds, zeros, (_KEYS_AHEAD, 0))
+            for each, total in zip(places, mixed, strict=True):
+                after(*each, total)
 
         def staged() -> None:
             panel.fill(stage)
-            driver.tiles(stage, weights, panel, before, after, width)
+            driver.tiles(stage, weights, panel, lambda *_: code.floats(0), after, width)
 
         panel = driver.in_place(self._attention.values, first, width)
         scores = self._scores
@@ -254,17 +278,17 @@ def _larger(code: Vectors, left: Value, right: Value) -> Value:
     return code.select(code.compare("ogt", left, right), left, right)
 
 
-def _exp(code: Vectors, x: Value) -> Value:
-    """Returns e^x for x of at most 0, in half the ops of math.exp. Below -88 it is 0.
+def _exp(code: Vectors, x: Value, factor: float = 1) -> Value:
+    """Returns `factor` times e^x for x of at most 0, in half the ops of math.exp.
 
     With x = n ln 2 + r, it is 2^n times a Taylor series in r. Adding 1.5 * 2^23 rounds n, and
-    leaves it in the last bits, with the bias that a float's exponent has.
+    leaves it in the last bits, with the bias that a float's exponent has. Below -88 it is 0.
     """
     x, magic = _larger(code, code.floats(-88), x), code.floats(1.5 * 2**23 + 127)
     biased = code.fma(x, code.floats(1 / math.log(2)), magic)
     r = code.fma(code.apply("arith.subf", biased, magic), code.floats(-math.log(2)), x)
-    series = code.floats(1 / math.factorial(6))
+    series = code.floats(factor / math.factorial(6))
     for power in reversed(range(6)):
-        series = code.fma(series, r, code.floats(1 / math.factorial(power)))
+        series = code.fma(series, r, code.floats(factor / math.factorial(power)))
     exponent = code.with_number("arith.shli", code.bitcast(biased, code.lanes, "i32"), 23)
     return code.apply("arith.mulf", series, code.bitcast(exponent, code.lanes, "f32"))
