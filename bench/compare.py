@@ -1,4 +1,4 @@
-"""hoistcheck beside onnxruntime and stock IREE, on real models.
+"""hoistcheck beside onnxruntime at its fastest and stock IREE, on real models.
 
     python -m bench.compare [MODEL...] [--reuse] [--only compile|tables] [--docs]
 
@@ -26,21 +26,28 @@ from hoistcheck.version import tool_versions
 
 # The most latency on one thread, as a share of onnxruntime's.
 LIMITS = {
-    "minilm_w8": 0.4,
+    "minilm_w8": 0.65,
     "minilm_f16": 0.9,
     "minilm_qdq": 0.9,
-    "minilm_q4": 0.95,
+    "minilm_q4": 0.7,
     "minilm_dynamic": 1.4,
-    "resnet50_w8": 0.9,
-    "smollm2_w8": 0.25,
+    "resnet50_w8": 1.0,
+    "smollm2_w8": 0.5,
     "mobilenet_v2_w8": 1.5,
     "resnet50_qdq": 1.5,
-    "dinov2_1370_w8": 1.5,
+    "dinov2_1370_w8": 0.85,
 }
-POLICIES = {"stock": "stock", "hoistcheck": "compact"}
+# The same under `fast`, on a CPU with VNNI. No other model is built under that policy.
+FAST_LIMITS = {
+    "minilm_w8": 0.35,
+    "minilm_q4": 0.4,
+    "smollm2_w8": 0.3,
+    "resnet50_w8": 0.55,
+    "dinov2_1370_w8": 0.65,
+}
 MAX_CONSTANTS, MAX_COMPILE = 1.03, 1.25
 # Where activations are quantized, a last bit of a sum can move an output by a few of 255 steps.
-TOLERANCE, QUANTIZED_TOLERANCE = 1e-4, 0.03
+TOLERANCE, QUANTIZED_TOLERANCE, FAST_TOLERANCE = 1e-4, 0.03, 0.08
 TURNS = 12
 
 
@@ -52,7 +59,7 @@ def build(model: BenchModel, policy: str, output: Path, reuse: bool) -> dict:
         command = [sys.executable, "-m", "hoistcheck", "compile", model.path, "-o", output]
         start, before = time.perf_counter(), os.times()
         done = subprocess.run(
-            [*command, *dims, f"--policy={policy}"], capture_output=True, text=True
+            [*command, *dims, f"--policy={policy}", "--no-verify"], capture_output=True, text=True
         )
         if done.returncode:
             sys.exit(done.stderr)
@@ -72,33 +79,42 @@ def measure(model: BenchModel, modules: dict[str, Path], builds: dict[str, dict]
             "constants_bytes": found.constants_bytes,
             "load_bytes": found.load_bytes,
             "footprint_bytes": found.footprint_bytes,
+            "rss_bytes": found.rss.peak_bytes,
         }
-    latency = {}
+    latency, ours = {}, {name: path for name, path in modules.items() if name != "stock"}
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
-        actual, expected = fresh.apply(turns.outputs, (model, modules["hoistcheck"]))
-        for threads, timed in ((1, modules), (2, {"hoistcheck": modules["hoistcheck"]})):
+        for name, module in ours.items():
+            outputs = fresh.apply(turns.outputs, (model, module))
+            builds[name]["error"] = compare_outputs(*outputs, TOLERANCE).error
+        for threads, timed in ((1, modules), (2, ours)):
             samples = fresh.apply(turns.time_in_turns, (model, timed, threads, TURNS))
-            ratio = paired_ratio(samples["hoistcheck"], samples[turns.ONNXRUNTIME]).interval
+            seconds = {name: statistics.median(each) for name, each in samples.items()}
+            peer = min(turns.SESSIONS, key=seconds.get)
             latency[str(threads)] = {
-                "seconds": {name: statistics.median(each) for name, each in samples.items()},
-                "over_onnxruntime": asdict(ratio),
+                "seconds": seconds | {"peer": seconds[peer]},
+                "peer": peer,
+                "over_peer": {
+                    name: asdict(paired_ratio(samples[name], samples[peer]).interval)
+                    for name in ours
+                },
                 "samples": samples,
             }
+        peer_bytes = fresh.apply(turns.memory_growth, (model, latency["1"]["peer"]))
     return {
         "model": model.name,
         "weight_bytes": model.weight_bytes,
         "builds": builds,
         "latency": latency,
-        "error": compare_outputs(actual, expected, TOLERANCE).error,
+        "peer_rss_bytes": peer_bytes,
         "machine": asdict(found.machine),
         "versions": tool_versions(),
     }
 
 
-def misses(result: dict) -> list[str]:
+def misses(result: dict, policy: str) -> list[str]:
     """A latency limit is met only if the whole interval is within it."""
-    name, ours, stock = result["model"], *(result["builds"][n] for n in ("hoistcheck", "stock"))
-    quantized = name.endswith(("_qdq", "_dynamic"))
+    name, ours, stock = result["model"], result["builds"][policy], result["builds"]["stock"]
+    tolerance = QUANTIZED_TOLERANCE if name.endswith(("_qdq", "_dynamic")) else TOLERANCE
     checks = [
         ("constants over weights", ours["constants_bytes"] / result["weight_bytes"], MAX_CONSTANTS),
         ("bytes made at load", ours["load_bytes"], 0),
@@ -107,15 +123,16 @@ def misses(result: dict) -> list[str]:
             ours["compile_cpu_seconds"] / stock["compile_cpu_seconds"],
             MAX_COMPILE,
         ),
-        ("output error", result["error"], QUANTIZED_TOLERANCE if quantized else TOLERANCE),
+        ("output error", ours["error"], FAST_TOLERANCE if policy == "fast" else tolerance),
         (
             "latency over onnxruntime's",
-            result["latency"]["1"]["over_onnxruntime"]["high"],
-            LIMITS.get(name, 1.5),
+            result["latency"]["1"]["over_peer"][policy]["high"],
+            FAST_LIMITS[name] if policy == "fast" else LIMITS.get(name, 1.5),
         ),
     ]
     return [
-        f"{name}: {what} is {'unknown' if value is None else f'{value:.3g}'}, over {limit:g}"
+        f"{name}, {policy}: {what} is {'unknown' if value is None else f'{value:.3g}'}, "
+        f"over {limit:g}"
         for what, value, limit in checks
         if value is None or value > limit
     ]
@@ -141,10 +158,11 @@ def main() -> int:
         saved = folder / "result.json"
         if args.only != "tables":
             print(f"{model.name}: compiling", file=sys.stderr)
-            modules = {name: folder / f"{name}.vmfb" for name in POLICIES}
+            policies = ["stock", "compact", *(["fast"] if model.name in FAST_LIMITS else [])]
+            modules = {policy: folder / f"{policy}.vmfb" for policy in policies}
             builds = {
-                name: build(model, policy, modules[name], args.reuse in ("all", name))
-                for name, policy in POLICIES.items()
+                policy: build(model, policy, module, args.reuse in ("all", policy))
+                for policy, module in modules.items()
             }
             if args.only == "compile":
                 continue
@@ -156,7 +174,8 @@ def main() -> int:
     print(tables.latency(results), tables.memory(results), sep="\n\n")
     if args.docs:
         tables.write_docs(results)
-    missed = [miss for result in results for miss in misses(result)]
+    built = [(each, policy) for each in results for policy in each["builds"] if policy != "stock"]
+    missed = [miss for each in built for miss in misses(*each)]
     print("\n".join(["", *missed]) if missed else "\nhoistcheck is within every limit.")
     return bool(missed)
 

@@ -3,21 +3,24 @@
 import re
 from pathlib import Path
 
+from bench.turns import DEFAULTS
 from hoistcheck.support.files import write_text
 
 ROOT = Path(__file__).parents[1]
+_OURS = "compact", "fast"
 
 
 def headline(results: list[dict]) -> str:
-    head = ["model", "weights, MB", "stock IREE, MB", "hoistcheck, MB"]
-    head += ["stock IREE, ms", "onnxruntime, ms", "hoistcheck, ms", "over onnxruntime"]
+    head = ["model", "weights, MB", "RSS, MB: stock IREE", "onnxruntime", "hoistcheck"]
+    head += ["ms: stock IREE", "onnxruntime", "`compact`", "`fast`"]
     rows = [
         [
             result["model"],
             _megabytes(result["weight_bytes"]),
-            *(_megabytes(build["footprint_bytes"]) for build in result["builds"].values()),
-            *_milliseconds(result, "1", "stock", "onnxruntime", "hoistcheck"),
-            f"{result['latency']['1']['over_onnxruntime']['median']:.2f}",
+            _megabytes(result["builds"]["stock"]["rss_bytes"]),
+            _megabytes(result["peer_rss_bytes"]),
+            _megabytes(result["builds"]["compact"]["rss_bytes"]),
+            *_milliseconds(result, "1", "stock", "peer", *_OURS),
         ]
         for result in results
     ]
@@ -25,15 +28,15 @@ def headline(results: list[dict]) -> str:
 
 
 def latency(results: list[dict]) -> str:
-    head = ["model", "stock IREE", "onnxruntime", "hoistcheck", "over onnxruntime"]
-    head += ["two threads: onnxruntime", "hoistcheck", "over onnxruntime"]
+    head = ["model", "onnxruntime's defaults, ms", "at its fastest, ms", "`compact`", "`fast`"]
+    head += ["two threads: at its fastest, ms", "`compact`", "`fast`"]
     rows = [
         [
             result["model"],
-            *_milliseconds(result, "1", "stock", "onnxruntime", "hoistcheck"),
-            _ratio(result, "1"),
-            *_milliseconds(result, "2", "onnxruntime", "hoistcheck"),
-            _ratio(result, "2"),
+            *_milliseconds(result, "1", DEFAULTS, "peer"),
+            *(_ratio(result, "1", policy) for policy in _OURS),
+            *_milliseconds(result, "2", "peer"),
+            *(_ratio(result, "2", policy) for policy in _OURS),
         ]
         for result in results
     ]
@@ -41,10 +44,14 @@ def latency(results: list[dict]) -> str:
 
 
 def memory(results: list[dict]) -> str:
-    head = ["model", "weights", "constants", "made at load", "footprint", "compile, CPU s", "error"]
+    head = ["model", "weights", "constants", "made at load", "footprint", "compile, CPU s"]
+    head += ["error", "under `fast`"]
 
     def both(result: dict, key: str, show=_megabytes) -> str:
-        return " → ".join(show(build[key]) for build in result["builds"].values())
+        return " → ".join(show(result["builds"][policy][key]) for policy in ("stock", "compact"))
+
+    def error(build: dict | None) -> str:
+        return f"{build['error']:.1g}" if build else ""
 
     rows = [
         [
@@ -52,7 +59,7 @@ def memory(results: list[dict]) -> str:
             _megabytes(result["weight_bytes"]),
             *(both(result, f"{kind}_bytes") for kind in ("constants", "load", "footprint")),
             both(result, "compile_cpu_seconds", "{:.0f}".format),
-            f"{result['error']:.0e}",
+            *(error(result["builds"].get(policy)) for policy in _OURS),
         ]
         for result in results
     ]
@@ -81,9 +88,10 @@ def _megabytes(size: int) -> str:
 
 
 def _milliseconds(result: dict, threads: str, *names: str) -> list[str]:
-    return [f"{result['latency'][threads]['seconds'][name] * 1000:.1f}" for name in names]
+    seconds = result["latency"][threads]["seconds"]
+    return [f"{seconds[name] * 1000:.1f}" if name in seconds else "" for name in names]
 
 
-def _ratio(result: dict, threads: str) -> str:
-    ratio = result["latency"][threads]["over_onnxruntime"]
-    return f"{ratio['median']:.2f} ({ratio['low']:.2f} to {ratio['high']:.2f})"
+def _ratio(result: dict, threads: str, policy: str) -> str:
+    ratio = result["latency"][threads]["over_peer"].get(policy)
+    return f"{ratio['median']:.2f} ({ratio['low']:.2f} to {ratio['high']:.2f})" if ratio else ""

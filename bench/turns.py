@@ -12,7 +12,8 @@ import onnxruntime
 
 from bench.models import BenchModel
 
-ONNXRUNTIME = "onnxruntime"
+DEFAULTS, WIDENED = SESSIONS = "onnxruntime", "onnxruntime, widened at load"
+"""With the second, it widens and packs a quantized weight once, in place of in each call."""
 
 _TURN_SECONDS = 0.12
 # A pool's threads spin for a while after their last task.
@@ -23,18 +24,22 @@ _SLOW_SECONDS, _SLOW_TURNS = 0.5, 3
 def time_in_turns(
     model: BenchModel, modules: dict[str, Path], threads: int, turns: int
 ) -> dict[str, list[float]]:
-    """Returns each contender's seconds for a call, in each turn. A very slow one sits most out."""
+    """Returns each contender's seconds for a call, in each turn.
+
+    They are CPU time on one thread, and wall time on more. A slow stock build sits most turns out.
+    """
     feed = dict(np.load(model.inputs))
     calls = {name: _module_call(path, feed, threads) for name, path in modules.items()}
-    calls[ONNXRUNTIME] = partial(_session(model, threads).run, None, feed)
-    slow = {name for name, call in calls.items() if _timed(call) > _SLOW_SECONDS}
-    slow -= {"hoistcheck", ONNXRUNTIME}
+    calls |= {name: partial(_session(model, threads, name).run, None, feed) for name in SESSIONS}
+    clock = time.process_time if threads == 1 else time.perf_counter
+    slow = {name for name, call in calls.items() if _timed(call, clock) > _SLOW_SECONDS}
+    slow &= {"stock"}
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for turn in range(turns):
         for name in list(calls)[:: 1 if turn % 2 else -1]:
             if name not in slow or turn < _SLOW_TURNS:
                 time.sleep(_PAUSE_SECONDS if threads > 1 else 0)
-                samples[name].append(_turn(calls[name]))
+                samples[name].append(_turn(calls[name], clock))
     return samples
 
 
@@ -43,28 +48,46 @@ def outputs(model: BenchModel, module: Path) -> tuple[list, list]:
     feed = dict(np.load(model.inputs))
     results = _module_call(module, feed, 1)()
     results = results if isinstance(results, tuple) else (results,)
-    expected = _session(model, 1, optimized=False).run(None, feed)
+    expected = _session(model, 1, None).run(None, feed)
     return [np.array(each.to_host()) for each in results], expected
 
 
-def _turn(call: Callable[[], object]) -> float:
+def memory_growth(model: BenchModel, session: str) -> int:
+    """Returns how far a session and its calls raise the peak RSS of a fresh process."""
+
+    def status(key: str) -> int:
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return int(dict(line.split(":", 1) for line in lines)[key].split()[0]) * 1024
+
+    feed = dict(np.load(model.inputs))
+    Path("/proc/self/clear_refs").write_text("5")
+    before, call = status("VmRSS"), _session(model, 1, session).run
+    for _ in range(2):
+        call(None, feed)
+    return status("VmHWM") - before
+
+
+def _turn(call: Callable[[], object], clock: Callable[[], float]) -> float:
     """The first call of a short turn only fills the caches."""
-    times = [_timed(call)]
+    times = [_timed(call, clock)]
     while sum(times) < _TURN_SECONDS:
-        times.append(_timed(call))
+        times.append(_timed(call, clock))
     return statistics.median(times[1:] or times)
 
 
-def _timed(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def _timed(call: Callable[[], object], clock: Callable[[], float]) -> float:
+    start = clock()
     call()
-    return time.perf_counter() - start
+    return clock() - start
 
 
-def _session(model: BenchModel, threads: int, *, optimized: bool = True):
+def _session(model: BenchModel, threads: int, name: str | None):
+    """Without a name, its optimizations are off."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
-    if not optimized:
+    if name == WIDENED:
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+    if not name:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model.path, options)
 
