@@ -1,12 +1,14 @@
-"""Does `tune` recover from a bad policy, and does it ever lose against the default?
+"""What does `tune` gain with a tolerance? Without one, does it recover from a bad policy?
 
-    python -m bench.tuning [MODEL...] [--no-tiles] [--rounds N]
+    python -m bench.tuning [MODEL...] [--tolerance X] [--no-tiles] [--rounds N]
 
-A MODEL is a benchmark model's name or a file. It is tuned from a policy with bad tiles and costs,
-with an empty cache and against the clock, and then from the default with the cache that this left.
-Constants are capped at 1.15 times the weights. The two policy files are then built and timed afresh
-beside the best known builds: the default, and the default with each tile for all layers.
-It prints a Markdown table, and exits 1 if a target is missed.
+A MODEL is a benchmark model's name or a file. It is tuned with an empty cache and against the
+clock, and its constants are capped at 1.15 times the weights. The policy file is then built and
+timed afresh. It prints a Markdown table, and exits 1 if a target is missed.
+
+With a tolerance, the search starts from the default, which is also the rival. Without one, it
+starts from a policy with bad tiles and costs, and then from the default with the cache that this
+left. The rivals are then the default, and the default with each tile for all layers.
 """
 
 import argparse
@@ -21,6 +23,7 @@ from statistics import median
 import hoistcheck
 from bench.models import MODELS, get
 from hoistcheck.pipeline.workspace import open_workspace
+from hoistcheck.policy.planning import decide
 from hoistcheck.runtime.statistics import Ratio, Verdict, paired_ratio
 from hoistcheck.support.files import temporary_folder
 from hoistcheck.tuning.executors.evaluators import LocalEvaluator
@@ -32,6 +35,7 @@ from hoistcheck.tuning.views import wording
 from hoistcheck.tuning.views.policy_file import write_policy
 
 CAP, MAX_OVER_BEST, MAX_SECONDS = 1.15, 1.05, 300
+MAX_OVER_DEFAULT, MAX_SECONDS_WITH_TOLERANCE = 0.75, 600
 BAD_POLICY = """\
 version = 1
 extends = "compact"
@@ -51,10 +55,13 @@ HEAD = """\
 | model | shapes | tuning, s | bad policy, ms | tuned from it, ms | best known | tuned over best \
 | tuned from the default, over the default |
 |---|--:|--:|--:|--:|---|--:|--:|"""
+TOLERANCE_HEAD = """\
+| model | tuning, s | layers that round | error | under `fast` | default, ms | tuned over it |
+|---|--:|--:|--:|--:|--:|--:|"""
 
 
-def run(name: str, folder: Path, args: argparse.Namespace) -> list[str]:
-    """Prints a model's row, and returns the targets that it misses."""
+def _case(name: str, folder: Path, args: argparse.Namespace) -> tuple:
+    """Returns a model's file and options, the limits and the search's options."""
     path, onnx, options = Path(name), hoistcheck.OnnxOptions(), hoistcheck.RunOptions()
     weights = path.stat().st_size if name not in MODELS else 0
     if name in MODELS:
@@ -62,9 +69,51 @@ def run(name: str, folder: Path, args: argparse.Namespace) -> list[str]:
         path, onnx, weights = model.path, hoistcheck.OnnxOptions(model.dims), model.weight_bytes
         options = hoistcheck.RunOptions(inputs=[hoistcheck.Input(model.inputs)])
     limits = hoistcheck.Limits(constants_bytes=int(CAP * weights))
-    search = hoistcheck.TuneOptions(trials=args.trials, jobs=args.jobs)
+    search = hoistcheck.TuneOptions(trials=args.trials, jobs=args.jobs, tolerance=args.tolerance)
     os.environ["HOISTCHECK_CACHE_DIR"] = str(folder / "cache")
     os.environ.pop("HOISTCHECK_NO_CACHE", None)
+    return path, onnx, options, limits, search
+
+
+def spend(name: str, folder: Path, args: argparse.Namespace) -> list[str]:
+    """Prints a model's row, and returns the targets that it misses."""
+    path, onnx, options, limits, search = _case(name, folder, args)
+    began = time.monotonic()
+    with open_workspace(path, onnx=onnx) as workspace:
+        tuning = tune_model(workspace, limits, search, options)
+        seconds = time.monotonic() - began
+        write_policy(tuning, folder / "tuned.toml")
+        recipes = [recipe_for(each) for each in (folder / "tuned.toml", "compact", "fast")]
+        options = replace(options, rounds=args.rounds)
+        evaluator = LocalEvaluator(workspace, Pool(args.jobs), search.compile_timeout, options)
+        tuned, default = _measure(evaluator, recipes[:2])
+        plans = (decide(evaluator.survey(()).analysis, each.policy) for each in recipes[::2])
+        counts = [
+            sum(w.activations == "int8" for e in p for w in e.decision.widening) for p in plans
+        ]
+    ratio, errors = (
+        paired_ratio(tuned.samples, default.samples),
+        {t.name: t.output_error for t in tuning.trials},
+    )
+    cells = [
+        path.stem,
+        f"{seconds:.0f}",
+        " of ".join(map(str, counts)),
+        *(f"{errors.get(each) or 0:.3f}" for each in (tuning.winner.name, "fast")),
+        f"{median(default.samples) * 1000:.1f}",
+        _ratio(ratio, tuned, default),
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+    misses = {
+        f"tuning took over {MAX_SECONDS_WITH_TOLERANCE} s": seconds > MAX_SECONDS_WITH_TOLERANCE,
+        f"over {MAX_OVER_DEFAULT} of the default": ratio.interval.median > MAX_OVER_DEFAULT,
+    }
+    return [f"{name}: {what}" for what, missed in misses.items() if missed]
+
+
+def recover(name: str, folder: Path, args: argparse.Namespace) -> list[str]:
+    """The same without a tolerance."""
+    path, onnx, options, limits, search = _case(name, folder, args)
     (folder / "bad.toml").write_text(BAD_POLICY)
 
     began = time.monotonic()
@@ -124,17 +173,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("models", nargs="*", default=("minilm_w8", "resnet50_w8", "smollm2_w8"), metavar="MODEL")
+    add("--tolerance", type=float, help="as for tune")
     add("--no-tiles", dest="tiles", action="store_false", help="build no rival with one tile")
     add("--rounds", type=int, default=12, help="of the last comparison")
     add("--trials", type=int, default=hoistcheck.TuneOptions.trials, help="as for tune")
     add("--jobs", type=int, help="compilations at a time")
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
-    print(HEAD)
+    print(TOLERANCE_HEAD if args.tolerance else HEAD)
     missed = []
     for name in args.models:
         with temporary_folder() as folder:
-            missed += run(name, folder, args)
+            missed += (spend if args.tolerance else recover)(name, folder, args)
     print("\n".join(missed))
     return bool(missed)
 

@@ -38,7 +38,7 @@ def add_trial_arguments(parser: argparse.ArgumentParser, log: str) -> None:
         type=float,
         metavar="X",
         help="how far outputs may differ, as a part of the largest value "
-        "(default: by the model's types)",
+        "(default: by the model's types). Given one, tune may round activations to 8 bits",
     )
     add("--log", type=Path, metavar="FILE", help=f"the log to resume from (default: {log})")
     add("--jobs", type=int, metavar="N", help="compilations at a time (default: cores, up to 4)")

@@ -13,12 +13,14 @@ from hoistcheck.codegen.builder import Builder, Number, Value
 from hoistcheck.codegen.cursor import Cursor, Lanes
 from hoistcheck.codegen.executable import GROUP, Executable, make_executable
 from hoistcheck.codegen.instruction_sets import InstructionSet
-from hoistcheck.codegen.vectors import Vectors
+from hoistcheck.codegen.vectors import Vectors, shape_of
 from hoistcheck.expr.indices import Axes, extent
 from hoistcheck.expr.terms import Buffer, Term
 from hoistcheck.layouts.codings import QUAD
 
 LARGEST_CODE = 127
+SWITCH_SCOPE, SWITCH_FLOATS = "hoistcheck_switches", 16
+"""A switch is a parameter of this scope: one f32, repeated so that it can be mapped."""
 _ELEMENTS_PER_GROUP = 16384
 _LEAST_BITS = 9 << 23
 """2^-118, of which a 254th is still a normal float."""
@@ -62,6 +64,8 @@ class Rounding:
     channels: Axes
     blocks: Blocks
     output: Buffer
+    switch: Buffer | None = None
+    """With one, the output is f32: what the codes stand for, or if the switch is 0 the term."""
 
     def executable(self, name: str) -> Executable:
         code, channels = Vectors(self.isa), extent(self.channels).factor
@@ -72,8 +76,8 @@ class Rounding:
             code.loop(0, self.blocks.count(channels)) as block,
         ):
             number = code.add(code.mul(row.position, self.blocks.count(channels)), block.position)
-            start = code.mul(number, self.blocks.words)
-            self._write(code, self._values(code, row.position, block.position), start)
+            write = self._simulate if self.switch else self._write
+            write(code, self._values(code, row.position, block.position), number)
 
         def groups(counting: Builder) -> Number:
             return counting.ceil_div(counting.size(rows), step)
@@ -98,49 +102,78 @@ class Rounding:
             values.append(value)
         return values
 
-    def _write(self, code: Vectors, values: list[Value], start: Number) -> None:
+    def _write(self, code: Vectors, values: list[Value], block: Number) -> None:
         output, count = code.signature[self.output], self._lanes
-
-        def across(verb: str, vectors: list[Value]) -> Value:
-            combine = partial(code.apply, f"arith.{verb}")
-            return code.across(reduce(combine, vectors), combine)
-
-        def spread(value: Value) -> Value:
-            return code.broadcast(code.first(value), count)
-
-        # As integers, the magnitudes keep their order, and a NaN is above all of them.
-        bits = [code.bitcast(each, count, "i32") for each in values]
-        largest = across("maxsi", [code.with_number("arith.andi", b, 0x7FFFFFFF) for b in bits])
-        largest = code.with_number("arith.maxsi", largest, _LEAST_BITS)
-        finite = code.bitcast(
-            code.with_number("arith.minsi", largest, _INFINITY_BITS - 1), 1, "f32"
-        )
-        is_lifted = code.zeros(1, "i32")
-        if self.blocks.lifts:
-            has_sign = code.with_number("arith.shrsi", across("ori", bits), 31)
-            is_lifted = code.with_number("arith.xori", has_sign, -1)
-        lift = code.with_number("arith.andi", is_lifted, LARGEST_CODE)
-        steps = code.apply(
-            "arith.sitofp", code.with_number("arith.addi", lift, LARGEST_CODE), to="f32"
-        )
-        zero = code.apply("arith.subi", code.splat(_MAGIC_BITS, lift.type), lift)
-        factor, magic = (
-            spread(code.apply("arith.divf", steps, finite)),
-            spread(code.bitcast(zero, 1, "f32")),
-        )
-        codes = []
-        for number, value in enumerate(values):
-            found = code.bitcast(code.fma(value, factor, magic), count, "i32")
-            # Only an infinity or a NaN is outside this range.
-            found = code.with_number("arith.maxsi", found, _MAGIC_BITS - LARGEST_CODE)
-            codes.append(code.with_number("arith.minsi", found, _MAGIC_BITS + LARGEST_CODE))
-            quads = code.bitcast(
-                code.apply("arith.trunci", codes[-1], to="i8"), count // QUAD, "i32"
-            )
+        start, grid = code.mul(block, self.blocks.words), _Grid.of(code, values, self.blocks.lifts)
+        codes = [grid.code_of(value) for value in values]
+        for number, each in enumerate(codes):
+            quads = code.bitcast(code.apply("arith.trunci", each, to="i8"), count // QUAD, "i32")
             code.store(quads, output, code.add(start, number * count // QUAD))
-        scale = code.apply("arith.divf", code.bitcast(largest, 1, "f32"), steps)
-        zeros = code.with_number("arith.muli", zero, self.blocks.size)
-        total = code.apply("arith.subi", across("addi", codes), zeros)
-        words = code.bitcast(scale, 1, "i32"), total, is_lifted
+        zeros = code.with_number("arith.muli", grid.zero, self.blocks.size)
+        total = code.apply("arith.subi", _across(code, "addi", codes), zeros)
+        words = code.bitcast(grid.scale, 1, "i32"), total, grid.is_lifted
         for place, word in zip(range(self.blocks.quads, self.blocks.words), words, strict=False):
             code.store_scalar(code.first(word), output, code.add(start, place))
+
+    def _simulate(self, code: Vectors, values: list[Value], block: Number) -> None:
+        assert self.switch
+        grid, count = _Grid.of(code, values, self.blocks.lifts), self._lanes
+        switch = code.broadcast(code.read_scalar(code.signature[self.switch], 0, "f32"), count)
+        is_off = code.compare("oeq", switch, code.floats(0, count))
+        for number, value in enumerate(values):
+            steps = code.apply("arith.subi", grid.code_of(value), _spread(code, grid.zero, count))
+            steps = code.apply("arith.sitofp", steps, to="f32")
+            rounded = code.apply("arith.mulf", steps, _spread(code, grid.scale, count))
+            offset = code.add(code.mul(block, self.blocks.size), number * count)
+            code.store(code.select(is_off, value, rounded), code.signature[self.output], offset)
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """The steps to which one block is rounded. Each value is a vector of one lane."""
+
+    code: Vectors
+    scale: Value
+    factor: Value
+    """The scale's inverse, which is finite."""
+    zero: Value
+    """What `code_of` gives for 0."""
+    is_lifted: Value
+
+    @classmethod
+    def of(cls, code: Vectors, values: list[Value], lifts: bool) -> "_Grid":
+        # As integers, the magnitudes keep their order, and a NaN is above all of them.
+        bits = [code.bitcast(each, shape_of(each)[0], "i32") for each in values]
+        magnitudes = [code.with_number("arith.andi", each, 0x7FFFFFFF) for each in bits]
+        largest = code.with_number("arith.maxsi", _across(code, "maxsi", magnitudes), _LEAST_BITS)
+        finite = code.with_number("arith.minsi", largest, _INFINITY_BITS - 1)
+        is_lifted = code.zeros(1, "i32")
+        if lifts:
+            has_sign = code.with_number("arith.shrsi", _across(code, "ori", bits), 31)
+            is_lifted = code.with_number("arith.xori", has_sign, -1)
+        lift = code.with_number("arith.andi", is_lifted, LARGEST_CODE)
+        steps = code.with_number("arith.addi", lift, LARGEST_CODE)
+        steps = code.apply("arith.sitofp", steps, to="f32")
+        scale = code.apply("arith.divf", code.bitcast(largest, 1, "f32"), steps)
+        factor = code.apply("arith.divf", steps, code.bitcast(finite, 1, "f32"))
+        zero = code.apply("arith.subi", code.splat(_MAGIC_BITS, lift.type), lift)
+        return cls(code, scale, factor, zero, is_lifted)
+
+    def code_of(self, value: Value) -> Value:
+        """Returns words whose last byte is the code."""
+        code, count = self.code, shape_of(value)[0]
+        magic = _spread(code, code.bitcast(self.zero, 1, "f32"), count)
+        found = code.fma(value, _spread(code, self.factor, count), magic)
+        # Only an infinity or a NaN is outside this range.
+        least, most = _MAGIC_BITS - LARGEST_CODE, _MAGIC_BITS + LARGEST_CODE
+        found = code.with_number("arith.maxsi", code.bitcast(found, count, "i32"), least)
+        return code.with_number("arith.minsi", found, most)
+
+
+def _across(code: Vectors, verb: str, vectors: list[Value]) -> Value:
+    combine = partial(code.apply, f"arith.{verb}")
+    return code.across(reduce(combine, vectors), combine)
+
+
+def _spread(code: Vectors, value: Value, lanes: int) -> Value:
+    return code.broadcast(code.first(value), lanes)

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from hoistcheck.analysis.stock.attribution import packed_label
+from hoistcheck.codegen.rounding import SWITCH_FLOATS, SWITCH_SCOPE, Rounding
 from hoistcheck.expr.evaluation import Array
 from hoistcheck.expr.terms import Buffer
 from hoistcheck.fusion.launches import Launch
@@ -20,7 +21,10 @@ class PackedWeights:
         self._symbols: dict[Buffer, str] = {}
 
     def add(self, launch: Launch) -> None:
-        """Packs a kernel's weight, if it has one to pack."""
+        """Packs a kernel's weight, if it has one to pack, and defines any switch."""
+        if isinstance(launch.kernel, Rounding) and launch.kernel.switch and launch.request:
+            with mlir.InsertionPoint.at_block_begin(self._body):
+                self._symbols[launch.kernel.switch] = self._switch(launch.request.candidate)
         if not launch.packing or not launch.request:
             return
         data = cache(launch.request.weight.constants.data)
@@ -29,6 +33,14 @@ class PackedWeights:
         for buffer, array in launch.packing.contents(data):
             with mlir.InsertionPoint.at_block_begin(self._body), location:
                 self._symbols[buffer] = self._define(array, buffer.type)
+
+    def _switch(self, key: str) -> str:
+        if (symbol := f"__switch_{key}") not in self._types:
+            tensor = self._types[symbol] = mlir.Type.parse(f"tensor<{SWITCH_FLOATS}xf32>")
+            global_ops.define(
+                symbol, tensor, initial_value=constants.parameter(SWITCH_SCOPE, key, tensor)
+            )
+        return symbol
 
     def _define(self, array: Array, type_: str) -> str:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

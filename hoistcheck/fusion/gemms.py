@@ -204,16 +204,20 @@ class Gemms:
         tile = request.tile if request else None
         tile = tile or isa.best_tile(extent(axes_along(along, view.columns)).static)
         rounded = request.weight.rounded if request and request.rounds else None
+        total, correction, simulated = Variable("f32"), Correction(), None
+        form = Blocks(rounded.runs.block, lifts=follows_rectifier(view.input)) if rounded else None
+        if form and request and request.simulates:
+            simulated = self._inputs.simulated(view, along, form, claim.ops, request)
+            rounded = form = None
         packing = request.weight.packing(tile.vectors * isa.lanes, rounded) if request else None
-        total, form, correction = Variable("f32"), None, Correction()
-        if rounded and packing:
-            form = Blocks(rounded.runs.block, lifts=follows_rectifier(view.input))
+        if rounded and form and packing:
             sums = self._rounded_product(claim, along, rounded.instruction, form, packing.panels)
         elif view.is_integer:
             total = Variable("i32")
             sums, correction = self._integer_product(claim, along, packing)
         else:
-            sums = self._product(view, along, FMA, packing.panels if packing else None, claim.ops)
+            panels = packing.panels if packing else None
+            sums = self._product(view, along, FMA, panels, claim.ops, simulated)
         exact = resize(correction.applied(total), epilogue.total.type)
         term, order = (
             substitute(epilogue.term, {epilogue.total: exact}),
@@ -260,8 +264,9 @@ class Gemms:
         instruction: Instruction,
         panels: Panels | None,
         ops: tuple[Op, ...],
+        inputs: Load | None = None,
     ) -> Product:
-        inputs = self._inputs.load(view, along, instruction, ops)
+        inputs = inputs or self._inputs.load(view, along, instruction, ops)
         value = None if panels else self._operand(lambda reader: view.weight_term(reader, along))
         # Reading may split axes, so only now are their atoms final.
         batch, rows, columns, depth = (

@@ -5,11 +5,12 @@ input that is not so already is prepared by a kernel of its own, which also does
 it if it can.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from hoistcheck.codegen.instructions import Instruction
 from hoistcheck.codegen.pointwise import Pointwise
-from hoistcheck.codegen.rounding import Blocks, Rounding
+from hoistcheck.codegen.rounding import SWITCH_FLOATS, Blocks, Rounding
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
 from hoistcheck.expr.indices import (
@@ -24,13 +25,41 @@ from hoistcheck.expr.indices import (
 from hoistcheck.expr.terms import Buffer, Load, Term, resize
 from hoistcheck.fusion.grouping import inliner
 from hoistcheck.fusion.integers import Bytes
-from hoistcheck.fusion.launches import Kernels, Launch
+from hoistcheck.fusion.launches import Kernels, Launch, Request
 from hoistcheck.fusion.plans import Kind
 from hoistcheck.ir.graph import Op
 from hoistcheck.ir.walking import producer
 from hoistcheck.layouts.codings import QUAD
 from hoistcheck.lifting.gemm_view import GemmView, Loop, axes_along, is_wide_integer
 from hoistcheck.lifting.reading import Reader
+
+
+@dataclass(frozen=True)
+class _Vectors:
+    """An input as a vector of the summed channels for each position along its other dimensions."""
+
+    shape: Sequence[Size]
+    outer: Sequence[int]
+    inner: Sequence[int]
+
+    @classmethod
+    def of(cls, view: GemmView, whole: Sequence[Size]) -> "_Vectors":
+        dims, shape = view.loops.dims[view.other], list(whole)
+        inner = [dim for dim in view.input_order if dims[dim] in view.channels]
+        for dim, loop in zip(inner, view.channels, strict=True):
+            shape[dim] = view.sizes[loop]
+        return cls(shape, [dim for dim in view.input_order if dim not in inner], inner)
+
+    @property
+    def count(self) -> Size:
+        return product(self.shape[dim] for dim in self.outer)
+
+    @property
+    def channels(self) -> int:
+        return product(self.shape[dim] for dim in self.inner).factor
+
+    def position(self, indices: Indices, dims: Sequence[int]) -> Index:
+        return flatten([indices[dim] for dim in dims], [self.shape[dim] for dim in dims])
 
 
 class Inputs:
@@ -71,22 +100,42 @@ class Inputs:
         self, view: GemmView, along: Mapping[Loop, Index], form: Blocks, ops: tuple[Op, ...]
     ) -> Load:
         """Returns the first word of the input's channels, once they are rounded in blocks."""
-        dims, shape = view.loops.dims[view.other], list(self._tensors.shapes.of(view.input))
-        inner = [dim for dim in view.input_order if dims[dim] in view.channels]
-        outer = [dim for dim in view.input_order if dim not in inner]
-        for dim, loop in zip(inner, view.channels, strict=True):
-            shape[dim] = view.sizes[loop]
-        words = Size(form.count(product(shape[dim] for dim in inner).factor) * form.words)
-        if (key := self._key(view, (form, *inner))) not in self._prepared:
-            own = new_indices(shape)
-            term = self._term(view, own)
-            rows, channels = (logical_order(tuple(own[d] for d in each)) for each in (outer, inner))
-            output = self._prepared[key] = Buffer("i32", product(shape[d] for d in outer) * words)
-            kernel = Rounding(self._kernels.isa, term, rows, channels, form, output)
+        vectors = _Vectors.of(view, self._tensors.shapes.of(view.input))
+        words = Size(form.count(vectors.channels) * form.words)
+        if (key := self._key(view, (form, *vectors.inner))) not in self._prepared:
+            kernel = self._rounding(view, vectors, form, Buffer("i32", vectors.count * words))
             self._kernels.add(Launch(Kind.PREPARE, kernel, view.op, ops))
-        indices = view.input_indices(along)
-        offset = flatten([indices[dim] for dim in outer], [shape[dim] for dim in outer])
-        return Load(self._prepared[key], offset * words)
+            self._prepared[key] = kernel.output
+        number = vectors.position(view.input_indices(along), vectors.outer)
+        return Load(self._prepared[key], number * words)
+
+    def simulated(
+        self,
+        view: GemmView,
+        along: Mapping[Loop, Index],
+        form: Blocks,
+        ops: tuple[Op, ...],
+        request: Request,
+    ) -> Load:
+        """Returns an element of the input in f32, which is rounded if the layer's switch is on."""
+        vectors = _Vectors.of(view, self._tensors.shapes.of(view.input))
+        length, indices = Size(form.count(vectors.channels) * form.size), view.input_indices(along)
+        kernel = self._rounding(view, vectors, form, Buffer("f32", vectors.count * length))
+        kernel = replace(kernel, switch=Buffer("f32", Size(SWITCH_FLOATS)))
+        self._kernels.add(Launch(Kind.PREPARE, kernel, view.op, ops, request=request))
+        number, channel = (vectors.position(indices, d) for d in (vectors.outer, vectors.inner))
+        return Load(kernel.output, number * length + channel)
+
+    def _rounding(
+        self, view: GemmView, vectors: _Vectors, form: Blocks, output: Buffer
+    ) -> Rounding:
+        own = new_indices(vectors.shape)
+        term = self._term(view, own)
+        rows, channels = (
+            logical_order(tuple(own[dim] for dim in dims))
+            for dims in (vectors.outer, vectors.inner)
+        )
+        return Rounding(self._kernels.isa, term, rows, channels, form, output)
 
     def _own_indices(self, view: GemmView) -> Indices:
         return new_indices(self._tensors.shapes.of(view.input))

@@ -28,6 +28,8 @@ class Request:
     use: str
     rounds: bool = False
     """Whether the kernel is to round its input to 8 bits."""
+    simulates: bool = False
+    """Whether it does so only if the candidate's switch is on, and then multiplies in floats."""
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,7 @@ def make_plan(
         decided = dict(zip(matches.candidates, entries, strict=True))
         stored = {node: entry for node, entry in decided.items() if entry.decision.stored}
         choices, requests = _chosen(expressions, matches, decided)
+        requests = [replace(each, simulates=policy.simulates) for each in requests]
         isa, kernels = instruction_set_for(target), None
         if isa and requests:
             try:

@@ -70,6 +70,8 @@ class Policy:
     """The tile of every kernel. By default each gets the one that suits its weight."""
     activations: Activations = Activations.EXACT
     """With `int8`, each layer that can rounds its input."""
+    simulates: bool = False
+    """For `tune`: such a layer multiplies in floats, and a parameter switches its rounding on."""
     scratch_limit: int | None = None
     """A larger weight goes through scratch in slices. By default an eighth of all weights."""
     costs: Costs = field(default_factory=Costs)

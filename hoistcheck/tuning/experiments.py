@@ -41,7 +41,9 @@ def run_experiment(
                     evaluator, Limits(), options, trials, skipped, onnx.as_arguments()
                 )
                 reference = study.reference.name if study.reference else None
-            result = replace(result, model=model.name or model.path, reference=reference)
+            result = replace(
+                result, model=model.name or model.path, reference=reference, may_round=False
+            )
             results.append(ranking.conclude(result, finals, choose=False))
     return results
 

@@ -47,7 +47,8 @@ class TuneOptions:
     """The seconds after which the search stops and its best trials are measured again."""
     tolerance: float | None = None
     """How far an output may be from stock's, as a part of its largest value. By default it
-    follows from the model's types, as for a report."""
+    follows from the model's types, as for a report. Only one that is given lets layers round
+    their inputs to 8 bits."""
     log: Path | None = None
     """The trial log, from which a run resumes."""
     jobs: int | None = None

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from hoistcheck.analysis.records import Placement
+from hoistcheck.methods.settings import Activations
 from hoistcheck.policy.loading import policy_from_table
 from hoistcheck.policy.model import Override, Policy
 from hoistcheck.runtime.records import Interval
@@ -58,6 +59,9 @@ class Trial:
     status: Status = Status.OK
     failure: str | None = None
     output_error: float | None = None
+    searched_error: float | None = None
+    held_out_error: float | None = None
+    """If some inputs are held out of the search, the error on the others and on those."""
     file_bytes: int | None = None
     constants_bytes: int | None = None
     footprint_bytes: int | None = None
@@ -92,10 +96,14 @@ class Setting:
     """None for a weight that is read as it is stored."""
     widen: str | None = None
     tile: str | None = None
+    activations: Activations | None = None
+    """None for exact ones."""
 
     @property
     def label(self) -> str:
-        return " ".join(filter(None, (self.widen, self.tile))) or str(self.placement)
+        return " ".join(filter(None, (self.widen, self.tile, self.activations))) or str(
+            self.placement
+        )
 
     @property
     def table(self) -> dict[str, Any]:
@@ -138,6 +146,8 @@ class Layer:
     own: tuple[Setting, ...]
     """What the policy that is being tuned does with each."""
     variants: tuple[Variant, ...]
+    errors: tuple[float | None, ...] = ()
+    """If it was measured, how far the outputs move when each layer alone rounds its input."""
 
     def seconds(self, setting: Setting) -> float:
         return next(v.seconds.median for v in self.variants if v.seconds and v.setting == setting)
@@ -167,6 +177,10 @@ class Tuning:
     machine: str
     limits: Limits
     tolerance: float
+    may_round: bool = False
+    """Whether the search could spend that tolerance on activations in 8 bits."""
+    has_inputs: bool = False
+    """Whether the user gave any values to call the model with."""
     trials: tuple[Trial, ...]
     skipped: tuple[Skipped, ...] = ()
     reference: str | None = None

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.runtime.options import RunOptions
+from hoistcheck.runtime.workloads import asked_workloads
 from hoistcheck.support.errors import InputError, ToolError
 from hoistcheck.tuning.executors import machine
 from hoistcheck.tuning.executors.cache import digest
@@ -19,7 +20,7 @@ from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Skipped, Trial, Tuning
 from hoistcheck.tuning.search import ranking
 from hoistcheck.tuning.search.contenders import recipe_for
-from hoistcheck.tuning.search.study import Study, tolerance_for
+from hoistcheck.tuning.search.study import Study, may_round, tolerance_for
 from hoistcheck.tuning.search.trial_log import TrialLog
 
 
@@ -91,6 +92,8 @@ def describe(
         machine=machine.description(),
         limits=limits,
         tolerance=tolerance_for(evaluator, options),
+        may_round=may_round(evaluator, options),
+        has_inputs=any(each.inputs for each in asked_workloads(evaluator.options)),
         trials=tuple(trials),
         skipped=tuple(skipped),
         reference=next((trial.name for trial in trials if trial.ok), None),

@@ -151,7 +151,7 @@ class Formula:
     def _samples(self, seconds, count):
         return tuple(seconds * math.exp(self.random.gauss(0, self.noise)) for _ in range(count))
 
-    def time_layers(self, recipe):
+    def time_layers(self, recipe, rounds=False):
         self.refined.append(recipe.name)
         layers, scale = self._described(recipe), self._scale(recipe) * self.speed
         timed = (

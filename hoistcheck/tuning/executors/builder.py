@@ -6,6 +6,7 @@ from the model, as `hoistcheck compile` has it do.
 """
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,7 @@ from hoistcheck.tuning.executors.jobs import Analyse, Answer, Compile, Job, Lowe
 from hoistcheck.tuning.executors.pool import Executor, Pool
 from hoistcheck.tuning.records import Recipe
 from hoistcheck.tuning.search.contenders import Survey
+from hoistcheck.tuning.search.evaluator import OutOfTimeError
 from hoistcheck.tuning.search.plan_sizes import plan_effects
 
 _log = logging.getLogger(__name__)
@@ -100,6 +102,10 @@ class Builder:
 
     def run(self, work: Sequence[tuple[Job, Path]]) -> Iterator[tuple[int, Answer]]:
         return self.executor.run(work, self.timeout, self.deadline)
+
+    def check_deadline(self) -> None:
+        if self.deadline is not None and time.monotonic() >= self.deadline:
+            raise OutOfTimeError
 
     def build(self, recipes: Sequence[Recipe]) -> None:
         wanted = {self.fingerprint(recipe): recipe for recipe in recipes}

@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, astuple, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,7 @@ from hoistcheck.pipeline.workspace import Workspace
 from hoistcheck.runtime import host, measuring
 from hoistcheck.runtime.inputs import plan_call
 from hoistcheck.runtime.measuring import Outcome, Subject, measure_side_by_side
-from hoistcheck.runtime.options import Input, RunOptions
+from hoistcheck.runtime.options import Input, ParameterFile, RunOptions, Workload
 from hoistcheck.runtime.parameter_binding import find_supply
 from hoistcheck.runtime.records import Interval
 from hoistcheck.runtime.workloads import asked_workloads, list_workloads
@@ -28,6 +30,7 @@ from hoistcheck.toolchain.flags import Flags
 from hoistcheck.tuning.executors import machine
 from hoistcheck.tuning.executors.builder import Builder, Built
 from hoistcheck.tuning.executors.cache import Cache, digest, file_digest
+from hoistcheck.tuning.executors.layer_errors import measure_errors
 from hoistcheck.tuning.executors.layer_modules import LayerBuilder, Modules
 from hoistcheck.tuning.executors.pool import Executor
 from hoistcheck.tuning.records import Layer, Recipe, Status, Trial
@@ -79,19 +82,20 @@ class FileEvaluator(Builder):
             if isinstance(built, HoistcheckError):
                 readings.append(Reading(replace(trial, status=Status.FAILED, failure=str(built))))
             else:
-                readings.append(_reading(trial, built, next(outcomes)))
+                readings.append(_reading(trial, built, next(outcomes), self.options))
         return readings
 
-    def time_layers(self, recipe: Recipe) -> list[Layer]:
-        builder = self._layer_builder(recipe)
+    def time_layers(self, recipe: Recipe, rounds: bool = False) -> list[Layer]:
+        """No layer's error can be measured here, so none gets variants that round."""
+        builder = self._layer_builder(recipe, rounds=False)
         self.untimed = builder.layers, builder.build(range(len(builder.layers)))
         return []
 
-    def _layer_builder(self, recipe: Recipe) -> LayerBuilder:
+    def _layer_builder(self, recipe: Recipe, *, rounds: bool) -> LayerBuilder:
         module = self._module(recipe)
         plans = (plan_call(module, workload) for workload in list_workloads(module, self.options))
         calls = [Call(plan.function.name.removesuffix("$async"), plan.shapes) for plan in plans]
-        return LayerBuilder(self, recipe, calls)
+        return LayerBuilder(self, recipe, calls, rounds)
 
     def _module(self, recipe: Recipe) -> CompiledModule:
         self.build([recipe])
@@ -116,11 +120,14 @@ class LocalEvaluator(FileEvaluator):
         archives = [(f.scope, f.path.is_file() and file_digest(f.path)) for f in options.parameters]
         calls = [asdict(replace(workload, inputs=())) for workload in workloads]
         how = calls, options.driver, options.sample_seconds
-        flags = self.workspace.with_target(self.flags)
-        return self.key(flags, how, inputs, archives, tolerance, machine.identity())
+        return self.key(self._own_flags, how, inputs, archives, tolerance, machine.identity())
 
-    def time_layers(self, recipe: Recipe) -> list[Layer]:
-        builder, options = self._layer_builder(recipe), self.options
+    @cached_property
+    def _own_flags(self) -> Flags:
+        return self.workspace.with_target(self.flags)
+
+    def time_layers(self, recipe: Recipe, rounds: bool = False) -> list[Layer]:
+        builder, options = self._layer_builder(recipe, rounds=rounds), self.options
         module = self._module(recipe)
         driver = host.choose_driver(module, options.driver)
         drivers = driver, *host.other_drivers(module, driver)
@@ -143,7 +150,36 @@ class LocalEvaluator(FileEvaluator):
                 own = {label: times.get((number, label)) for label in labels[number]}
                 facts = {label: found and astuple(found) for label, found in own.items()}
                 self.cache.store("layer", keys[number], [], facts)
-        return with_times(builder.layers, times)
+        layers = with_times(builder.layers, times)
+        return self._with_errors(recipe, layers, supply.files) if rounds else layers
+
+    def _with_errors(
+        self, recipe: Recipe, layers: Sequence[Layer], archives: Sequence[ArchiveFile]
+    ) -> list[Layer]:
+        rounding = [each for each in layers if any(v.setting.activations for v in each.variants)]
+        members = [member for layer in rounding for member in layer.members]
+        key = digest(self.study_key(0), self.fingerprint(recipe), members)
+        facts = self.cache.fetch("errors", key, self.workspace.folder)
+        if members and not facts:
+            workloads = list_workloads(self._module(recipe), self.options)
+            held_out = _held_out(workloads)
+            options = replace(
+                self.options,
+                workloads=[each for n, each in enumerate(workloads) if n not in held_out]
+                if held_out
+                else self.options.workloads,
+                parameters=[ParameterFile(Path(each.path), each.scope) for each in archives],
+            )
+            with _without_progress():
+                facts = {"errors": measure_errors(self, recipe.policy, members, options)}
+            self.cache.store("errors", key, [], facts)
+        errors = dict(zip(members, facts["errors"] if facts else (), strict=True))
+        return [
+            replace(each, errors=tuple(errors[member] for member in each.members))
+            if each in rounding
+            else each
+            for each in layers
+        ]
 
     def _time_modules(
         self, modules: Modules, drivers: Sequence[str], archives: Sequence[ArchiveFile]
@@ -186,7 +222,7 @@ class LocalEvaluator(FileEvaluator):
             raise InputError(str(error).replace(str(subjects[0].path), label)) from None
 
 
-def _reading(trial: Trial, built: Built, outcome: Outcome) -> Reading:
+def _reading(trial: Trial, built: Built, outcome: Outcome, options: RunOptions) -> Reading:
     found = outcome.measurement
     constants = found.constants_bytes
     if constants is None and built.load_bytes is not None:
@@ -203,7 +239,22 @@ def _reading(trial: Trial, built: Built, outcome: Outcome) -> Reading:
     if found.samples:
         for note in found.notes:
             _log.info("note: %s", note)
-    return Reading(trial, outcome.outputs)
+    if not outcome.outputs or len(options.workloads) < 2:
+        return Reading(trial, outcome.outputs)
+    held_out = _held_out(list_workloads(read_module(built.module), options))
+    owners = [number for number, run in enumerate(outcome.runs) for _ in run.outputs or ()]
+    return Reading(trial, outcome.outputs, [n for n, own in enumerate(owners) if own in held_out])
+
+
+def _held_out(workloads: Sequence[Workload]) -> set[int]:
+    """Returns the positions of every second set of inputs that the user gave for a function."""
+    given: dict[str | None, dict[str, int]] = defaultdict(dict)
+    for number, workload in enumerate(workloads):
+        if workload.inputs:
+            given[workload.function].setdefault(
+                digest(*map(_input_digest, workload.inputs)), number
+            )
+    return {number for each in given.values() for number in list(each.values())[1::2]}
 
 
 def _input_digest(given: Input) -> str:

@@ -81,7 +81,9 @@ class CompileLayers(Job):
 class LayerBuilder:
     """The layers of one model under one recipe."""
 
-    def __init__(self, builder: Builder, recipe: Recipe, calls: Sequence[Call]) -> None:
+    def __init__(
+        self, builder: Builder, recipe: Recipe, calls: Sequence[Call], rounds: bool
+    ) -> None:
         self._builder, self._policy = builder, recipe.policy
         self._analysis = builder.survey(recipe.flags).analysis
         lowered = builder.lowered(recipe.policy)
@@ -93,7 +95,7 @@ class LayerBuilder:
             flags=lowered.flags.without("compile-from", ARCHIVE_IMPORT, *ARCHIVE_OUTPUTS),
             compiler=lowered.compiler,
         )
-        self.layers = describe_layers(self._analysis, self._policy, shapes)
+        self.layers = describe_layers(self._analysis, self._policy, shapes, rounds)
         by_members = {shape.members: shape for shape in shapes}
         self._shapes = [by_members[layer.members] for layer in self.layers]
 

@@ -21,6 +21,8 @@ class Reading:
 
     trial: Trial
     outputs: tuple[NDArray[Any], ...] | None = None
+    held_out: Collection[int] = ()
+    """The positions of the outputs that come from inputs which the search does not use."""
 
 
 class Evaluator(Protocol):
@@ -56,5 +58,8 @@ class Evaluator(Protocol):
         A search gives the most `rounds`, and gets the outputs too. The final rounds give none.
         """
 
-    def time_layers(self, recipe: Recipe) -> list[Layer]:
-        """Times each shape of layer in a recipe's build alone, under each of its variants."""
+    def time_layers(self, recipe: Recipe, rounds: bool = False) -> list[Layer]:
+        """Times each shape of layer in a recipe's build alone, under each of its variants.
+
+        With `rounds`, those include activations in 8 bits, and it measures their errors too.
+        """

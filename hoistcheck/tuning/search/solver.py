@@ -7,7 +7,7 @@ solved by dynamic programming over sizes.
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from operator import add, gt, sub
 from typing import NamedTuple
@@ -52,6 +52,8 @@ class Solver:
 
     layers: Sequence[Layer]
     limits: Limits
+    exact: Collection[tuple[str, ...]] = ()
+    """The members of layers that must not round their inputs."""
 
     @property
     def origin(self) -> Choices:
@@ -65,7 +67,12 @@ class Solver:
             self.limits.sizes.get(name, math.inf) - (getattr(anchor, name) or 0) + figure
             for name, figure in zip(_SIZES, known.figures, strict=True)
         ]
-        plans = _fitting_plans([list(each.values()) for each in options], rooms)
+        members = (member for layer in self.layers for member in layer.members)
+        allowed_options = [
+            [o for setting, o in each.items() if not (setting.activations and member in self.exact)]
+            for member, each in zip(members, options, strict=True)
+        ]
+        plans = _fitting_plans(allowed_options, rooms)
         latency = ranking.latency(anchor)
         if self.limits.wants_smallest:
             allowed = self.limits.given["latency_seconds"] - latency + known.seconds
@@ -89,7 +96,11 @@ class Solver:
                 if (setting := next(remaining)) != own:
                     changed[setting].append(member)
             for setting, members in changed.items():
-                overrides.append({"id": [id_ for each in members for id_ in each]} | setting.table)
+                ids = {"id": [id_ for each in members for id_ in each]}
+                rounded = any(own.activations for own in layer.own)
+                overrides.append(
+                    ids | ({"activations": "exact"} if rounded else {}) | setting.table
+                )
                 notes.append(f"{len(members)} of {len(layer.members)} layers: {layer.shape}")
         return Recipe(name, base.table | {"override": overrides}, tuple(notes))
 

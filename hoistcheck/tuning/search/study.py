@@ -8,12 +8,16 @@ from dataclasses import replace
 from itertools import count
 from statistics import median
 
+from hoistcheck.methods.settings import Activations
+from hoistcheck.policy.loading import load_policy
+from hoistcheck.policy.planning import decide
 from hoistcheck.support.errors import ToolError
 from hoistcheck.support.units import format_seconds, format_size
 from hoistcheck.tuning.options import Limits, TuneOptions
 from hoistcheck.tuning.records import Layer, Recipe, Skipped, Status, Trial
 from hoistcheck.tuning.search import ranking
 from hoistcheck.tuning.search.contenders import recipe_for
+from hoistcheck.tuning.search.error_budget import ErrorBudget
 from hoistcheck.tuning.search.evaluator import Evaluator, OutOfTimeError, Reading
 from hoistcheck.tuning.search.proposals import Proposals
 from hoistcheck.tuning.search.solver import Solver
@@ -24,7 +28,7 @@ from hoistcheck.verify.tolerances import default_tolerance
 _log = logging.getLogger(__name__)
 _SEARCH_ROUNDS = 3
 _LONG_SECONDS = 1
-_MOST_ATTEMPTS = 3
+_MOST_ATTEMPTS = 4
 _PLAN_TRIALS = 2
 """The trials that are kept for the plans under a new leader's flags."""
 _ALWAYS_RUN = 2
@@ -37,6 +41,11 @@ def verified(reading: Reading, reference: Reading, tolerance: float) -> Trial:
         return reading.trial
     comparison = compare_outputs(reading.outputs, reference.outputs, tolerance)
     trial = replace(reading.trial, output_error=comparison.error)
+    if reading.held_out and comparison.error is not None:
+        errors = dict(enumerate(each.error or 0 for each in comparison.outputs))
+        held_out = max(errors.pop(position) for position in reading.held_out)
+        searched = max(errors.values(), default=0)
+        trial = replace(trial, searched_error=searched, held_out_error=held_out)
     if comparison.passed:
         return trial
     failure = f"against {reference.trial.name}, {comparison.summary}"
@@ -48,6 +57,14 @@ def tolerance_for(evaluator: Evaluator, options: TuneOptions) -> float:
     if options.tolerance is not None:
         return options.tolerance
     return default_tolerance(evaluator.survey(()).analysis.precisions)
+
+
+def may_round(evaluator: Evaluator, options: TuneOptions) -> bool:
+    """Has the user given a tolerance to spend, and can any layer round its input for that?"""
+    if not options.tolerance:
+        return False
+    entries = decide(evaluator.survey(()).analysis, load_policy("fast"))
+    return any(w.activations is Activations.INT8 for e in entries for w in e.decision.widening)
 
 
 class Study:
@@ -82,6 +99,8 @@ class Study:
             _, *own = self._try(opening)
             if bases := [trial for trial in own if trial and _can_be_refined(trial)]:
                 self._refine(bases[-1])
+            if may_round(self._evaluator, self._options):
+                self._try([recipe_for("fast")])
             proposals.layers = self.layers
             while (left := self._left - (_PLAN_TRIALS if self._new_leader() else 0)) > 0:
                 self._check_time()
@@ -142,7 +161,8 @@ class Study:
             return
         self._check_time()
         try:
-            layers = self._evaluator.time_layers(base.recipe)
+            rounds = may_round(self._evaluator, self._options)
+            layers = self._evaluator.time_layers(base.recipe, rounds)
         except ToolError as error:
             _log.warning("the layers of %s cannot be timed alone: %s", base.name, error)
             return
@@ -151,18 +171,23 @@ class Study:
             self._try_plans(base, layers)
 
     def _try_plans(self, base: Trial, layers: Sequence[Layer]) -> None:
-        """Tries the best plans for a trial's layers. One that breaks a limit corrects the next."""
-        solver = Solver(layers, self._limits)
-        anchor, anchored = base, solver.origin
+        """Tries the best plans for a trial's layers. Its sizes and error correct the next."""
+        budget = ErrorBudget.of(layers, tolerance_for(self._evaluator, self._options))
+        anchor, anchored = base, Solver(layers, self._limits).origin
         for _ in range(_MOST_ATTEMPTS):
+            solver = Solver(layers, self._limits, budget.exact)
             plans, taken = solver.solve(anchor, anchored), {trial.name for trial in self.trials}
             names = (name for n in count(1) if (name := f"{base.name}/{n}") not in taken)
             first, *_ = self._try([solver.recipe(base.recipe, p, next(names)) for p in plans])
-            if not (first and first.ok and first.samples):
+            if not (first and first.samples):
                 return
-            if first is anchor or not ranking.excess(first, self._limits.given):
+            is_over = first.ok and first is not anchor and ranking.excess(first, self._limits.given)
+            corrected = budget.after(first)
+            if not (is_over or corrected):
                 return
-            anchor, anchored = first, plans[0]
+            budget = corrected or budget
+            if is_over:
+                anchor, anchored = first, plans[0]
 
     def _try(self, recipes: Sequence[Recipe]) -> list[Trial | None]:
         """Returns each recipe's trial, which it makes unless there is one or none is left."""
@@ -247,4 +272,6 @@ def _describe(trial: Trial) -> str:
         return f"{trial.name} {trial.status}: {trial.failure.splitlines()[0].rstrip('.:')}"
     figures = [format_seconds(trial.latency_seconds)] if trial.latency_seconds else []
     figures.append(f"{format_size(trial.constants_bytes or 0)} of constants")
+    if trial.output_error:
+        figures.append(f"an error of {trial.output_error:.2g}")
     return f"{trial.name}, {', '.join(figures)}"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from hoistcheck.analysis.records import Analysis, Placement
-from hoistcheck.methods.settings import Widen
+from hoistcheck.methods.settings import Activations, Widen
 from hoistcheck.pipeline.layer_records import LayerShape
 from hoistcheck.policy.model import Policy
 from hoistcheck.policy.plan import Entry
@@ -29,7 +29,9 @@ class Probe:
     setting: Setting
 
 
-def describe_layers(analysis: Analysis, base: Policy, shapes: Sequence[LayerShape]) -> list[Layer]:
+def describe_layers(
+    analysis: Analysis, base: Policy, shapes: Sequence[LayerShape], rounds: bool = False
+) -> list[Layer]:
     """Returns the layers that have a choice, with their variants but no timings yet."""
     own, layers = {entry.candidate.id: entry for entry in decide(analysis, base)}, []
     for shape in shapes:
@@ -37,8 +39,9 @@ def describe_layers(analysis: Analysis, base: Policy, shapes: Sequence[LayerShap
         present = tuple(_setting(own[member[0]]) for member in shape.members)
         first, part = own[ids[0]].candidate, _part(analysis, ids)
         variants = []
-        for setting in dict.fromkeys([*_settings(own[first.id], present[0]), *present]):
-            policy = replace(base, overrides=(setting.override(ids),))
+        for setting in dict.fromkeys([*_settings(own[first.id], present[0], rounds), *present]):
+            overrides = (setting.override(ids),)
+            policy = replace(base, overrides=overrides, activations=Activations.EXACT)
             with suppress(InputError):
                 entry = next(each for each in decide(part, policy) if each.candidate.id == first.id)
                 if has_setting(entry, setting):
@@ -94,15 +97,20 @@ def _setting(entry: Entry) -> Setting:
     main = max(entry.decision.widening, key=lambda each: each.consumer.contracts, default=None)
     if not main or placement in (Placement.FOLD, Placement.LOAD):
         return Setting(placement)
-    return Setting(placement, str(main.method), main.tile)
+    rounds = main.activations is not Activations.EXACT
+    return Setting(placement, str(main.method), main.tile, main.activations if rounds else None)
 
 
-def _settings(entry: Entry, own: Setting) -> Iterator[Setting]:
+def _settings(entry: Entry, own: Setting, rounds: bool) -> Iterator[Setting]:
+    """Where a kernel with tiles can serve a layer, no other method is worth timing."""
     use = max(entry.candidate.uses, key=lambda each: each.consumer.contracts)
     use = use if own.placement else use.at(entry.decision.read_at)
-    for offer in use.offers:
-        for tile in offer.tiles or [None]:
-            yield Setting(own.placement and Placement.INLINE, str(offer.method), tile)
+    for offer in [each for each in use.offers if each.tiles] or use.offers:
+        can_round = (rounds or own.activations) and not offer.why_exact
+        for activations in [None, Activations.INT8] if can_round else [None]:
+            for tile in offer.tiles or [None]:
+                placement = own.placement and Placement.INLINE
+                yield Setting(placement, str(offer.method), tile, activations)
     if own.placement:
         yield Setting(Placement.FOLD)
         yield Setting(Placement.LOAD)

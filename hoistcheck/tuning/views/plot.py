@@ -1,7 +1,7 @@
-"""Results as one offline page: for each model, memory against latency, and the table."""
+"""Results as one offline page: for each model, latency against memory and error, and the table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -67,34 +67,61 @@ def to_html(tunings: Sequence[Tuning], title: str, *, verdicts: bool) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     template = environment.from_string((files(__package__) / "plot.html").read_text("utf-8"))
-    sections = [(tuning, _plot(tuning)) for tuning in tunings]
+    sections = [
+        (each, list(filter(None, (_memory_plot(each), _error_plot(each))))) for each in tunings
+    ]
     return template.render(title=title, sections=sections, verdicts=verdicts, wording=wording)
 
 
-def _plot(tuning: Tuning) -> dict[str, object] | None:
+def _memory_plot(tuning: Tuning) -> dict[str, object] | None:
     timed = [t for t in tuning.trials if t.ok and t.latency_seconds and t.memory_bytes is not None]
     if not timed:
         return None
-    slowest = max(t.interval.high if t.interval else ranking.latency(t) for t in timed)
-    largest = max(map(ranking.memory, timed))
-    x = _Axis.up_to(largest, _LEFT, _RIGHT, {"bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9})
-    y = _Axis.up_to(slowest, _BOTTOM, _TOP, {"\N{MICRO SIGN}s": 1e-6, "ms": 1e-3, "s": 1})
-    marks: dict[str, _Mark] = {}
-    for number, trial in enumerate(tuning.trials, 1):
-        if trial in timed:
-            place = x.at(ranking.memory(trial)), y.at(ranking.latency(trial))
-            mark = _Mark(trial, [], wording.standing(tuning, trial) or "other", *place)
-            marks.setdefault(trial.fingerprint, mark).numbers.append(number)
-    _place_labels(list(marks.values()))
-    front = sorted((m.x, m.y) for m in marks.values() if m.trial.name in tuning.front)
+    units = {"bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
+    x = _Axis.up_to(max(map(ranking.memory, timed)), _LEFT, _RIGHT, units)
+    y, marks = _marks(tuning, timed, lambda trial: x.at(ranking.memory(trial)))
+    front = sorted((m.x, m.y) for m in marks if m.trial.name in tuning.front)
     steps = "".join(f"H{right}V{down}" for right, down in front[1:])
     return {
         "x": x,
         "y": y,
-        "marks": sorted(marks.values(), key=lambda mark: mark.kind in ("front", "winner")),
-        "front": f"M{front[0][0]} {front[0][1]}{steps}H{_RIGHT}" if front else "",
-        "memory": "constants" if timed[0].footprint_bytes is None else "footprint",
+        "marks": marks,
+        "line": f"M{front[0][0]} {front[0][1]}{steps}H{_RIGHT}" if front else "",
+        "against": "constants" if timed[0].footprint_bytes is None else "footprint",
     }
+
+
+def _error_plot(tuning: Tuning) -> dict[str, object] | None:
+    """The reference is left out, as it can be so slow that the rest would not be told apart."""
+    timed = [
+        trial
+        for trial in tuning.trials
+        if trial.latency_seconds and trial.output_error is not None
+        if trial.name != tuning.reference
+    ]
+    if not timed or not tuning.may_round:
+        return None
+    most = max(tuning.tolerance, *(trial.output_error or 0 for trial in timed))
+    x = _Axis.up_to(most, _LEFT, _RIGHT, {"% of the largest output": 0.01})
+    y, marks = _marks(tuning, timed, lambda trial: x.at(trial.output_error or 0))
+    line = f"M{x.at(tuning.tolerance)} {_TOP}V{_BOTTOM}"
+    return {"x": x, "y": y, "marks": marks, "line": line, "against": "error"}
+
+
+def _marks(
+    tuning: Tuning, timed: Sequence[Trial], x_of: Callable[[Trial], float]
+) -> tuple[_Axis, list[_Mark]]:
+    """Returns the axis of latency, and the points in the order of drawing."""
+    slowest = max(t.interval.high if t.interval else ranking.latency(t) for t in timed)
+    y = _Axis.up_to(slowest, _BOTTOM, _TOP, {"\N{MICRO SIGN}s": 1e-6, "ms": 1e-3, "s": 1})
+    marks: dict[str, _Mark] = {}
+    for number, trial in enumerate(tuning.trials, 1):
+        if trial in timed:
+            place = x_of(trial), y.at(ranking.latency(trial))
+            mark = _Mark(trial, [], wording.standing(tuning, trial) or "other", *place)
+            marks.setdefault(trial.fingerprint, mark).numbers.append(number)
+    _place_labels(list(marks.values()))
+    return y, sorted(marks.values(), key=lambda mark: mark.kind in ("front", "winner"))
 
 
 def _place_labels(marks: list[_Mark]) -> None:

@@ -34,6 +34,7 @@ def write_policy(tuning: Tuning, path: Path) -> None:
     heading = [
         f"Tuned for {tuning.model} in {len(tuning.trials)} trials. {wording.limits(tuning.limits)}",
         wording.verdict(tuning),
+        wording.error(tuning),
         wording.method(tuning),
         *wording.comparisons(tuning),
         f"Made with {versions}.",

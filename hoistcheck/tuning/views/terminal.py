@@ -49,6 +49,11 @@ def print_layers(screen: Screen, tuning: Tuning) -> None:
     screen.grid(Grid(("layers", "has", "time", "fastest", "time"), tuple(lines), frozenset({1, 3})))
     if len(layers) > len(lines):
         screen.line(f"--json has all {len(layers)} shapes.")
+    if errors := sorted(error for each in layers for error in each.errors if error is not None):
+        screen.paragraph(
+            f"Rounding its input to 8 bits, one layer alone moves the outputs by {errors[0]:.2g} "
+            f"to {errors[-1]:.2g} of their largest value."
+        )
 
 
 def print_verdict(screen: Screen, tuning: Tuning) -> None:
@@ -61,6 +66,8 @@ def print_verdict(screen: Screen, tuning: Tuning) -> None:
             time = wording.figure("latency_seconds", trial.latency_seconds)
             screen.paragraph(f"{trial.name}: {size}, {time}", indent="  ", hang="    ")
     screen.paragraph(wording.verdict(tuning), "bold")
+    if error := wording.error(tuning):
+        screen.paragraph(error)
     if tuning.winner and (lines := wording.comparisons(tuning)):
         screen.line("Its rivals' latency over its own, measured again in turns:")
         for line in lines:

@@ -113,5 +113,26 @@ def method(tuning: Tuning) -> str:
     return text
 
 
+def error(tuning: Tuning) -> str:
+    """Says what rounding costs the winner, and on which inputs that is known."""
+    winner = tuning.winner
+    if not tuning.may_round or not winner or winner.output_error is None:
+        return ""
+    if winner.held_out_error is not None:
+        return (
+            f"Its error is {winner.searched_error:.2g} on the inputs that the search used, "
+            f"and {winner.held_out_error:.2g} on those that it did not."
+        )
+    if tuning.has_inputs:
+        return (
+            f"Its error is {winner.output_error:.2g} on the inputs that the search used. "
+            "To confirm it on others, give each set of inputs a --workload of its own."
+        )
+    return (
+        f"Its error is {winner.output_error:.2g}, but on generated inputs only, which may say "
+        "little of real ones. Give yours with --input."
+    )
+
+
 def _label(name: str) -> str:
     return name.partition("_")[0]
