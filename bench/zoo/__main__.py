@@ -28,8 +28,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "zoo.md"
 
 _TOLERANCE = 1e-3
 _TIMES_NOISE = 3
-_SHAKE = 1e-6
-_SECONDS, _LEAST_TURNS = 4, 5
+_SECONDS, _LEAST_TURNS = 2, 3
 _COMPILE = """
 import hoistcheck, json, re, resource, sys
 try:
@@ -82,27 +81,17 @@ def _distance(outputs: list, others: list) -> float:
     return math.inf if error is None else error
 
 
-def _shaken(arrays: list[np.ndarray]) -> list[np.ndarray]:
-    """Moves each float that is no whole number as far as a layer's rounding would."""
-    random = np.random.default_rng(0)
-    return [
-        np.where(x == np.round(x), x, x * random.normal(1, _SHAKE, x.shape)).astype(x.dtype)
-        if x.dtype.kind == "f"
-        else x
-        for x in arrays
-    ]
-
-
 def _run(model: Model, source: Path, path: Path) -> dict:
     """Each runtime gets the calls in one order, as a model may have state."""
     module = hoistcheck.load(path, threads=1)
-    plain, shaken, fast = (peers.open_peer(source, optimized=each) for each in (False, False, True))
+    plain, fast = (peers.open_peer(source, optimized=each) for each in (False, True))
+    shaken = peers.open_shaken(source)
     errors, noises = [], []
     for call in model.calls:
         arrays = inputs_of(path, call)
         expected = plain(arrays)
         errors.append(_distance(module.run(arrays), expected))
-        noises += (_distance(each, expected) for each in (fast(arrays), shaken(_shaken(arrays))))
+        noises += (_distance(each, expected) for each in (fast(arrays), shaken(arrays)))
     times: tuple[list[float], list[float]] = [], []
     while len(times[0]) < _LEAST_TURNS or sum(map(sum, times)) < _SECONDS:
         for run, found in zip((module.run, fast), times, strict=True):
@@ -162,7 +151,7 @@ def _row(result: dict) -> str:
             if result["time"] < 1
             else f"{result['time'] * 1000:.0f}",
             f"{result['ratio']:.2f}",
-            f"{result['seconds']:.0f}",
+            f"{result['cpu_seconds']:.0f}",
             f"{result['memory'] / 1e9:.1f}",
         ]
     return f"| {' | '.join(cells)} |"

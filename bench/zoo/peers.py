@@ -1,16 +1,40 @@
 """A model under its own runtime, on one thread."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx.numpy_helper import from_array, to_array
 
 Run = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+
+_SHAKE, _LEAST_SHAKEN = 1e-6, 64
 
 
 def open_peer(path: Path, *, optimized: bool) -> Run:
     """LiteRT always has its default delegate. Unoptimized, onnxruntime runs each node as it is."""
     return _litert(path) if path.suffix == ".tflite" else _onnxruntime(path, optimized)
+
+
+def open_shaken(path: Path) -> Run:
+    """Changes the inputs a little, and the weights of ONNX, since token ids cannot be changed."""
+    if path.suffix == ".tflite":
+        run = _litert(path)
+    else:
+        model = onnx.load(path)
+        for each in model.graph.initializer:
+            if each.data_type == onnx.TensorProto.FLOAT and math.prod(each.dims) >= _LEAST_SHAKEN:
+                each.CopyFrom(from_array(_shaken(to_array(each)), each.name))
+        run = _onnxruntime(model.SerializeToString(), False)
+    return lambda arrays: run([_shaken(x) if x.dtype.kind == "f" else x for x in arrays])
+
+
+def _shaken(x: np.ndarray) -> np.ndarray:
+    """Moves each float that is no whole number as far as a layer's rounding would."""
+    factors = np.random.default_rng(0).normal(1, _SHAKE, x.shape)
+    return np.where(x == np.round(x), x, x * factors).astype(x.dtype)
 
 
 def weight_bytes(path: Path) -> int:
@@ -25,14 +49,14 @@ def weight_bytes(path: Path) -> int:
     return read_model(path).weight_bytes
 
 
-def _onnxruntime(path: Path, optimized: bool) -> Run:
+def _onnxruntime(model: Path | bytes, optimized: bool) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options)
+    session = onnxruntime.InferenceSession(model, options)
     names = [each.name for each in session.get_inputs()]
     return lambda arrays: session.run(None, dict(zip(names, arrays, strict=True)))
 
