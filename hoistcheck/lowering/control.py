@@ -82,15 +82,19 @@ def _end(terminator: str, operands: Sequence[tuple[str, str]]) -> None:
 def _handed_over(
     given: Sequence[Tensor], shapes: Sequence[Shape], since: int
 ) -> list[tuple[str, str]]:
-    """Returns each tensor's buffer and its sizes that are new in its other shape, then a token."""
+    """Returns each tensor's buffer, and then its sizes wherever its other shape has a new one."""
     program, values = current(), []
     for x, shape in zip(given, shapes, strict=True):
         (buffer,) = program.emit(f"hal.tensor.export {x.value} : {x.sized_type} -> {_BUFFER}")
         values.append((buffer, _BUFFER))
         pairs = zip(x.shape, shape, strict=True)
         values += [(program.index(own), "index") for own, size in pairs if _is_new(size, since)]
-    (token,) = program.emit(f"flow.tensor.empty : {_TOKEN}")
-    return [*values, (_kept(token), _TOKEN)]
+    return values
+
+
+def _token() -> tuple[str, str]:
+    """It goes first. IREE crashes if a tensor changes its place on the way through a loop."""
+    return _kept(current().emit(f"flow.tensor.empty : {_TOKEN}")[0]), _TOKEN
 
 
 def _kept(token: str) -> str:
@@ -160,17 +164,17 @@ def branch(condition: Size, first: Arm, second: Arm, since: int) -> list[Tensor]
     shapes = [tuple(map(common, a.given_shape, b.given_shape)) for a, b in pairs]
     for each in arms:
         with program.inside(each.block):
-            _end("scf.yield", yielded := _handed_over(each.results, shapes, since))
-    names = program.emit(
+            results = _handed_over(each.results, shapes, since)
+            _end("scf.yield", yielded := [_token(), *results])
+    token, *names = program.emit(
         f"scf.if {program.truth(condition)} -> ({', '.join(type_ for _, type_ in yielded)}) "
         f"{{\n{first.block.text()}\n}} else {{\n{second.block.text()}\n}}",
         len(yielded),
     )
-    _kept(names[-1])
-    results = _taken_over(iter(names), [a.element for a, _ in pairs], shapes, since)
+    _kept(token)
+    taken = _taken_over(iter(names), [a.element for a, _ in pairs], shapes, since)
     return [
-        _either(condition, a, b, since) or found
-        for (a, b), found in zip(pairs, results, strict=True)
+        _either(condition, a, b, since) or found for (a, b), found in zip(pairs, taken, strict=True)
     ]
 
 
@@ -214,7 +218,7 @@ def repeat(most: Size | None, going: Size, states: Sequence[Tensor], step: Step)
     while True:
         since, shapes = sizes.next_serial(), fresh_shapes()
         counter = program.fresh()
-        names = [program.fresh() for _ in range(len(states) + len(changing) + 1)]
+        names = [program.fresh() for _ in range(len(states) + len(changing))]
         with program.inside(program.nested()) as block:
             number = sizes.new_symbol(f"the iteration of {program.subject}")
             program.bind(number, counter)
@@ -226,51 +230,51 @@ def repeat(most: Size | None, going: Size, states: Sequence[Tensor], step: Step)
             if not changed:
                 is_counted = most is not None and going == 1 and sizes.resolved(again) == 1
                 numbers = [(program.index(each), "index") for each in (number + 1, again)]
-                _end("scf.yield", numbers * (not is_counted) + _handed_over(after, shapes, since))
+                leaving = numbers * (not is_counted) + _handed_over(after, shapes, since)
+                _end("scf.yield", [_token(), *leaving])
                 break
         changing |= changed
     entering = _handed_over(states, shapes, since)
+    if not is_counted:
+        names = [counter, program.fresh(), *names]
+        entering = [*((program.index(each), "index") for each in (0, going)), *entering]
+    names, entering = [program.fresh(), *names], [_token(), *entering]
     starts, types = ([each[side] for each in entering] for side in (0, 1))
-    carried = ", ".join(f"{name} = {start}" for name, start in zip(names, starts, strict=True))
     if most is not None and is_counted:
+        carried = ", ".join(f"{name} = {start}" for name, start in zip(names, starts, strict=True))
         first, last, one = map(program.index, (0, most, 1))
         header = f"scf.for {counter} = {first} to {last} step {one}"
         text = f"{header} iter_args({carried}) -> ({', '.join(types)}) {{\n{block.text()}\n}}"
-        results = program.emit(text, len(types))
+        token, *results = program.emit(text, len(types))
     else:
-        results = _while(most, going, [counter, *names], starts, types, block)
-    _kept(results[-1])
+        token, _, _, *results = _while(most, names, starts, types, block)
+    _kept(token)
     return _taken_over(iter(results), elements, fresh_shapes(), since)
 
 
 def _while(
     most: Size | None,
-    going: Size,
     names: Sequence[str],
     starts: Sequence[str],
     types: Sequence[str],
     body: Block,
 ) -> list[str]:
-    program = current()
-    every, starts = (
-        ", ".join(["index", "index", *types]),
-        [program.index(0), program.index(going), *starts],
-    )
+    """It carries the token, the iteration's number and whether to go on, and then the states."""
+    program, every = current(), ", ".join(types)
     tested = [program.fresh() for _ in starts]
     wanted, inside, both = (program.fresh() for _ in range(3))
     limit = program.index(2**62 if most is None else most)
-    parameters = [f"{names[0]}: index", f"{program.fresh()}: index"]
-    parameters += [f"{name}: {type_}" for name, type_ in zip(names[1:], types, strict=True)]
+    parameters = [f"{name}: {type_}" for name, type_ in zip(names, types, strict=True)]
     carried = ", ".join(f"{name} = {start}" for name, start in zip(tested, starts, strict=True))
     lines = [
         f"scf.while ({carried}) : ({every}) -> ({every}) {{",
-        f"{wanted} = arith.cmpi ne, {tested[1]}, {program.index(0)} : index",
-        f"{inside} = arith.cmpi slt, {tested[0]}, {limit} : index",
+        f"{wanted} = arith.cmpi ne, {tested[2]}, {program.index(0)} : index",
+        f"{inside} = arith.cmpi slt, {tested[1]}, {limit} : index",
         f"{both} = arith.andi {wanted}, {inside} : i1",
         f"scf.condition({both}) {', '.join(tested)} : {every}",
         f"}} do {{\n^bb0({', '.join(parameters)}):\n{body.text()}\n}}",
     ]
-    return program.emit("\n".join(lines), len(starts))[2:]
+    return program.emit("\n".join(lines), len(starts))
 
 
 def _changed(before: Sequence[Tensor], after: Sequence[Tensor]) -> set[tuple[int, int]]:

@@ -67,11 +67,11 @@ class Tracer:
         return f"{node} is the first that is wrong: {how}"
 
     def is_noise(self) -> bool:
-        """Does the reference differ about as much from itself, on inputs rounded otherwise?"""
+        """Do inputs that are rounded otherwise move the reference far, or about this far?"""
         assert self.tried.comparison
         error = self.tried.comparison.error
         noise: float = self._call(trying.moves_by, self.tried)
-        return noise > _GROSS if error is None else error < _TIMES_NOISE * noise
+        return noise > _GROSS or (error is not None and error < _TIMES_NOISE * noise)
 
     def _first_wrong(
         self, cuts: Sequence[str], wanted: Sequence[str], policy: Policy

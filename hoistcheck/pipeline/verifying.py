@@ -30,6 +30,7 @@ _MEMORY_PER_BYTE = 4
 """The module holds the weights once, and the reference up to three times."""
 _LEAST_SECONDS = 20
 _LONG_SECONDS = 60
+_UNSTABLE = "the reference's own outputs move far if its inputs are rounded otherwise"
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,7 @@ def verify(built: Built, compile: Compile) -> Verification:
             tracer = Tracer(workspace, built.policy, compile, worst, rounds)
             if built.seconds > _LONG_SECONDS and tracer.is_noise():
                 raise UnverifiableError(
-                    f"{summary}, but {runtime}'s own move as far if its inputs are rounded "
-                    "otherwise, and tracing that would take another long compilation"
+                    f"{summary}. But {_UNSTABLE}, and tracing would take another long compilation"
                 )
             _log.info("beside %s, %s. Tracing that", runtime, summary)
             if fault := _traced(tracer):
@@ -149,7 +149,10 @@ def _traced(tracer: Tracer) -> str | None:
         raise
     except HoistcheckError as error:
         cause = str(error).partition("\n")[0].rstrip(".:")
-        return f"no layer could be tried by itself ({cause})"
+        untraced = f"no layer could be tried by itself ({cause})"
+        if tracer.is_noise():
+            raise UnverifiableError(f"{_UNSTABLE}, and {untraced}") from None
+        return untraced
 
 
 def _shapes(tried: Tried) -> str:

@@ -64,6 +64,9 @@ def unary(draw):
     if draw.kind in ("SIN", "COS"):
         # Further out, the default delegate's own reduction loses its digits.
         x = np.where(np.abs(x) < 1000, x, np.float32(3))
+    if draw.kind == "LOGISTIC" and x.dtype.kind == "f":
+        # It gives NaN for some large numbers.
+        x = np.where(np.isfinite(x) & (np.abs(x) > 1e9), np.float32(-200), x)
     if draw.kind in ("SQRT", "RSQRT"):
         # Its estimate is off at the ends of the range.
         x = np.where((np.abs(x) < 1e37) & (np.abs(x) > 0), x, np.float32(2))
