@@ -75,6 +75,13 @@ class Kernels:
             result.value.replace_all_uses_with(made[binding].value)
         op.erase()
 
+    def _is_short(self, scalar: Value) -> bool:
+        """Is it an index that goes to the kernel in 32 bits, which is all that SPIR-V reads?
+
+        A Vulkan device need take only 128 bytes of scalars for a dispatch.
+        """
+        return self._gpu.is_spirv and isinstance(scalar.type, mlir.IndexType)
+
     def _signature(
         self, dispatch: Dispatch, kernel: Kernel, scalars: list[Value], made: dict[Value, Tensor]
     ) -> _Signature:
@@ -106,7 +113,12 @@ class Kernels:
         plan: Schedule,
     ) -> Tensor:
         code, sizes = host.code, host.sizes(kernel.tensor)
-        operands: list[Value | Tensor] = list(map(host.scalar, signature.scalars))
+        operands: list[Value | Tensor] = [
+            code.op("arith.index_cast", code.i32, host.scalar(each))
+            if self._is_short(each)
+            else host.scalar(each)
+            for each in signature.scalars
+        ]
         operands += signature.reads.values()
         if kernel.store:
             like = dispatch.like(kernel.store.operands[1])
@@ -126,14 +138,20 @@ class Kernels:
         self, symbol: str, dispatch: Dispatch, kernel: Kernel, signature: _Signature, plan: Schedule
     ) -> None:
         gpu, count = self._gpu, len(signature.scalars)
-        types = ["i32" if _is_narrow(each) else str(each.type) for each in signature.scalars]
+        types = [
+            "i32" if _is_narrow(each) or self._is_short(each) else str(each.type)
+            for each in signature.scalars
+        ]
         types += [BINDING] * (len(signature.reads) + 1)
         with executables.writing(self._module, gpu, symbol, types, gpu.threads) as function:
             scalars, code = function.scalars, function.scalars.code
             inputs = Inputs({}, {})
             for inner, given in zip(signature.scalars, function.arguments, strict=False):
-                narrow = _is_narrow(inner)
-                inputs.scalars[inner] = scalars.from_bits(given, inner.type) if narrow else given
+                if self._is_short(inner):
+                    given = code.op("arith.index_cast", code.index_type, given)
+                elif _is_narrow(inner):
+                    given = scalars.from_bits(given, inner.type)
+                inputs.scalars[inner] = given
             elements = Elements(scalars, dispatch, inputs)
             bound = zip(
                 signature.reads, signature.in_words, function.arguments[count:], strict=False

@@ -122,7 +122,11 @@ def _build(
             _log.info("analysing %s", source.label)
             workspace.converted(drafted.ours)
             attempt = partial(_attempt, workspace, policy, drafted, end, output, observe)
+            as_stock: partial[Build] | None
             as_stock = partial(_build_unchanged, workspace, policy, drafted, output, observe)
+            # IREE alone can be wrong on a GPU, and it could not have been given this model.
+            if source.imported and workspace.target(drafted.ours).kind is TargetKind.GPU:
+                as_stock = None
             compiles = partial(workspace.compiles, drafted.stock)
             return with_retries(attempt, policy, compiles, as_stock)
         return _resume(workspace, policy, drafted.ours, start, end, output)

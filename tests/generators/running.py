@@ -17,6 +17,7 @@ import iree.runtime as rt
 import numpy as np
 
 import hoistcheck
+from hoistcheck.calling.program import Devices, Program, result
 from hoistcheck.frontend.onnx import child_process
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.frontend.tflite import importing
@@ -150,44 +151,24 @@ def _compiled(imported, folder, flags):
 def call(module, function, inputs, driver="local-sync", loaded={}):  # noqa: B006
     """Returns each result's shape and bytes. The runtime's NumPy bridge knows no narrow floats."""
     if module not in loaded:
-        config = rt.Config(driver)
-        code = rt.VmModule.copy_buffer(config.vm_instance, module.read_bytes())
-        loaded[module] = (
-            config,
-            code,
-            rt.VmContext(config.vm_instance, [*config.default_vm_modules, code]),
-        )
-    config, code, context = loaded[module]
-    arguments, results = rt.VmVariantList(len(inputs)), rt.VmVariantList(0)
+        devices = Devices([driver])
+        loaded[module] = Program(devices, str(module), devices.parameters(()))
+    program, arguments = loaded[module], []
     for array in map(carried, inputs):
         if array.dtype.name in _NARROW_FLOATS:
             element = getattr(rt.HalElementType, _NARROW_FLOATS[array.dtype.name])
             array = array.view(f"u{array.itemsize}")
         else:
             element = rt.array_interop.map_dtype_to_element_type(array.dtype)
-        memory = rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE
-        usage = rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING
-        allocator = config.device.allocator
-        arguments.push_ref(
-            allocator.allocate_buffer_copy(memory, usage, config.device, array, element)
-        )
-    before = _contents(arguments)
-    context.invoke(code.lookup_function(function), arguments, results)
-    assert _contents(arguments) == before, "the call has overwritten an input"
-    return _contents(results)
+        arguments.append(program.devices.upload(array, array.shape, int(element)))
+    before = _contents(program, arguments)
+    results = program.call(program.lookup(function), arguments)
+    assert _contents(program, arguments) == before, "the call has overwritten an input"
+    return _contents(program, [result(results, index) for index in range(len(results))])
 
 
-def _contents(buffers):
-    views = [buffers.get_as_object(index, rt.HalBufferView) for index in range(len(buffers))]
-    return [
-        (
-            tuple(view.shape),
-            view.map().asarray([view.byte_length], np.dtype("u1")).tobytes()
-            if view.byte_length
-            else b"",
-        )
-        for view in views
-    ]
+def _contents(program, views):
+    return [(tuple(view.shape), program.devices.bytes_of(view).tobytes()) for view in views]
 
 
 def carried(array):
@@ -214,7 +195,7 @@ def run(cases, folder, flags=_FLAGS, driver="local-sync"):
     results = isolated(
         lambda case: call(found[case.name], case.name, case.inputs, driver), ready, 20
     )
-    found |= {case.name: result for case, result in zip(ready, results, strict=True)}
+    found |= dict(zip((case.name for case in ready), results, strict=True))
     return [
         (Outcome.CRASHED, found[case.name].cause)
         if case.name in uncompiled
