@@ -38,13 +38,16 @@ def is_doubtful(dispatch: Operation, types: dict[Type, None], gpu: Gpu, *, is_ou
     """Is IREE's SPIR-V for a dispatch not to be trusted, although the target has its types?
 
     Its other reductions than regular matmuls can exceed the workgroup's memory, and they assume a
-    size of subgroup that no one checks. A dispatch that stock IREE would also see is left to it,
-    unless it comes from our own lowering, as `is_ours` says.
+    size of subgroup that no one checks. Its remainder of floats is not exact. A dispatch that
+    stock IREE would also see is left to it, unless it comes from our own lowering, as
+    `is_ours` says.
     """
     widths = [element_bits(each) for each in types if isinstance(each, mlir.IntegerType)]
     if not gpu.is_spirv or not (is_ours or min(widths, default=32) < 32):
         return False
     if 64 in widths and "int64" not in gpu.compute:
+        return True
+    if any(op.name == "arith.remf" for op in nested_ops(dispatch)):
         return True
     ops = [(op, read_loops(op)) for op in children(dispatch)]
     return any(

@@ -1,8 +1,9 @@
-"""Floats of under 32 bits, which a kernel holds as the f32 of the same value.
+"""Floats of under 32 bits, which a kernel holds as the f32 of the same value, and remainders.
 
 Only integer ops round here, since a driver may simplify float arithmetic.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -83,3 +84,30 @@ def encoded(code: Code, value: Value, form: Format) -> Value:
     if form.overflow == form.sign:  # There is no -0: its code is NaN.
         return code.select(code.compare("eq", word, 0), word, signed)
     return signed
+
+
+def remainder(code: Code, left: Value, right: Value) -> Value:
+    """Returns C's `fmod` of two f32. SPIR-V's own rounds the quotient, and so loses the result."""
+    do, constant = code.binary, partial(code.number, type_=code.i32)
+    bits = [code.op("arith.bitcast", code.i32, each) for each in (left, right)]
+    x, y = (do("andi", each, 0x7FFFFFFF) for each in bits)
+    high, low = (do("maxsi", do("shrui", each, 23), 1) for each in (x, y))
+    dividend, divisor = (
+        do("subi", each, do("shli", do("subi", exponent, 1), 23))
+        for each, exponent in ((x, high), (y, low))
+    )
+    divisor = do("maxsi", divisor, 1)
+
+    def doubled(_: Value, state: Sequence[Value]) -> list[Value]:
+        return [do("remui", do("shli", state[0], 1), divisor)]
+
+    bounds = [code.op("arith.index_cast", code.index_type, n) for n in (low, high, constant(1))]
+    (rest,) = code.loop(bounds, [do("remui", dividend, divisor)], doubled)
+    # The rest counts units of the divisor's last place. One that is subnormal becomes 0.
+    rest = code.op("arith.bitcast", code.i32, code.op("arith.sitofp", code.f32, rest))
+    scaled = do("addi", rest, do("shli", do("subi", low, 150), 23))
+    is_tiny = do("ori", code.compare("eq", rest, 0), code.compare("slt", scaled, 1 << 23))
+    found = code.select(code.compare("slt", x, y), x, code.select(is_tiny, 0, scaled))
+    is_nan = do("ori", code.compare("sgt", y, _INFINITY), code.compare("sge", x, _INFINITY))
+    found = code.select(do("ori", is_nan, code.compare("eq", y, 0)), _NAN, found)
+    return code.op("arith.bitcast", code.f32, do("ori", found, do("xori", bits[0], x)))

@@ -148,6 +148,8 @@ class Scalars:
             return operands[0]
         if verb == "trunci":
             return code.op(op.name, held, *operands)
+        if verb == "remf" and held == code.f32 and self._gpu.is_spirv:
+            return floats.remainder(code, *operands)
         if verb in _DIVISIONS and type_ == code.i64 and "int64" not in self._gpu.compute:
             return _long_division(code, verb, *operands)
         return code.op(op.name, held, *operands, **attributes)
