@@ -38,7 +38,7 @@ def is_doubtful(dispatch: Operation, types: dict[Type, None], gpu: Gpu, *, is_ou
     """Is IREE's SPIR-V for a dispatch not to be trusted, although the target has its types?
 
     Its other reductions than regular matmuls can exceed the workgroup's memory, and they assume a
-    size of subgroup that no one checks. Its remainder of floats is not exact. A dispatch that
+    size of subgroup that no one checks. Its remainders can be wrong. A dispatch that
     stock IREE would also see is left to it, unless it comes from our own lowering, as
     `is_ours` says.
     """
@@ -47,7 +47,7 @@ def is_doubtful(dispatch: Operation, types: dict[Type, None], gpu: Gpu, *, is_ou
         return False
     if 64 in widths and "int64" not in gpu.compute:
         return True
-    if any(op.name == "arith.remf" for op in nested_ops(dispatch)):
+    if any(op.name in ("arith.remf", "arith.remsi") for op in nested_ops(dispatch)):
         return True
     ops = [(op, read_loops(op)) for op in children(dispatch)]
     return any(

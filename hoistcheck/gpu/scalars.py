@@ -152,6 +152,11 @@ class Scalars:
             return floats.remainder(code, *operands)
         if verb in _DIVISIONS and type_ == code.i64 and "int64" not in self._gpu.compute:
             return _long_division(code, verb, *operands)
+        if (
+            verb == "remsi" and self._gpu.is_spirv
+        ):  # IREE's has the wrong sign for the least number.
+            whole = code.binary("muli", code.binary("divsi", *operands), operands[1])
+            return code.binary("subi", operands[0], whole)
         return code.op(op.name, held, *operands, **attributes)
 
     def _widened(self, op: Operation, verb: str, operands: Sequence[Value]) -> Sequence[Value]:

@@ -37,6 +37,7 @@ from hoistcheck.verify.records import Verification
 _log = logging.getLogger(__name__)
 _FIRST_HOISTING = PHASES.index("global-optimization")
 _LAST_HOISTING = PHASES.index("dispatch-creation")
+_CHANGE_OUTPUTS = ("compile-from", "compile-to", "compile-mode", DUMP_PHASES, *ARCHIVE_OUTPUTS)
 _SPLIT = b"// -----"
 
 
@@ -122,13 +123,10 @@ def _build(
             _log.info("analysing %s", source.label)
             workspace.converted(drafted.ours)
             attempt = partial(_attempt, workspace, policy, drafted, end, output, observe)
-            as_stock: partial[Build] | None
             as_stock = partial(_build_unchanged, workspace, policy, drafted, output, observe)
-            # IREE alone can be wrong on a GPU, and it could not have been given this model.
-            if source.imported and workspace.target(drafted.ours).kind is TargetKind.GPU:
-                as_stock = None
+            is_risky = _is_imported_for_gpu(workspace, drafted.ours)
             compiles = partial(workspace.compiles, drafted.stock)
-            return with_retries(attempt, policy, compiles, as_stock)
+            return with_retries(attempt, policy, compiles, None if is_risky else as_stock)
         return _resume(workspace, policy, drafted.ours, start, end, output)
 
 
@@ -245,7 +243,12 @@ def _build_unchanged(
 ) -> Build:
     flags = configuration.stock
     _log.info("compiling %s under %s", workspace.source.label, policy.name)
-    workspace.run(workspace.source.path, flags.words, output)
+    is_plain = not any(name in flags for name in _CHANGE_OUTPUTS)
+    if is_plain and _is_imported_for_gpu(workspace, flags):
+        rest = _Rest(workspace, flags, _LAST_HOISTING, PHASES.index("end"), output)
+        rest.finish(workspace.observed(flags))
+    else:
+        workspace.run(workspace.source.path, flags.words, output)
     if not observe and barred is None:
         return Build(output, flags.words)
 
@@ -254,6 +257,11 @@ def _build_unchanged(
     stock = workspace.observed(flags)
     plan = make_plan(workspace, policy, configuration, stock=stock, barred=barred)
     return Build(output, flags.words, plan, plan.analysis.stock, stock)
+
+
+def _is_imported_for_gpu(workspace: Workspace, flags: Flags) -> bool:
+    """Without our kernels, IREE fails on much of what our front ends write, or gets it wrong."""
+    return workspace.source.imported and workspace.target(flags).kind is TargetKind.GPU
 
 
 def _build_pieces(

@@ -12,6 +12,7 @@ import numpy as np
 from hoistcheck.artifacts.module import CompiledModule
 from hoistcheck.artifacts.records import ParameterFile
 from hoistcheck.calling import roles
+from hoistcheck.calling.drivers import is_cpu_driver
 from hoistcheck.calling.entry_point import EntryPoint
 from hoistcheck.calling.module import open_module
 from hoistcheck.frontend.base import Source
@@ -61,6 +62,12 @@ def try_module(
         loaded = open_module(module.path, 1, None, archives, "--iree-parameter-export")
     except InputError as error:
         raise UnverifiableError(str(error).partition("because ")[2] or str(error)) from None
+    except ToolError as error:
+        if all(map(is_cpu_driver, module.devices)):
+            raise
+        # The module may well be for another GPU than this machine's.
+        cause = str(error).partition("cannot be loaded: ")[2]
+        raise UnverifiableError(f"this machine's device cannot load it: {cause}") from None
     found, originals = [], dict[str, Original]()
     workloads = list_workloads(module, RunOptions())
     for workload in workloads:

@@ -80,6 +80,12 @@ def take_sample(trial: Trial, index: int, options: RunOptions, *, outputs: bool)
         if trial.on_cpu and not run.counted:
             run.counted = _count(trial, job, reply.value, options.timeout)
     except workers.WorkerError as error:
+        if error.raised and error.sent[-1:] == ["loading"] and not trial.on_cpu:
+            # The module may well be for another GPU than this machine's.
+            cause = f"this machine's device cannot load it ({worker_complaint(error)})"
+            trial.notes.append(f"It was not run, because {cause}.")
+            trial.runs.clear()
+            return
         failure = _explain(trial.module.name, function.name, error, options.timeout)
         if run.optional:
             trial.runs[index] = Run(replace(run.report, failure=failure), None)
