@@ -19,7 +19,7 @@ CASES = [
     ("onnx/Mod", 0),
     ("onnx/Mod", 4),
     ("onnx/Scatter", 5),
-    ("tflite/CONV_2D", 0),
+    ("tflite/FULLY_CONNECTED", 2),
 ]
 
 

@@ -8,9 +8,10 @@ from ai_edge_litert.schema_py_generated import ActivationFunctionType as Activat
 
 from hoistcheck.frontend.tflite import graph
 from hoistcheck.lowering import maths, moves, quantization, tensors
-from hoistcheck.lowering.casts import cast
+from hoistcheck.lowering.casts import cast, round_to_even
 from hoistcheck.lowering.elements import F32, I8, I32, U8, Array, Element, element_of
 from hoistcheck.lowering.errors import UnsupportedError
+from hoistcheck.lowering.program import current
 from hoistcheck.lowering.reductions import converted
 from hoistcheck.lowering.scalars import Scalar, reinterpreted, where
 from hoistcheck.lowering.structured import elementwise
@@ -79,6 +80,8 @@ def rounded(steps: Scalar, tensor: graph.Tensor, activation: int) -> Scalar:
     (low, high), (_, zero) = stored_range(tensor, activation), scale_and_zero(tensor)
     steps = where(steps > low - zero, steps, low - zero)
     steps = where(steps < high - zero, steps, high - zero)
+    if not current().is_for_cpu:  # A GPU's driver may cancel the rounder.
+        return cast(cast(round_to_even(steps), I32) + zero, element_of(tensor.dtype))
     return cast(cast(steps + _ROUNDER - (_ROUNDER - zero), I32), element_of(tensor.dtype))
 
 
