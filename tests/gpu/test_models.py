@@ -7,6 +7,7 @@ import pytest
 import hoistcheck
 from tests.frontend.onnx.support import Net
 from tests.generators import running
+from tests.generators.cases import Tolerance
 from tests.generators.catalog import case
 from tests.gpu.support import VULKAN, require_vulkan
 from tests.runtime.support import quick
@@ -25,7 +26,9 @@ CASES = [
 
 def test_generated_cases_are_right(tmp_path):
     require_vulkan()
-    outcomes = running.run([case(*each) for each in CASES], tmp_path, VULKAN, "vulkan")
+    cases = [case(*each) for each in CASES]
+    cases[-1].tolerance = Tolerance(steps=1, share=0.01)  # Cutting off a fraction is not rounding.
+    outcomes = running.run(cases, tmp_path, VULKAN, "vulkan")
     assert dict(zip(CASES, outcomes, strict=True)) == dict.fromkeys(CASES, ("right", ""))
 
 

@@ -8,7 +8,7 @@ import hoistcheck
 from hoistcheck.pipeline import building, planning
 from hoistcheck.support.processes import Finished
 from hoistcheck.toolchain.compiler import Compiler, CompilerError
-from tests.gpu.support import CUDA
+from tests.gpu.support import VULKAN
 from tests.programs import Program, command
 
 pytestmark = pytest.mark.compiles
@@ -28,7 +28,7 @@ def scaled(folder, *names):
 
 def test_a_placement_that_does_not_hold_is_reported(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(planning, "carry_out", lambda *_: None)
-    (build,) = hoistcheck.report(scaled(tmp_path, "w"), ["compact"], flags=CUDA, run=False).builds
+    (build,) = hoistcheck.report(scaled(tmp_path, "w"), ["compact"], flags=VULKAN, run=False).builds
     said = "w got stock IREE's placement: policy compact did not hold for it."
     assert said in caplog.text
     assert said in build.notes
@@ -44,7 +44,7 @@ def test_only_the_weight_that_cannot_be_compiled_falls_back(tmp_path, monkeypatc
 
     monkeypatch.setattr(building._Rest, "finish", finish)
     model = scaled(tmp_path, "good", "bad")
-    build = hoistcheck.compile(model, tmp_path / "out", flags=CUDA, verify=False)
+    build = hoistcheck.compile(model, tmp_path / "out", flags=VULKAN, verify=False)
     assert "bad got stock IREE's placement: IREE could not generate code" in caplog.text
     assert [entry.candidate.name for entry in build.plan.fallbacks] == ["bad"]
     assert sum(each.bytes for each in build.stored) == NARROW + WIDE
@@ -55,8 +55,8 @@ def test_if_all_else_fails_the_module_is_stocks(tmp_path, capsys):
     fails = 'case "$*" in *rewritten*) echo no >&2; exit 1;; esac'
     compiler.write_text(f'#!/bin/sh\n{fails}\nexec "{STOCK}" "$@"\n')
     compiler.chmod(0o755)
-    words = f"--iree-compile={compiler}", *CUDA, "-o", output
+    words = f"--iree-compile={compiler}", *VULKAN, "-o", output
     status, _, error = command(capsys, "compile", model, *words)
     assert (status, "so the module is stock IREE's" in error) == (0, True)
     assert "the plan held only in part" in error
-    assert output.read_bytes() == subprocess.check_output([STOCK, model, *CUDA])
+    assert output.read_bytes() == subprocess.check_output([STOCK, model, *VULKAN])
