@@ -3,8 +3,8 @@
     pip install llama-cpp-python  # It builds llama.cpp, which takes some minutes.
     python -m bench.gguf [PART...] [--reuse] [--kinds KIND...] [--policies POLICY...]
 
-The parts are architectures, smollm2, large and text. It prints a Markdown table, and exits 1 if a
-figure is over its limit. `record` instead writes the logits that the tests take from llama.cpp.
+The parts are architectures, formats, smollm2, large and text. It prints a Markdown table, and exits
+1 if a figure is over its limit. `record` instead writes the logits that tests take from llama.cpp.
 
 A time is the median of calls made in turns: CPU time on one thread, and wall time on two.
 llama.cpp has its default cache of f16, and counts with or without flash attention, whichever is
@@ -31,7 +31,8 @@ from bench import gguf_models as models
 from bench import gguf_peer
 from bench.gguf_peer import Peer
 from bench.language import Array, Built, Row, build, error, ratio
-from tests.frontend.gguf import cases
+from tests.frontend.gguf import cases, files
+from tests.frontend.gguf.products import kernel_errors
 
 TOKENS = np.random.default_rng(0).integers(3, 30000, 2304).tolist()
 CACHE_LENGTH, CONTEXT, LONG_CONTEXT, FURTHER = len(TOKENS), 512, 2048, 24
@@ -221,6 +222,15 @@ def architectures(args: argparse.Namespace) -> Iterator[Row]:
         yield Row(name, "error in logits, over the largest", worst, MOST_ERROR)
 
 
+def formats(args: argparse.Namespace) -> Iterator[Row]:
+    """Under `fast`, NumPy gets the same rounded input."""
+    for policy in args.policies:
+        with tempfile.TemporaryDirectory() as folder:
+            for kind, size, worst in kernel_errors(list(files.HALVES), policy, 120, Path(folder)):
+                yield Row(f"{kind}, {policy}", "panels over the tensor", size, 1.03)
+                yield Row(f"{kind}, {policy}", "error of a matmul, against NumPy", worst, 3e-6)
+
+
 def text(args: argparse.Namespace) -> Iterator[Row]:
     """The example, with the file's tokenizer, beside llama.cpp with its own on the same values."""
     import llama_cpp
@@ -246,7 +256,7 @@ def record() -> None:
     np.savez(cases.RECORDED, **logits)
 
 
-PARTS = {part.__name__: part for part in (architectures, smollm2, large, text)}
+PARTS = {part.__name__: part for part in (architectures, formats, smollm2, large, text)}
 
 
 def main() -> int:

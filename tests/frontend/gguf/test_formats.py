@@ -13,6 +13,7 @@ from hoistcheck.lowering import control, saving
 from hoistcheck.lowering.elements import I64
 from hoistcheck.lowering.program import writing
 from tests.frontend.gguf import files
+from tests.frontend.gguf.products import kernel_errors
 
 SHAPE = 6, 768
 SCALES = np.array([0, -0.0, 6e-8, -6e-5, 65504, -65504], np.float16)
@@ -47,3 +48,11 @@ def test_every_format_is_exact(tmp_path):
     found = hoistcheck.load(tmp_path / "all.vmfb").run([order])
     for values, (data, kind) in zip(found, model.tensors.values(), strict=True):
         np.testing.assert_array_equal(values, gguf.dequantize(data, Type[kind])[order], kind)
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("policy", ["compact", "fast"])
+def test_kernels_read_quantized_scales_minima_and_tables(policy, tmp_path):
+    """`python -m bench.gguf formats` does the same for every format."""
+    for kind, size, error in kernel_errors(["Q3_K", "Q5_K", "IQ4_XS"], policy, 16, tmp_path):
+        assert size <= 1.03 and error < 3e-6, kind
