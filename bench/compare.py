@@ -171,7 +171,8 @@ def main() -> int:
         results.append(json.loads(saved.read_text()))
     if not results:
         return 0
-    print(tables.latency(results), tables.memory(results), sep="\n\n")
+    on_two = "On two threads:", tables.latency(results, "2")
+    print(tables.latency(results), *on_two, tables.memory(results), sep="\n\n")
     if args.docs:
         tables.write_docs(results)
     built = [(each, policy) for each in results for policy in each["builds"] if policy != "stock"]

@@ -27,16 +27,13 @@ def headline(results: list[dict]) -> str:
     return _table(head, rows)
 
 
-def latency(results: list[dict]) -> str:
+def latency(results: list[dict], threads: str = "1") -> str:
     head = ["model", "onnxruntime's defaults, ms", "at its fastest, ms", "`compact`", "`fast`"]
-    head += ["two threads: at its fastest, ms", "`compact`", "`fast`"]
     rows = [
         [
             result["model"],
-            *_milliseconds(result, "1", DEFAULTS, "peer"),
-            *(_ratio(result, "1", policy) for policy in _OURS),
-            *_milliseconds(result, "2", "peer"),
-            *(_ratio(result, "2", policy) for policy in _OURS),
+            *_milliseconds(result, threads, DEFAULTS, "peer"),
+            *(_ratio(result, threads, policy) for policy in _OURS),
         ]
         for result in results
     ]
@@ -51,7 +48,7 @@ def memory(results: list[dict]) -> str:
         return " → ".join(show(result["builds"][policy][key]) for policy in ("stock", "compact"))
 
     def error(build: dict | None) -> str:
-        return f"{build['error']:.1g}" if build else ""
+        return f"{build['error']:.2g}" if build else ""
 
     rows = [
         [
