@@ -38,7 +38,7 @@ def read(x: Tensor, what: str) -> list[Size]:
 
 def read_one(x: Tensor, what: str) -> Size:
     current().require(sizes.equal(x.count, 1), f"its {what} must be one number")
-    return read(structured.view(x, ()), what)[0]
+    return read(current().once((x, "scalar"), lambda: structured.view(x, ())), what)[0]
 
 
 def _read(x: Tensor, count: int, what: str) -> list[Size]:
@@ -125,4 +125,7 @@ def report_faults() -> None:
 
 
 def read_truth(x: Tensor, what: str) -> Size:
-    return read_one(structured.elementwise(lambda element: cast(element, BOOL), x), what)
+    truths = current().once(
+        (x, "truths"), lambda: structured.elementwise(lambda element: cast(element, BOOL), x)
+    )
+    return read_one(truths, what)

@@ -31,6 +31,8 @@ MODULE, REFERENCE = "module", "reference"
 _SIZES = (8, 32, 64, 128, 256, 512, 1024, 4096, 16384, 65536, 4, 3, 2, 1)
 _MOST_ELEMENTS = 1 << 22
 _MOST_HINTS = 4
+_ABOUT_VALUES = "cannot take its input"
+"""Generated values can contradict each other in a way that only the module notices."""
 
 
 class UnverifiableError(InputError):
@@ -136,7 +138,11 @@ class _Trial:
         try:
             actual = self.entry.run(call.arrays)
         except InputError as error:
-            self._refusals.append(replace(tried, failure=str(error).partition("failed: ")[2]))
+            failure = str(error).partition("failed: ")[2].rstrip(".")
+            if _ABOUT_VALUES in failure:
+                self._rejection = f"the module takes none of the generated inputs ({failure})"
+            else:
+                self._refusals.append(replace(tried, failure=failure))
             return None
         except ToolError as error:
             if "RESOURCE_EXHAUSTED" in str(error):
