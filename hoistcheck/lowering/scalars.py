@@ -198,7 +198,9 @@ class Scalar:
         """NaN becomes `low`, so the result is always within the two."""
         if not self.element.is_float:
             return self.max(low).min(high)
-        return _binary("minnum", _binary("maxnum", self, low), high)
+        # LLVM would narrow a maxnumf of what was f16, and call a function that modules lack.
+        raised = where(self > low, self, low)
+        return where(raised < high, raised, high)
 
     def __bool__(self) -> bool:
         raise TypeError("the element is known only in a call")
@@ -324,8 +326,6 @@ _OPERATIONS = {
     ),
     "min": _Operation(("minimumf", "minsi", "minui"), np.minimum, sizes.minimum),
     "max": _Operation(("maximumf", "maxsi", "maxui"), np.maximum, sizes.maximum),
-    "minnum": _Operation(("minnumf", "", ""), np.fmin),
-    "maxnum": _Operation(("maxnumf", "", ""), np.fmax),
     "and": _Operation(("", "andi", "andi"), np.bitwise_and, None, operator.mul),
     "or": _Operation(("", "ori", "ori"), np.bitwise_or, None, sizes.either),
     "xor": _Operation(("", "xori", "xori"), np.bitwise_xor, None, lambda a, b: a + b - 2 * a * b),
