@@ -106,8 +106,11 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 def log_softmax(x: Tensor, axis: int) -> Tensor:
     axes, real = [x.axis(axis)], wide(x)
     shifted = elementwise(Scalar.__sub__, real, extreme(real, axes, largest=True))
-    sums = total(elementwise(maths.exp, shifted), axes)
-    return elementwise(lambda each, by: cast(each - maths.log(by), x.element), shifted, sums)
+    # Added to the 1 of a near certainty, the others' tiny share would be lost.
+    rest = total(elementwise(lambda e: scalars.where(e.equals(0), 0, maths.exp(e)), shifted), axes)
+    ties = total(elementwise(lambda e: cast(e.equals(0), e.element), shifted), axes)
+    sums = elementwise(lambda others, count: maths.log1p(others + (count - 1)), rest, ties)
+    return elementwise(lambda each, by: cast(each - by, x.element), shifted, sums)
 
 
 def standardized(

@@ -126,13 +126,8 @@ class Tensor:
         IREE copies each slice and each op that widens into the dispatch that reads it. It cannot
         compile a gather from such a slice, nor tile a widening behind a slice with steps.
         """
-        program, value = current(), self.value
-
-        def hide() -> str:
-            (hidden,) = program.emit(f"util.optimization_barrier {value} : {self.type}")
-            return program.emit(f"flow.tensor.tie_shape {hidden} : {self.sized_type}")[0]
-
-        return program.once(("apart", value), hide)
+        value = self.value
+        return current().once(("apart", value), lambda: _hidden(value, self))
 
     def _from_sizes(self) -> str:
         """IREE would make `tensor.from_elements` an element at a time, and wait for each."""
@@ -288,6 +283,9 @@ def regrouped(value: str, element: Element, before: Shape, after: Shape) -> str:
     if not ends:
         require_room(after)
         both = [Tensor(element, shape).sized_type for shape in (before, after)]
+        if source == target:
+            # IREE drops a reshape that changes one size only, which it can if another is 0.
+            return _hidden(value, Tensor(element, after))
         return program.emit(f"flow.tensor.reshape {value} : {both[0]} -> {both[1]}")[0]
     groups = [[list(range(a[side], b[side])) for a, b in pairwise(ends)] for side in (0, 1)]
     between = tensor_type(middle, element)
@@ -298,6 +296,13 @@ def regrouped(value: str, element: Element, before: Shape, after: Shape) -> str:
         text = f"tensor.expand_shape {value} {groups[1]} output_shape {mixed(after)}"
         (value,) = program.emit(f"{text} : {between} into {target}")
     return value
+
+
+def _hidden(value: str, like: Tensor) -> str:
+    """Returns a value of which IREE knows only the sizes that `like` has."""
+    program = current()
+    (hidden,) = program.emit(f"util.optimization_barrier {value} : {like.type}")
+    return program.emit(f"flow.tensor.tie_shape {hidden} : {like.sized_type}")[0]
 
 
 def _common_ends(before: Shape, after: Shape) -> list[tuple[int, int]]:

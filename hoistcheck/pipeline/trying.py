@@ -28,7 +28,8 @@ from hoistcheck.verify.outputs import Comparison, compare_outputs
 MODULE, REFERENCE = "module", "reference"
 """What a worker sends before it runs each."""
 
-_SIZES = (8, 32, 64, 128, 256, 512, 1024, 4096, 16384, 65536, 4, 3, 2, 1)
+_SIZES = (8, 32, 64, 128, 256, 512, 1024)
+_RARE_SIZES = (4096, 16384, 65536, 4, 3, 2, 1)
 _MOST_ELEMENTS = 1 << 22
 _MOST_HINTS = 4
 _ABOUT_VALUES = "cannot take its input"
@@ -115,7 +116,8 @@ class _Trial:
         sizes = list(dict.fromkeys(self._hints))[:_MOST_HINTS]
         # The axis that a message is about may have been shortened by strides.
         yield from (Guess(size * stride) for stride in (1, 2, 4, 16) for size in sizes)
-        yield from (Guess(size, batch=size) for size in (*_SIZES, *sizes))
+        yield from map(Guess, _RARE_SIZES)
+        yield from (Guess(size, batch=size) for size in (*_SIZES, *_RARE_SIZES, *sizes))
 
     def _call(self, guess: Guess, *, is_signed: bool) -> Tried | None:
         try:

@@ -65,7 +65,11 @@ _REWRITES: dict[str, Rewrite] = {
 }
 
 
-_SAVINGS = ("double-qdq", "transposes")
+_SIMPLIFICATIONS: dict[str, Rewrite] = {
+    "double-qdq": double_qdq.rewrite,
+    "transposes": transposes.rewrite,
+    "formulas": formulas.rewrite_subtraction,
+}
 
 
 def prepare(session: Session) -> None:
@@ -79,9 +83,9 @@ def prepare(session: Session) -> None:
 
 
 def simplify(session: Session) -> bool:
-    """Applies only the repairs that save work. Returns whether that changed a typed model."""
+    """Applies the repairs that the lowering gains from. Returns whether a model changed."""
     before = len(session.changes)
-    while any(_sweep(session, _typed_nodes(session), name, _REWRITES[name]) for name in _SAVINGS):
+    while any(_sweep(session, _typed_nodes(session), *each) for each in _SIMPLIFICATIONS.items()):
         pass
     return len(session.changes) > before
 

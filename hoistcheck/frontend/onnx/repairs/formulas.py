@@ -30,6 +30,11 @@ def rewrite(node: ir.Node, build: Builder) -> str | None:
     return f"{node.op_type} {detail}"
 
 
+def rewrite_subtraction(node: ir.Node, build: Builder) -> str | None:
+    """Replaces only a LogSoftmax that is spelled out, whose own nodes lose its precision."""
+    return rewrite(node, build) if node.op_type == "Sub" else None
+
+
 def _gemm(node: ir.Node, build: Builder) -> _Results:
     """IREE ignores alpha if there is no C."""
     alpha = attribute(node, "alpha", 1.0)
