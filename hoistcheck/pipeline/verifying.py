@@ -89,6 +89,8 @@ def verify(built: Built, compile: Compile) -> Verification:
                     f"disagrees with {runtime} on inputs of {_shapes(worst)}: {summary}. "
                     f"On that runtime's own values, {fault}",
                 )
+            if rounded and comparison.error is not None:
+                summary = replace(comparison, tolerance=comparison.error).summary
             summary = f"each layer is right on its values. By rounding or ties, {summary}"
         if untried:
             raise UnverifiableError(f"some of its calls are right, and for another, {untried}")

@@ -89,7 +89,8 @@ def test_the_error_of_rounded_inputs_is_given_and_is_no_fault(tmp_path):
     net.output(net.op("Sin", sums))
     found = hoistcheck.compile(net.save(tmp_path), tmp_path / "out", "fast", flags=HOST)
     assert found.verification.verified and found.verification.error > 0.1
-    assert found.verification.summary.endswith(", as 1 layer rounds its input to 8 bits")
+    ending = r"within [\d.]+ of the largest value, as 1 layer rounds its input to 8 bits$"
+    assert re.search(ending, found.verification.summary)
 
 
 def test_random_outputs_are_left_out(tmp_path):
