@@ -74,7 +74,8 @@ def _checked(dividend: Tensor, divisor: Tensor) -> Callable[[Scalar], Scalar]:
             lambda y: y.differs(0), divisor, cause="it divides an integer by zero"
         )
     low, high = divisor.limits
-    if low > 0 or high < -1:
+    # Past the end of a tensor of divisors, IREE's vectors hold zeros.
+    if (low > 0 or high < -1) and divisor.count == 1:
         return lambda y: y
     return lambda y: where(y.equals(0) | _is_minus_one(y), 1, y)
 

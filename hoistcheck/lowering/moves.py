@@ -207,6 +207,8 @@ def take(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
         return x
     if 0 in shape:
         return tensors.nothing(shape, x.element)
+    if x.is_empty:
+        return tensors.empty(shape, x.element)
     is_forward = all(isinstance(step, int) and step > 0 for step in steps)
     if not is_forward or (
         x.data is not None and tensors.is_few(shape) and tensors.is_fixed(starts)

@@ -100,3 +100,23 @@ def test_slices_of_a_widened_tensor_are_not_made_on_the_stack(tmp_path):
     net.output(net.op("Gather", net.op("Slice", x, start, end, axis), net.feed(np.array([4, 0]))))
     found = run_iree(net.save(tmp_path), net.feeds, "compact")
     assert_close(found, run_onnxruntime(net.model(), net.feeds))
+
+
+@pytest.mark.compiles
+def test_partial_vectors_and_empty_tensors_trap_nowhere(tmp_path):
+    """Each output stands for a fault: a division by padding, a slice of nothing, a lost reshape."""
+    net = Net()
+    counts = net.feed(np.arange(100, 121).reshape(3, 7), ["n", "m"])
+    powers = net.op("Slice", net.const(3 ** np.arange(11)), net.const([0]), size(net, counts, 1))
+    net.output(net.op("Div", counts, powers))
+    net.output(
+        net.op("Div", net.feed(np.array([[242], [102]]), ["k", 1]), net.const(3 ** np.arange(5)))
+    )
+    lengths = net.feed(np.array([0, 0]))
+    net.output(net.results("Split", 2, net.feed(np.zeros(0, np.float32)), lengths)[1])
+    nothing = net.feed(np.zeros((0, 0), np.float32), ["a", "b"])
+    shape = net.op("Concat", size(net, nothing, 0), size(net, counts, 1), axis=0)
+    rows = net.op("Reshape", nothing, shape, allowzero=1)
+    net.output(net.op("Concat", rows, net.op("Cast", counts, to=1), axis=0))
+    found = run_iree(net.save(tmp_path), net.feeds, "compact")
+    assert_close(found, run_onnxruntime(net.model(), net.feeds))
