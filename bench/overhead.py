@@ -1,6 +1,6 @@
 """What the wrapper itself costs, in time and memory, and how that scales. Linux only.
 
-    python -m bench.overhead [wrapper] [start] [scale] [depth] [parameters]
+    python -m bench.overhead [wrapper] [verifying] [start] [scale] [depth] [parameters]
 
 It exits 1 if a figure is over its limit.
 """
@@ -15,11 +15,14 @@ import timeit
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
 
-from bench.models import get
+import hoistcheck
+from bench.models import HEADLINE, get
+from hoistcheck.pipeline import verifying as verifier
 from tests.programs import HOST, Program
 
 BIN = Path(sys.executable).parent
@@ -73,6 +76,25 @@ def wrapper(folder: Path) -> list[tuple[str, float, float]]:
     ]
 
 
+def verifying(folder: Path) -> list[tuple[str, float, float]]:
+    """A model that is stopped or left unverified ends the run."""
+    shares, verify = [], verifier.verify
+
+    def timed(built, compile):
+        began = time.perf_counter()
+        found = verify(built, compile)
+        shares.append((time.perf_counter() - began) / built.seconds)
+        return found
+
+    with mock.patch.object(verifier, "verify", timed):
+        for name in HEADLINE:
+            found = hoistcheck.compile(get(name).path, folder / "model.vmfb").verification
+            if not found.verified:
+                sys.exit(f"{name}: {found.summary}")
+    pairs = zip(HEADLINE, shares, strict=True)
+    return [(f"verifying {name}, over compiling it", share, 0.2) for name, share in pairs]
+
+
 def start(folder: Path) -> list[tuple[str, float, float]]:
     """The median time of `--help`, with Python's bytecode cached, as pip installs it."""
     cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder)}
@@ -90,6 +112,7 @@ def start(folder: Path) -> list[tuple[str, float, float]]:
 _OWN_CODE = """
 import sys, time
 from pathlib import Path
+from unittest import mock
 from hoistcheck.pipeline.configuration import configure
 from hoistcheck.pipeline.planning import make_plan
 from hoistcheck.pipeline.workspace import open_workspace
@@ -153,7 +176,7 @@ def parameters(folder: Path) -> list[tuple[str, float, float]]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (wrapper, start, scale, depth, parameters)}
+    parts = {part.__name__: part for part in (wrapper, verifying, start, scale, depth, parameters)}
     over = False
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or parts:

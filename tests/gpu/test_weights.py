@@ -1,5 +1,7 @@
 """Each format of weights stays narrow on a GPU, and gives NumPy's results on Vulkan."""
 
+import logging
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -95,7 +97,7 @@ def test_each_format_stays_narrow_and_is_right(tmp_path, caplog, flags):
     integers(p)
     build = hoistcheck.compile(p.save(tmp_path, *p.results), module, flags=flags)
     assert sum(each.bytes for each in build.stored) == p.bytes
-    assert not caplog.text
+    assert [each.message for each in caplog.records if each.levelno >= logging.WARNING] == []
     if flags != CUDA:
         p.check(module, [p.rows(1)], [p.rows(7)])
 

@@ -201,5 +201,5 @@ def test_a_length_that_the_file_does_not_know_stays_dynamic(tmp_path):
     built = hoistcheck.compile(model.save(tmp_path / "model.tflite"), tmp_path / "model.vmfb")
     assert built.verification.error < 1e-5 and "in 2 calls" in built.verification.summary
     module = hoistcheck.load(built.output)
-    assert module.inputs[0].sizes == (1, None)
+    assert module.inputs[0].sizes == (1, "sound.1")
     assert module.run([np.ones((1, 40), np.float32)])[0].shape == (5, 4)

@@ -101,7 +101,8 @@ def test_a_worker_compiles_layers_and_is_not_waited_for_once_it_pauses(tmp_path,
         with cluster.connect(local.scheduler_address, None, end=0) as executor:
             with open_workspace("model.mlir") as workspace:
                 builder = Builder(workspace, executor, Cache.from_environment(), 600)
-                layers = LayerBuilder(builder, recipe_for("compact"), [Call("main", ((4, 64),))])
+                calls = [Call("main", ((4, 64),))]
+                layers = LayerBuilder(builder, recipe_for("compact"), calls, rounds=False)
                 [layer] = layers.layers
                 layers.layers = [replace(layer, variants=layer.variants[:1])]
                 [(path, [probe])] = layers.build([0]).items()
