@@ -110,7 +110,9 @@ def erf(x: Scalar) -> Scalar:
     inside = x.max(-6).min(6)
     factors = [2**n / math.prod(range(1, 2 * n + 2, 2)) for n in range(105)]
     square = inside * inside
-    return inside * _series(square, factors) * exp(-square) * (2 / math.sqrt(math.pi))
+    near = inside * _series(square, factors) * exp(-square) * (2 / math.sqrt(math.pi))
+    # Gelu multiplies 1 + erf by x, so far out that has to be exactly 0.
+    return where(x <= -6, -1, where(x >= 6, 1, near))
 
 
 def sigmoid(x: Scalar) -> Scalar:

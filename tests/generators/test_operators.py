@@ -11,7 +11,8 @@ from tools import operators
 
 _BATCH = 45
 _CHAINS = [(row, seed) for row in ROWS if row.startswith("chain/") for seed in range(1, 15)]
-_SLICE = [*((row, 0) for row in ROWS), *_CHAINS]
+_ONCE_WRONG = [("onnx/Gelu", 100), ("onnx/LinearAttention", 3), ("tflite/WHILE", 1)]
+_SLICE = [*((row, 0) for row in ROWS), *_CHAINS, *_ONCE_WRONG]
 
 
 def test_every_row_has_a_generator():

@@ -37,6 +37,10 @@ def read_model(path: Path) -> Source:
     weight_bytes = sum(_detach(tensor, path, files, detached) for tensor in all_tensors(proto))
     # A copy of the skeleton lets go of the parser's arena, which still holds every weight.
     proto = onnx.ModelProto.FromString(proto.SerializeToString())
+    inputs = {port.name: port for port in proto.graph.input}
+    for port in proto.graph.output:
+        if port.name in inputs and not port.HasField("type"):
+            port.CopyFrom(inputs[port.name])  # Otherwise the input would lose its type.
     try:
         model = ir.serde.deserialize_model(proto)
         if "ai.onnx" in model.opset_imports:

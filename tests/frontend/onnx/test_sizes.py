@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from hoistcheck.frontend.onnx.reading import read_model
 from hoistcheck.frontend.onnx.translation import Translation
 from hoistcheck.frontend.options import OnnxOptions
 from tests.frontend.onnx.support import Net, assert_close, run_iree, run_module, run_onnxruntime
@@ -120,3 +121,10 @@ def test_partial_vectors_and_empty_tensors_trap_nowhere(tmp_path):
     net.output(net.op("Concat", rows, net.op("Cast", counts, to=1), axis=0))
     found = run_iree(net.save(tmp_path), net.feeds, "compact")
     assert_close(found, run_onnxruntime(net.model(), net.feeds))
+
+
+def test_an_input_keeps_its_type_where_it_is_an_output_without_one(tmp_path):
+    net = Net()
+    net.output(net.input("f32", (3, 4), ["n", 4]))
+    (port,) = read_model(net.save(tmp_path)).model.graph.inputs
+    assert (port.dtype, port.shape[1]) == (ir.DataType.FLOAT, 4)

@@ -76,7 +76,10 @@ def unary(draw):
     ):
         draw.tolerance.looser = 1e5  # The references compute these with float32 constants.
     draw.tolerance.exact = draw.op_type in ("Abs", "Ceil", "Floor", "Neg", "Round")
-    x = draw.given(draw.hostile(kind, draw.shape()))
+    values = draw.hostile(kind, draw.shape())
+    if kind == "f64" and draw.op_type == "Shrink":
+        values = np.clip(values, -1e38, 1e38)  # The reference overflows as float32 does.
+    x = draw.given(values)
     draw.emit(x, **draw.sometimes(**settings))
 
 
@@ -131,6 +134,8 @@ def power(draw):
         b = np.abs(np.round(b))
     elif draw.chance(0.4):
         b = np.asarray(draw.pick(2, 3, 0.5, -1, -2, 0, 1, 1.5, -0.5, 5, 200)).astype(b.dtype)
+    if other == "s64":
+        b = np.clip(b, -(2**53), 2**53)  # The reference takes a larger exponent to be even.
     draw.tolerance.looser = 3
     draw.emit(draw.given(a), draw.given(b, 0.5))
 

@@ -179,13 +179,15 @@ def bitwise(draw):
 def select(draw):
     draw.forms(*BYTES, *INTEGERS, "plain bool")
     shape, is_plain = draw.shape(), draw.kind == "SELECT"
-    condition = (
-        draw.random.random(draw.pick(shape, shape[:1]) if is_plain else draw.broadcast_from(shape))
-        < 0.5
-    )
-    both = [
-        draw.given(draw.values(shape if is_plain else draw.broadcast_from(shape))) for _ in range(2)
-    ]
+
+    def operand_shape():
+        # Where each operand is one element, LiteRT keeps whatever shape the file gives the result.
+        found = shape if is_plain else draw.broadcast_from(shape)
+        return found if np.prod(found) > 1 or is_plain else [1] * len(shape)
+
+    condition = draw.random.random(draw.pick(shape, shape[:1]) if is_plain else operand_shape())
+    condition = condition < 0.5
+    both = [draw.given(draw.values(operand_shape())) for _ in range(2)]
     draw.emit([draw.setting(condition, "bool", 0.1), *both])
 
 
