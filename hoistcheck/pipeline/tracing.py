@@ -42,7 +42,7 @@ class Tracer:
 
     def fault(self) -> str | None:
         """Says where the module goes wrong, or None if rounding and ties explain its outputs."""
-        self._flow, self._values = self._call(_record, self.tried)
+        self._flow, self._values = self._call(_record, self.tried, None)
         cuts = [key for key in segments.natural_cuts(self._flow) if key in self._values]
         if not (found := self._first_wrong(cuts, cuts, self.policy)):
             return self._unexplained()
@@ -52,7 +52,9 @@ class Tracer:
                 f"its outputs differ, maybe by rounding in node {hiding.name!r}"
             )
         if len(segment.steps) > 1:
-            inner = {key for step in segment.steps for key in step.outputs if key in self._values}
+            made = [key for step in segment.steps for key in step.outputs]
+            self._values |= self._call(_record, self.tried, made)[1]
+            inner = self._values.keys() & made
             order = list(segments.computed_values(self._flow))
             every, own = (
                 [key for key in order if key in keys] for keys in ({*cuts, *inner}, inner)
@@ -118,11 +120,14 @@ class Tracer:
         )
 
 
-def _record(source: Source, tried: Tried) -> tuple[Dataflow, dict[str, Array]]:
+def _record(
+    source: Source, tried: Tried, keys: Sequence[str] | None
+) -> tuple[Dataflow, dict[str, Array]]:
+    """By default only the values at the cuts are kept. All of them could take gigabytes."""
     original = load_original(source, tried.function)
     flow = original.dataflow()
     try:
-        values = original.values(tried.inputs, list(segments.computed_values(flow)))
+        values = original.values(tried.inputs, keys or segments.natural_cuts(flow))
     except RejectedError as error:
         raise UnverifiableError(
             f"its outputs differ, and its layers' values cannot be had ({error})"

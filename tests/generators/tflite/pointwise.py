@@ -183,7 +183,7 @@ def select(draw):
     def operand_shape():
         # Where each operand is one element, LiteRT keeps whatever shape the file gives the result.
         found = shape if is_plain else draw.broadcast_from(shape)
-        return found if np.prod(found) > 1 or is_plain else [1] * len(shape)
+        return found if np.prod(found) > 1 or is_plain else []
 
     condition = draw.random.random(draw.pick(shape, shape[:1]) if is_plain else operand_shape())
     condition = condition < 0.5
