@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 import hoistcheck
-from bench.language import Row, in_turns, ratio
+from bench.language import Row, in_turns, print_rows, ratio
 from bench.models import get
 
 CPUS = ("x86-64-v3", "x86-64-v4")
@@ -80,14 +80,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=["minilm_w8", "resnet50_qdq"])
     args = parser.parse_args()
-    print("| model | what | figure | limit | from |\n|---|---|--:|--:|---|")
-    missed = False
     with tempfile.TemporaryDirectory() as name:
-        for part in (overhead(Path(name)), *(two_cpus(each, Path(name)) for each in args.models)):
-            for row in part:
-                print(row, flush=True)
-                missed |= not row.is_met
-    return int(missed)
+        parts = overhead(Path(name)), *(two_cpus(each, Path(name)) for each in args.models)
+        return print_rows(row for part in parts for row in part)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ import hoistcheck
 from bench import gguf_models as models
 from bench import gguf_peer
 from bench.gguf_peer import Peer
-from bench.language import Array, Built, Row, build, error, ratio
+from bench.language import Array, Built, Row, build, error, print_rows, ratio
 from tests.frontend.gguf import cases, files
 from tests.frontend.gguf.products import kernel_errors
 
@@ -275,13 +275,7 @@ def main() -> int:
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}. Choose from {', '.join(PARTS)}.")
     print(f"llama.cpp was built for {gguf_peer.features()}", file=sys.stderr)
-    print("| model | what | figure | limit | from |\n|---|---|--:|--:|---|")
-    missed = False
-    for name in args.parts or PARTS:
-        for row in PARTS[name](args):
-            print(row, flush=True)
-            missed |= not row.is_met
-    return int(missed)
+    return print_rows(row for name in args.parts or PARTS for row in PARTS[name](args))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -51,6 +51,16 @@ class Row:
     def __str__(self) -> str:
         limit = "" if self.limit is None else f"{self.limit:g}{'' if self.is_met else ', MISSED'}"
         return f"| {self.model} | {self.what} | {self.figure:.3g} | {limit} | {self.detail} |"
+
+
+def print_rows(rows: Iterable[Row]) -> int:
+    """Prints a table as its rows come, and returns the exit status."""
+    print("| model | what | figure | limit | from |\n|---|---|--:|--:|---|")
+    missed = False
+    for row in rows:
+        print(row, flush=True)
+        missed |= not row.is_met
+    return int(missed)
 
 
 @dataclass(frozen=True)
@@ -322,13 +332,7 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}. Choose from {', '.join(PARTS)}.")
-    print("| model | what | figure | limit | from |\n|---|---|--:|--:|---|")
-    missed = False
-    for name in args.parts or PARTS:
-        for row in PARTS[name](args):
-            print(row, flush=True)
-            missed |= not row.is_met
-    return int(missed)
+    return print_rows(row for name in args.parts or PARTS for row in PARTS[name](args))
 
 
 if __name__ == "__main__":

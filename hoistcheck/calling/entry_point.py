@@ -71,7 +71,9 @@ class EntryPoint:
     def upload(self, index: int, value: ArrayLike) -> View | int | float:
         """Checks a value for the input at a position, and returns it as an argument for `call`."""
         slot = self._slots[index]
-        array = slot.fit(value)
+        before, array = slot.last_shape, slot.fit(value)
+        if slot.last_shape is not before:
+            self._program.devices.drop_kept()
         if slot.port.kind == "scalar":
             return array.item()
         try:

@@ -140,7 +140,9 @@ def open_module(
     require_parameters(file, archives, way)
     driver = _with_threads(file, archives, driver, threads)
     try:
-        devices = Devices((driver, *drivers.other_drivers(file, driver)), threads)
+        devices = Devices(
+            (driver, *drivers.other_drivers(file, driver)), threads, keeps_scratch=True
+        )
         program = Program(devices, str(path), devices.parameters(archives))
     except RUNTIME_ERRORS as error:
         kind = InputError if "FAILED_PRECONDITION" in str(error) else ToolError

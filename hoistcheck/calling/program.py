@@ -28,12 +28,17 @@ View = Any
 
 _ON_DEVICE, _ANY_USE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
 _BYTE = np.dtype(np.uint8)
+_KEEPING = "caching:*=*;*;8"
+_MOST_NEW_BYTES = 4 << 20
 _flags = threading.Lock()
 """The runtime takes a number of threads only from a flag of the whole process."""
 
 
-def open_device(driver: str, threads: int | None = None) -> Any:
-    """Returns the device of a URI, or a driver's default one. `threads` is for local-task."""
+def open_device(driver: str, threads: int | None = None, *, keeps: bool = False) -> Any:
+    """Returns the device of a URI, or a driver's default one. `threads` is for local-task.
+
+    One that `keeps` freed buffers hands them out again.
+    """
     with _flags:
         if threads:
             rt.parse_flags(f"--task_topology_group_count={threads}")
@@ -42,23 +47,45 @@ def open_device(driver: str, threads: int | None = None) -> Any:
         finally:
             if threads:
                 rt.parse_flags("--task_topology_group_count=0")
-    return found.create_device_by_uri(driver) if "://" in driver else found.create_default_device()
+    if "://" in driver:
+        return found.create_device_by_uri(driver)
+    return found.create_default_device(allocators=[_KEEPING] if keeps else None)
 
 
 class Devices:
     """The devices of a module. Inputs go to the first, and one stands in for all of its driver."""
 
-    def __init__(self, drivers: Sequence[str], threads: int | None = None) -> None:
-        opened = {driver: open_device(driver, threads) for driver in dict.fromkeys(drivers)}
+    def __init__(
+        self, drivers: Sequence[str], threads: int | None = None, *, keeps_scratch: bool = False
+    ) -> None:
+        """The system clears the pages of a large new buffer, which can take half of a call.
+
+        So a device `keeps_scratch` for the next call, unless its driver has pools of its own.
+        """
+        self.keeps = keeps_scratch and {*drivers} == {"local-sync"}
+        opened = {each: open_device(each, threads, keeps=self.keeps) for each in {*drivers}}
         self.instance, self.first = rt.VmInstance(), opened[drivers[0]]
         self.hal = rt.create_hal_module(self.instance, devices=[opened[d] for d in drivers])
         self._allocator = self.first.allocator
+        self._made: int | None = None
         self._are_on_host = all(driver.startswith("local") for driver in drivers)
 
     def upload(self, data: object, shape: Sequence[int], code: int) -> View:
         """Copies contiguous bytes into a new tensor. `code` is the HAL's for its element type."""
         buffer = self._allocator.allocate_buffer_copy(_ON_DEVICE, _ANY_USE, self.first, data)
         return rt.HalBufferView(buffer, shape, code)
+
+    def drop_kept(self) -> None:
+        """Frees the buffers that wait to be handed out again."""
+        if self.keeps:
+            self._allocator.trim()
+            self._made = None
+
+    def end_call(self) -> None:
+        """A buffer serves only its own size. If a call needed new ones, the old are of no use."""
+        made, self._made = self._made, self._allocator.statistics.get("device_bytes_allocated", 0)
+        if made is not None and self._made - made > _MOST_NEW_BYTES:
+            self.drop_kept()
 
     def bytes_of(self, view: View) -> NDArray[np.uint8]:
         """Returns a tensor's bytes. They last only as long as this very array, not a view of it."""
@@ -136,6 +163,8 @@ class Program:
             self._context.invoke(function, inputs, results)
             if asynchronous:
                 done.wait()
+            if self.devices.keeps:
+                self.devices.end_call()
         return results
 
 

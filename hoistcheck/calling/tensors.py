@@ -49,7 +49,7 @@ class InputSlot:
         self._fixed = [(axis, size) for axis, size in enumerate(port.shape) if size is not None]
         self._plain = self._own if self._own is self.info.dtype else None
         """The type that needs no conversion."""
-        self._last_shape: tuple[int, ...] | None = None
+        self.last_shape: tuple[int, ...] | None = None
         """One that is known to fit. Most calls have the shapes of the one before."""
 
     def fit(self, value: Any) -> Array:
@@ -57,10 +57,10 @@ class InputSlot:
         if type(value) is not np.ndarray or value.dtype is not self._plain:
             value = self._converted(value)
         shape = value.shape
-        if shape != self._last_shape:
+        if shape != self.last_shape:
             if self._own is not None and not self._allows(shape):
                 raise self._mismatch(f"its shape is {list(shape)}")
-            self._last_shape = shape
+            self.last_shape = shape
         array: Array = value if value.flags.c_contiguous else value.copy(order="C")
         return array
 

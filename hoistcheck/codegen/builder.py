@@ -217,6 +217,9 @@ class Builder:
         a, b = self.index(left), self.index(right)
         return self.pure("i1", f"arith.cmpi ult, {a}, {b} : index", a, b)
 
+    def both(self, left: Value, right: Value) -> Value:
+        return self.pure("i1", f"arith.andi {left}, {right} : i1", left, right)
+
     def _divide(self, verb: str, left: Number, right: Number) -> Value:
         """A size may be 0. Nothing then uses the result, but the op may stand outside its loop."""
         return self._binary(verb, left, self.max(right, 1))

@@ -1,17 +1,25 @@
 """Evaluates terms at one cursor of a kernel's loops, a vector at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import Enum, auto
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
 
+from hoistcheck.codegen.access import (
+    Access,
+    access,
+    differs_along,
+    edge_of,
+    is_scalar,
+    near_pattern,
+)
 from hoistcheck.codegen.builder import Number, Value
 from hoistcheck.codegen.vectors import Vectors, vector
-from hoistcheck.expr.indices import ONE, ZERO, Axes, Axis, Index, Size, atoms, extent
+from hoistcheck.expr.indices import ONE, Axes, Index, Size, atoms, extent
 from hoistcheck.expr.terms import (
     Apply,
     Argument,
-    Buffer,
     Constant,
+    Gather,
     Load,
     LookUp,
     Padded,
@@ -19,64 +27,10 @@ from hoistcheck.expr.terms import (
     PushConstant,
     Reduce,
     Term,
-    loads_in,
-    subterms,
 )
 
 _MOST_UNROLLED = 25
 _MOST_OPERANDS = 24
-
-
-class Access(Enum):
-    """How the lanes of one vector lie in a buffer."""
-
-    SAME = auto()
-    DENSE = auto()
-    NEAR = auto()
-    """Within one vector, in a fixed pattern, as the bytes that hold some nibbles do."""
-    SCATTERED = auto()
-
-
-def access(offset: Index, axes: Sequence[Axis], lanes: int) -> Access:
-    """Returns how `lanes` neighbours along some axes lie, starting at a multiple of `lanes`."""
-    inner = _spanned(axes, lanes)
-    if offset.strides.keys().isdisjoint(inner):
-        return Access.SAME
-    if offset.is_dense_over(inner):
-        return Access.DENSE
-    return Access.NEAR if _pattern(offset, inner, lanes) else Access.SCATTERED
-
-
-def _spanned(axes: Sequence[Axis], lanes: int) -> Axes:
-    """Returns the innermost atoms, as far as one vector can reach."""
-    inner: Axes = ()
-    for axis in reversed(atoms(axes)):
-        if extent(inner).factor % lanes:
-            inner = (axis, *inner)
-    return inner
-
-
-def _pattern(offset: Index, inner: Axes, lanes: int) -> list[int] | None:
-    """Returns each lane's distance from the first, if that is short and the same in all vectors."""
-    steps = [offset.strides.get(axis, ZERO).static for axis in inner]
-    within = extent(inner[1:]).static
-    if not within or lanes % within or extent(inner).factor % lanes or None in steps:
-        return None
-    sizes = [lanes // within, *(axis.size.factor for axis in inner[1:])]
-    found = [0]
-    for size, step in zip(sizes, steps, strict=True):
-        found = [each + n * (step or 0) for each in found for n in range(size)]
-    return found if min(found) == 0 and max(found) < lanes else None
-
-
-def scattered_loads(term: Term, axes: Sequence[Axis], lanes: int) -> list[Load]:
-    return [each for each in loads_in(term) if access(each.offset, axes, lanes) is Access.SCATTERED]
-
-
-def pads_along(term: Term, axes: Sequence[Axis]) -> bool:
-    """Could some lanes along these axes be padding while others are not?"""
-    bounds = (bound for part in subterms(term) if isinstance(part, Padded) for bound in part.bounds)
-    return any(not index.strides.keys().isdisjoint(atoms(axes)) for index, _ in bounds)
 
 
 @dataclass(frozen=True)
@@ -88,6 +42,8 @@ class Lanes:
     count: int
     valid: Number | None = None
     """How many of them exist, if it may be fewer than all."""
+    is_aligned: bool = True
+    """Whether `start` is a multiple of `count`."""
 
     @classmethod
     def within(cls, code: Vectors, axes: Axes, start: Number, count: int) -> "Lanes":
@@ -123,7 +79,14 @@ class Cursor:
 
     def number(self, term: Term) -> Value:
         """Returns an integer term's value in the first lane, as an index."""
-        return self.code.cast(self.code.first(self.value(term)))
+        return self.code.cast(self._first(term))
+
+    def _first(self, term: Term) -> Value:
+        one = self if self.lanes.count == 1 else self._at(replace(self.lanes, count=1, valid=None))
+        return self.code.first(one.value(term))
+
+    def _at(self, lanes: Lanes) -> "Cursor":
+        return Cursor(self.code, self.positions, lanes)
 
     def store(self, value: Value, target: Load) -> None:
         """Writes to the elements that `target` would read, which must lie side by side."""
@@ -139,13 +102,14 @@ class Cursor:
                 return code.splat(term.text, vector(lanes, term.type))
             case Argument():
                 return code.broadcast(code.signature[term], lanes)
+            case Apply() if lanes > 1 and is_scalar(term, self.lanes.axes):
+                return code.broadcast(self._first(term), lanes)
             case Apply():
                 operands = map(self.value, term.operands)
                 value = code.apply(term.name, *operands, to=term.type, attributes=term.attributes)
                 return code.rounded(value) if term.type == "bf16" else value
             case Position():
-                assert term.index.strides.keys().isdisjoint(self.lanes.axes)
-                return code.broadcast(code.cast(self.offset(term.index), term.type), lanes)
+                return self._position(term)
             case Load():
                 return self._load(term)
             case LookUp():
@@ -154,7 +118,27 @@ class Cursor:
                 return self._padded(term)
             case Reduce():
                 return self._reduce(term)
+            case Gather():
+                return self._gathered(term)
         raise AssertionError(f"the kernel did not supply {term}")
+
+    def _position(self, term: Position) -> Value:
+        code, lanes = self.code, self.lanes
+        first = code.broadcast(code.cast(self.offset(term.index), term.type), lanes.count)
+        match access(term.index, lanes.axes, lanes.count):
+            case Access.SAME:
+                return first
+            case Access.DENSE:
+                steps = code.splat(list(range(lanes.count)), first.type)
+                return code.apply("arith.addi", first, steps)
+        return code.of_scalars([code.cast(at, term.type) for at in self._in_lanes(term.index)])
+
+    def _in_lanes(self, index: Index) -> Iterator[Number]:
+        """Yields an index's value in each lane. Lanes past the end repeat the last."""
+        code, lanes = self.code, self.lanes
+        for lane in range(lanes.count):
+            step = lane if lanes.valid is None else code.min(code.add(lanes.valid, -1), lane)
+            yield self._at(Lanes(lanes.axes, code.add(lanes.start, step), 1)).offset(index)
 
     def _load(self, load: Load) -> Value:
         code, lanes = self.code, self.lanes
@@ -167,24 +151,17 @@ class Cursor:
                 type_ = vector(lanes.count, load.type)
                 return code.read(source, self.offset(load.offset), type_, lanes.valid)
             case Access.NEAR:
-                pattern = (
-                    _pattern(load.offset, _spanned(lanes.axes, lanes.count), lanes.count) or []
-                )
+                pattern = near_pattern(load.offset, lanes.axes, lanes.count) or []
                 near = code.read(
                     source, self.offset(load.offset), vector(max(pattern) + 1, load.type)
                 )
                 return code.shuffle(near, near, pattern)
         if len(runs := list(_runs(load.offset, lanes.axes))) == 1 and runs[0][:2] == (ONE, None):
-            return self._gather(load, runs[0][2])
-        last = code.add(code.size(extent(lanes.axes)), -1)
-        offsets = []
-        for lane in range(lanes.count):
-            position = code.add(lanes.start, lane)
-            position = position if lanes.valid is None else code.min(position, last)
-            offsets.append(Cursor(code, self.positions, Lanes(lanes.axes, position, 1)))
-        return self._collect(load.buffer, [cursor.offset(load.offset) for cursor in offsets])
+            return self._strided(load, runs[0][2])
+        offsets = self._in_lanes(load.offset)
+        return code.of_scalars([code.read_scalar(source, at, load.type) for at in offsets])
 
-    def _gather(self, load: Load, stride: Size) -> Value:
+    def _strided(self, load: Load, stride: Size) -> Value:
         """Lanes past the end repeat the last."""
         code, lanes = self.code, self.lanes
         steps = code.splat(list(range(lanes.count)), vector(lanes.count, "index"))
@@ -194,13 +171,6 @@ class Cursor:
         apart = code.broadcast(code.index(code.size(stride)), lanes.count)
         source, first = code.signature[load.buffer], self.offset(load.offset)
         return code.gather(source, first, code.apply("arith.muli", steps, apart), load.type)
-
-    def _collect(self, buffer: Buffer, offsets: Sequence[Number]) -> Value:
-        code = self.code
-        scalars = [code.read_scalar(code.signature[buffer], at, buffer.type) for at in offsets]
-        type_ = vector(len(scalars), buffer.type)
-        text = f"vector.from_elements {', '.join(map(str, scalars))} : {type_}"
-        return code.pure(type_, text, *scalars)
 
     def _look_up(self, term: LookUp) -> Value:
         code, lanes = self.code, self.lanes.count
@@ -222,18 +192,57 @@ class Cursor:
         positions = code.apply("arith.index_castui", positions, to="index")
         return code.gather(code.signature[term.table], 0, positions, term.type)
 
-    def _padded(self, term: Padded) -> Value:
-        code = self.code
-        if self.lanes.count > 1 and pads_along(term, self.lanes.axes):
+    def _gathered(self, term: Gather) -> Value:
+        if self.lanes.count > 1 and differs_along(term, self.lanes.axes):
             return self._lane_by_lane(term)
-        tests = [code.below(self.offset(index), code.size(size)) for index, size in term.bounds]
-        for test in tests[1:]:
-            tests[0] = code.pure("i1", f"arith.andi {tests[0]}, {test} : i1", tests[0], test)
-        outside = self.value(term.outside)
-        with code.branch(tests[0]) as (within, beyond), code.arm(within):
-            inner = Cursor(code, self.positions, self.lanes, dict(self.known))
-            within.yielded, beyond.yielded = [inner.value(term.inside)], [outside]
+        pairs = zip(term.axes, term.positions, strict=True)
+        places = {(axis,): self.number(position) for axis, position in pairs}
+        return Cursor(self.code, {**self.positions, **places}, self.lanes).value(term.body)
+
+    def _padded(self, term: Padded) -> Value:
+        code, lanes, edge = self.code, self.lanes, None
+        if lanes.count > 1 and differs_along(term, lanes.axes):
+            if not (edge := edge_of(term, lanes.axes)):
+                return self._lane_by_lane(term)
+            edge = None if self._is_between_vectors(*edge) else edge
+        whole = (bound for bound in term.bounds if bound is not edge)
+        tests = [code.below(self.offset(index), code.size(size)) for index, size in whole]
+        skipped, inside = self._overlap(*edge) if edge else (0, lanes)
+        if edge and inside.valid is not None:
+            tests.append(code.below(0, inside.valid))
+        with code.branch(reduce(code.both, tests)) as (within, beyond):
+            with code.arm(within):
+                found = (self._at(inside) if edge else self._in_branch()).value(term.inside)
+                if edge:
+                    outside = self._in_branch().value(term.outside)
+                    found = code.inserted(found, outside, skipped, inside.valid or 0)
+                within.yielded = [found]
+            with code.arm(beyond):
+                beyond.yielded = [self._in_branch().value(term.outside)]
         return within.results[0]
+
+    def _in_branch(self) -> "Cursor":
+        """What is worked out in a branch is not known after it."""
+        return replace(self, known=dict(self.known))
+
+    def _is_between_vectors(self, index: Index, size: Size) -> bool:
+        """Does a bound fall so that the lanes of a vector are all inside it, or all outside?"""
+        lanes, inner = self.lanes, extent(self.lanes.axes[1:])
+        others = (step for axis, step in index.strides.items() if axis is not lanes.axes[0])
+        ends = size, *index.offsets, *others
+        return lanes.is_aligned and all((end * inner).factor % lanes.count == 0 for end in ends)
+
+    def _overlap(self, index: Index, size: Size) -> tuple[Number, Lanes]:
+        """Returns how many lanes lie before a bound, and those that lie within it."""
+        code, lanes = self.code, self.lanes
+        inner = code.size(extent(lanes.axes[1:]))
+        origin = self._at(replace(lanes, start=0)).offset(index)
+        first = code.add(code.mul(origin, inner), lanes.start)
+        skipped = 0 if isinstance(origin, int) and origin >= 0 else code.max(code.sub(0, first), 0)
+        end = code.min(code.sub(code.mul(code.size(size), inner), first), lanes.count)
+        end = end if lanes.valid is None else code.min(end, lanes.valid)
+        start, valid = code.add(lanes.start, skipped), code.max(code.sub(end, skipped), 0)
+        return skipped, Lanes(lanes.axes, start, lanes.count, code.index(valid), is_aligned=False)
 
     def _lane_by_lane(self, term: Term) -> Value:
         code, lanes = self.code, self.lanes

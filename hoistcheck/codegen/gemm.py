@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
+from hoistcheck.codegen.access import scattered_loads
 from hoistcheck.codegen.blockwise import Blockwise, rows_beside
 from hoistcheck.codegen.builder import Builder, Number, Value
 from hoistcheck.codegen.cursor import Cursor, Lanes
@@ -19,7 +20,7 @@ from hoistcheck.codegen.staging import Stage
 from hoistcheck.codegen.streaming import can_stream, streamed_sums
 from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import atoms, extent
-from hoistcheck.expr.terms import Buffer, Load, Term, Variable
+from hoistcheck.expr.terms import Buffer, Load, Term, Variable, free_axes
 from hoistcheck.layouts.codings import QUAD
 from hoistcheck.layouts.panels import Panels
 
@@ -151,21 +152,32 @@ class _Workgroup:
             self._sums.store(*place, total)
 
     def _epilogue(self, total: Callable[[Number, Number], Value]) -> None:
-        code, gemm, panel = self._code, self._gemm, self._panel
-        with code.loop(0, self._driver.rows) as rows:
+        code, gemm, panel, product = self._code, self._gemm, self._panel, self._product
+        rows, columns = (0, self._driver.rows), (0, panel.width, code.lanes)
+
+        def write(row: Number, column: Number, known: dict[Term, Value]) -> None:
+            known[gemm.total] = total(row, column)
+            if gemm.weight_total:
+                known[gemm.weight_total] = self._sums.load(self._weights_row, column)
+            if gemm.input_total and isinstance(panel, PackedPanel):
+                known |= panel.cursor(0, column).known
+            first = code.add(panel.first_column, column)
+            lanes = Lanes.within(code, product.columns, first, code.lanes)
+            cursor = Cursor(code, self._driver.at(row), lanes, known)
+            cursor.store(cursor.value(gemm.result), gemm.target)
+
+        collected = scattered_loads(gemm.result, product.columns, code.lanes)
+        if not gemm.input_total and any(free_axes(e).isdisjoint(product.rows) for e in collected):
+            # Such a vector is put together once for all the rows.
+            with code.loop(*columns) as outer, code.loop(*rows) as inner:
+                write(inner.position, outer.position, {})
+            return
+        with code.loop(*rows) as outer:
             known: dict[Term, Value] = {}
             if gemm.input_total:
-                known[gemm.input_total] = self._input_total(rows.position)
-            with code.loop(0, panel.width, code.lanes) as loop:
-                known[gemm.total] = total(rows.position, loop.position)
-                if gemm.weight_total:
-                    known[gemm.weight_total] = self._sums.load(self._weights_row, loop.position)
-                if gemm.input_total and isinstance(panel, PackedPanel):
-                    known |= panel.cursor(0, loop.position).known
-                column = code.add(panel.first_column, loop.position)
-                lanes = Lanes.within(code, self._product.columns, column, code.lanes)
-                cursor = Cursor(code, self._driver.at(rows.position), lanes, known)
-                cursor.store(cursor.value(gemm.result), gemm.target)
+                known[gemm.input_total] = self._input_total(outer.position)
+            with code.loop(*columns) as inner:
+                write(outer.position, inner.position, known)
 
     def _input_total(self, row: Number) -> Value:
         """Sums each run by whole vectors, and what is left of it a word at a time."""

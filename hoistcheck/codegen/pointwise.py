@@ -6,10 +6,16 @@ row, as in a softmax or a normalization, is done once for the row, with lanes of
 """
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
+from hoistcheck.codegen.access import (
+    goes_lane_by_lane,
+    in_memory_order,
+    pads_along,
+    scattered_loads,
+)
 from hoistcheck.codegen.builder import Builder, Number, Value
-from hoistcheck.codegen.cursor import Cursor, Lanes, pads_along, scattered_loads
+from hoistcheck.codegen.cursor import Cursor, Lanes
 from hoistcheck.codegen.executable import GROUP, Executable, make_executable
 from hoistcheck.codegen.instruction_sets import InstructionSet
 from hoistcheck.codegen.vectors import Vectors
@@ -27,6 +33,9 @@ from hoistcheck.expr.terms import (
 
 _ELEMENTS_PER_GROUP = 8192
 _LONG_ROW = 256
+_LONG_LINE = 128
+_CHAINS = 4
+_MOST_CHAINED_OPS = 8
 _ASSUMED_SIZE = 64
 
 
@@ -48,11 +57,14 @@ class Pointwise:
 
         def suits(first: int) -> bool:
             inner = axes[first:]
-            if pads_along(term, inner):
+            if goes_lane_by_lane(term, inner):
                 return False
             if first == len(axes) - 1:
                 return not any(_reads_rows(isa, each, inner) for each in reductions)
             short = (extent(inner[1:]).static or _LONG_ROW) < _LONG_ROW
+            # Lanes cross the edge of the padding only if they would otherwise be idle.
+            if pads_along(term, inner[:1]) and (extent(inner[1:]).static or isa.lanes) >= isa.lanes:
+                return False
             shared = all(free_axes(r).isdisjoint(inner) for r in reductions)
             return short and shared and not scattered_loads(term, inner, isa.lanes)
 
@@ -89,17 +101,19 @@ class Pointwise:
             bool(self.inner or totals)
             and not scattered_loads(self.term, self.inner, self.lanes)
             and all(free_axes(each) == set(self.outer) for each in totals)
-            and not any(scattered_loads(each.body, each.axes, lanes) for each in totals)
+            and all(_along_memory(each, lanes)[1] for each in totals)
             and all(free_axes(each) == {*self.outer, *self.inner} for each in others)
             and not (totals and others)
         )
 
     def executable(self, name: str) -> Executable:
         code = Vectors(self.isa)
-        if not self.row_totals and len(self.outer) > 1 and self._has_window:
+        if not self.row_totals and self.outer and self._has_window:
             self._write_lines(code)
             lines = extent(self.outer[:-1])
-            return make_executable(name, code, [self.output], lambda c: c.size(lines))
+            return make_executable(
+                name, code, [self.output], lambda c: c.mul(c.size(lines), self._pieces(c))
+            )
         rows = extent(self.outer)
         reduced = [extent(each.axes) for each in self.row_totals]
         work = max(size.static or _ASSUMED_SIZE for size in (extent(self.inner), *reduced))
@@ -122,14 +136,31 @@ class Pointwise:
     def _target(self) -> Load:
         return Load(self.output, Index.over(self.outer + self.inner))
 
+    @property
+    def _piece(self) -> int:
+        return max(_ELEMENTS_PER_GROUP // (extent(self.inner).static or _ASSUMED_SIZE), _LONG_LINE)
+
+    def _pieces(self, code: Builder) -> Number:
+        return code.ceil_div(code.size(self.outer[-1].size), self._piece)
+
     def _write_lines(self, code: Vectors) -> None:
-        """A workgroup takes one line of an image. Its filter is loaded outside the inner loop."""
-        with code.loop(0, code.size(extent(self.inner)), self.lanes) as channels:
-            lanes = Lanes.within(code, self.inner, channels.position, self.lanes)
-            with code.loop(0, code.size(self.outer[-1].size)) as line:
-                at = {self.outer[:-1]: GROUP, self.outer[-1:]: line.position}
-                cursor = Cursor(code, at, lanes)
-                cursor.store(cursor.value(self.term), self._target)
+        """A workgroup takes a piece of one line of an image, so that no position is divided."""
+        pieces, channels = self._pieces(code), (0, code.size(extent(self.inner)), self.lanes)
+        first = code.mul(code.rem(GROUP, pieces), self._piece)
+        line = first, code.min(code.add(first, self._piece), code.size(self.outer[-1].size))
+
+        def write(place: Number, channel: Number) -> None:
+            at = {self.outer[:-1]: code.div(GROUP, pieces), self.outer[-1:]: place}
+            cursor = Cursor(code, at, Lanes.within(code, self.inner, channel, self.lanes))
+            cursor.store(cursor.value(self.term), self._target)
+
+        if any(isinstance(part, Reduce) for part in subterms(self.term)):
+            # A filter is then loaded outside the inner loop.
+            with code.loop(*channels) as outer, code.loop(*line) as inner:
+                write(inner.position, outer.position)
+        else:
+            with code.loop(*line) as outer, code.loop(*channels) as inner:
+                write(outer.position, inner.position)
 
     def _write_row(self, code: Vectors, row: Number) -> None:
         """Writes the ops for one position along `outer`."""
@@ -154,6 +185,8 @@ class Pointwise:
             return None
         if not isinstance(last.body, Apply) or last.body.name != "math.exp":
             return None
+        if _along_memory(last, self.lanes) != ((), atoms(last.axes)):
+            return None
         parts = subterms(self.term)
         return next((p for p in parts if is_same_along(last.body, last.axes, p, self.inner)), None)
 
@@ -165,18 +198,41 @@ class Pointwise:
         adds = term.combine in ("arith.addf", "arith.addi")
         start = Cursor(code, positions, Lanes((), 0, count), _spread(code, totals, count))
         first = code.zeros(count, term.type) if adds else start.value(term.start)
-        with code.loop(0, code.size(extent(term.axes)), count, [first]) as loop:
-            lanes = Lanes.within(code, term.axes, loop.position, count)
-            cursor = Cursor(code, positions, lanes, _spread(code, totals, count))
-            total = cursor.combine(term, loop.carried[0])
+        (segments, run), combine = _along_memory(term, count), partial(code.apply, term.combine)
+        segments, run = (segments, run) if run else ((), segments)
+        length = code.size(extent(run))
+
+        def add(segment: Number, lanes: Lanes, total: Value) -> Value:
+            at = {**positions, segments: segment}
+            cursor = Cursor(code, at, lanes, _spread(code, totals, count))
+            found = cursor.combine(term, total)
             if self._summed and term is self.row_totals[-1]:
                 offset = Index.over(self.outer + term.axes)
                 cursor.store(cursor.value(term.body), Load(self.output, offset))
-            if lanes.valid is not None:
-                mask = code.mask(lanes.valid, count)
-                total = code.select(mask, total, loop.carried[0])
-            loop.yielded = [total]
-        total = code.across(loop.results[0], partial(code.apply, term.combine))
+            if lanes.valid is None:
+                return found
+            return code.select(code.mask(lanes.valid, count), found, total)
+
+        # A step that does little would wait for the one before, so several totals take turns.
+        is_long = not isinstance(length, int) or length >= 2 * _CHAINS * count
+        chains = _CHAINS if is_long and len([*subterms(term.body)]) <= _MOST_CHAINED_OPS else 1
+        whole = code.sub(length, code.rem(length, chains * count)) if chains > 1 else 0
+        with code.loop(0, code.size(extent(segments)), carried=[first] * chains) as outer:
+            found = list(outer.carried)
+            if chains > 1:
+                with code.loop(0, whole, chains * count, found) as loop:
+                    loop.yielded = [
+                        add(
+                            outer.position, Lanes(run, code.add(loop.position, n * count), count), t
+                        )
+                        for n, t in enumerate(loop.carried)
+                    ]
+                found = list(loop.results)
+            with code.loop(whole, length, count, found[:1]) as loop:
+                lanes = Lanes.within(code, run, loop.position, count)
+                loop.yielded = [add(outer.position, lanes, loop.carried[0])]
+            outer.yielded = [*loop.results, *found[1:]]
+        total = code.across(reduce(combine, outer.results), combine)
         if adds:
             start = Cursor(code, positions, known=_spread(code, totals, 1))
             total = code.apply(term.combine, start.value(term.start), total)
@@ -193,4 +249,17 @@ def _reads_rows(isa: InstructionSet, term: Reduce, inner: Axes) -> bool:
         return False
     lanes = isa.lanes
     scattered = scattered_loads(term.body, inner, lanes)
-    return bool(scattered) and not scattered_loads(term.body, term.axes, lanes)
+    return bool(scattered and _along_memory(term, lanes)[1])
+
+
+def _along_memory(term: Reduce, lanes: int) -> tuple[Axes, Axes]:
+    """Returns a reduction's atoms as segments, and the run along which its lanes load vectors."""
+    own = atoms(term.axes)
+    if not scattered_loads(term.body, own, lanes):
+        return (), own
+    axes = in_memory_order(term.body, own)
+    for first in range(len(axes)):
+        is_worth_it = (extent(axes[first:]).static or lanes) * 4 > lanes
+        if is_worth_it and not scattered_loads(term.body, axes[first:], lanes):
+            return axes[:first], axes[first:]
+    return own, ()

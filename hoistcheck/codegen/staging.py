@@ -7,8 +7,9 @@ workgroup then run over it, so a weight is widened once for them all.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from hoistcheck.codegen.access import pads_along, scattered_loads
 from hoistcheck.codegen.builder import Number, Value
-from hoistcheck.codegen.cursor import Cursor, Lanes, pads_along, scattered_loads
+from hoistcheck.codegen.cursor import Cursor, Lanes
 from hoistcheck.codegen.schedules import Schedule
 from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import Axes, atoms, extent

@@ -41,6 +41,7 @@ class Vectors(Builder):
     def __init__(self, isa: Registers) -> None:
         super().__init__(Signature())
         self.isa, self.lanes = isa, isa.lanes
+        self._rooms: dict[str, Value] = {}
 
     def splat(self, text: object, type_: str) -> Value:
         """Returns a constant vector. `text` is one element, or a list of all."""
@@ -60,6 +61,27 @@ class Vectors(Builder):
     def broadcast(self, scalar: Value, lanes: int) -> Value:
         type_ = vector(lanes, scalar.type)
         return self.pure(type_, f"vector.broadcast {scalar} : {scalar.type} to {type_}", scalar)
+
+    def of_scalars(self, scalars: Sequence[Value]) -> Value:
+        type_ = vector(len(scalars), scalars[0].type)
+        text = f"vector.from_elements {', '.join(map(str, scalars))} : {type_}"
+        return self.pure(type_, text, *scalars)
+
+    def inserted(self, value: Value, other: Value, first: Number, count: Number) -> Value:
+        """Returns `other`, with `count` lanes from `first` on replaced by the first of `value`."""
+        lanes, element = shape_of(value)
+        joined = self.select(self.mask(self.add(first, count), lanes), value, other)
+        if first == 0:
+            return joined
+        if value.type not in self._rooms:
+            self._rooms[value.type] = self.stack(element, 2 * lanes)
+        with self.branch(self.below(0, first)) as (shifted, unshifted), self.arm(shifted):
+            self.store(other, self._rooms[value.type], 0)
+            self.store(value, self._rooms[value.type], first)
+            moved = self.load(self._rooms[value.type], 0, value.type)
+            shifted.yielded = [self.select(self.mask(self.add(first, count), lanes), moved, other)]
+            unshifted.yielded = [joined]
+        return shifted.results[0]
 
     def first(self, value: Value) -> Value:
         element = shape_of(value)[1]

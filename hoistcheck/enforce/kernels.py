@@ -89,4 +89,7 @@ class _Writer:
         if isinstance(operand, Buffer) and operand in self._results:
             return self._results[operand]
         node = self._tensors.nodes[operand]
-        return self._results[node] if node in self._results else self._value_of(node, block)
+        value = self._results[node] if node in self._results else self._value_of(node, block)
+        if isinstance(operand, Argument) and node.type.element == "index":
+            return builder.from_index(value, mlir.Type.parse(operand.type))
+        return value

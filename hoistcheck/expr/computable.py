@@ -1,13 +1,25 @@
 """Which terms a kernel can compute."""
 
-from hoistcheck.expr.terms import Apply, Argument, Load, LookUp, Position, Term, subterms
+from hoistcheck.expr.terms import (
+    Apply,
+    Argument,
+    Constant,
+    Load,
+    LookUp,
+    Position,
+    Term,
+    buffers_in,
+    subterms,
+)
 
 IN_MEMORY = frozenset({"i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"})
 """The types that a kernel loads and stores."""
 
 _IN_REGISTERS = IN_MEMORY | {"i1", "i2", "i4"}
-_LARGEST_TABLE = 256
-# Integer division is missing because it could trap in a lane past the end of a row.
+LARGEST_TABLE = 256
+# IREE passes a dispatch at most 64 words, and each buffer's place may take two.
+_MOST_OPERANDS = 22
+_DIVISIONS = frozenset(f"arith.{verb}" for verb in ("divsi", "divui", "remsi", "remui"))
 VECTOR_OPS = frozenset(
     [
         f"arith.{verb}"
@@ -28,16 +40,28 @@ VECTOR_OPS = frozenset(
 )
 
 
-def why_no_kernel(term: Term) -> str | None:
-    """Says what in a term a kernel cannot compute, if anything."""
-    for part in subterms(term):
+def why_no_kernel(term: Term, *, has_positions: bool = False) -> str | None:
+    """Says what in a term a kernel cannot compute, if anything.
+
+    A term that is needed once for each element `has_positions`, and a weight has not.
+    """
+    parts = list(subterms(term))
+    for part in parts:
         types = IN_MEMORY if isinstance(part, Load | Argument | LookUp) else _IN_REGISTERS
         if part.type not in types:
             return f"a kernel cannot read {part.type}"
-        if isinstance(part, Apply) and part.name not in VECTOR_OPS:
+        is_foreign = isinstance(part, Apply) and part.name not in VECTOR_OPS
+        if isinstance(part, Apply) and is_foreign and not (has_positions and _divides_safely(part)):
             return f"a kernel cannot compute {part.name}"
-        if isinstance(part, Position):
+        if isinstance(part, Position) and not has_positions:
             return "its values depend on their positions"
-        if isinstance(part, LookUp) and part.table.size.factor > _LARGEST_TABLE:
-            return f"it looks values up in a table of over {_LARGEST_TABLE}"
-    return None
+        if isinstance(part, LookUp) and part.table.size.factor > LARGEST_TABLE:
+            return f"it looks values up in a table of over {LARGEST_TABLE}"
+    operands = {*buffers_in(term), *(part for part in parts if isinstance(part, Argument))}
+    return "it has too many operands for one kernel" if len(operands) > _MOST_OPERANDS else None
+
+
+def _divides_safely(term: Apply) -> bool:
+    """A division by anything but a constant could trap in a lane past the end of a row."""
+    divisor = term.operands[-1]
+    return term.name in _DIVISIONS and isinstance(divisor, Constant) and divisor.number > 0

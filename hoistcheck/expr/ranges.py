@@ -2,7 +2,17 @@
 
 from collections.abc import Callable
 
-from hoistcheck.expr.terms import Apply, Constant, Load, Padded, Term, bits_of, is_integer, subterms
+from hoistcheck.expr.terms import (
+    Apply,
+    Constant,
+    Gather,
+    Load,
+    Padded,
+    Term,
+    bits_of,
+    is_integer,
+    subterms,
+)
 
 Range = tuple[int, int]
 """The least and the greatest value, read as signed."""
@@ -39,6 +49,8 @@ def _range(term: Term, ranges: dict[Term, Range]) -> Range | None:
     """Returns the range if nothing wraps."""
     if isinstance(term, Constant):
         return int(term.number), int(term.number)
+    if isinstance(term, Gather):
+        return ranges[term.body]
     if isinstance(term, Padded):
         ends = (*ranges[term.inside], *ranges[term.outside])
         return min(ends), max(ends)

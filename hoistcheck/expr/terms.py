@@ -141,7 +141,20 @@ class Reduce:
         return self.body.type
 
 
-Term = Load | Constant | Position | Argument | Variable | Apply | LookUp | Padded | Reduce
+@dataclass(frozen=True, eq=False)
+class Gather:
+    """A term at a computed position along each of some axes of its own."""
+
+    axes: Axes
+    positions: tuple["Term", ...]
+    body: "Term"
+
+    @property
+    def type(self) -> str:
+        return self.body.type
+
+
+Term = Load | Constant | Position | Argument | Variable | Apply | LookUp | Padded | Reduce | Gather
 
 
 def operands_of(term: Term) -> tuple[Term, ...]:
@@ -154,6 +167,8 @@ def operands_of(term: Term) -> tuple[Term, ...]:
             return term.inside, term.outside
         case Reduce():
             return term.body, term.start
+        case Gather():
+            return *term.positions, term.body
     return ()
 
 
@@ -178,7 +193,7 @@ def free_axes(term: Term) -> set[Axis]:
             axes.update(part.index.strides)
         elif isinstance(part, Padded):
             axes.update(axis for index, _ in part.bounds for axis in index.strides)
-        elif isinstance(part, Reduce):
+        elif isinstance(part, Reduce | Gather):
             axes.difference_update(atoms(part.axes))
     return free[term]
 
@@ -193,6 +208,11 @@ def is_same_along(one: Term, axes: Axes, other: Term, other_axes: Axes) -> bool:
         return False
     renamed = dict(zip(own, others, strict=True))
 
+    def same_index(a: Index, b: Index) -> bool:
+        strides = {renamed.get(axis, axis): step for axis, step in a.strides.items()}
+        alike = a.offsets == b.offsets and strides == b.strides
+        return alike and a.strides.keys().isdisjoint(others)
+
     @cache
     def same(a: Term, b: Term) -> bool:
         if a is b:
@@ -201,11 +221,9 @@ def is_same_along(one: Term, axes: Axes, other: Term, other_axes: Axes) -> bool:
             alike = (a.name, a.type, a.attributes) == (b.name, b.type, b.attributes)
             return alike and all(map(same, a.operands, b.operands))
         if isinstance(a, Load) and isinstance(b, Load):
-            strides = {renamed.get(axis, axis): step for axis, step in a.offset.strides.items()}
-            alike = a.buffer is b.buffer and a.offset.offsets == b.offset.offsets
-            return (
-                alike and strides == b.offset.strides and a.offset.strides.keys().isdisjoint(others)
-            )
+            return a.buffer is b.buffer and same_index(a.offset, b.offset)
+        if isinstance(a, Position) and isinstance(b, Position):
+            return same_index(a.index, b.index)
         if isinstance(a, LookUp) and isinstance(b, LookUp):
             return a.table is b.table and same(a.position, b.position)
         if isinstance(a, Constant) and isinstance(b, Constant):
@@ -237,6 +255,9 @@ def substitute(term: Term, replacements: Mapping[Term, Term]) -> Term:
                 done[part] = replace(part, inside=done[part.inside], outside=done[part.outside])
             case Reduce():
                 done[part] = replace(part, body=done[part.body], start=done[part.start])
+            case Gather():
+                positions = tuple(done[each] for each in part.positions)
+                done[part] = replace(part, positions=positions, body=done[part.body])
             case _:
                 done[part] = part
     return done[term]

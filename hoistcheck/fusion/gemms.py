@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from hoistcheck.codegen.access import Access, access, scattered_loads
 from hoistcheck.codegen.attention import MEAN, TOTAL, Attention, attention_schedule
-from hoistcheck.codegen.cursor import Access, access, scattered_loads
 from hoistcheck.codegen.driver import Product
 from hoistcheck.codegen.gemm import Gemm, schedule_for
 from hoistcheck.codegen.instructions import FMA, Instruction
@@ -152,7 +152,7 @@ class Gemms:
         if claim.scores:
             launch = self._attention(claim, epilogue)
         else:
-            launch = (self._depthwise if view.is_depthwise else self._gemm)(claim, epilogue)
+            launch = (self._gemm if view.has_microkernel else self._filter)(claim, epilogue)
         groups = view.batch, view.rows, view.windows + view.channels, view.columns
         sizes = (extent(axes_along(epilogue.along, each)).static or "D" for each in groups if each)
         return replace(
@@ -178,26 +178,30 @@ class Gemms:
                 return term
         return read(Reader.of_operands(tensors))
 
-    def _depthwise(self, claim: Claim, epilogue: Epilogue) -> Launch:
+    def _filter(self, claim: Claim, epilogue: Epilogue) -> Launch:
+        """Plans a convolution that has a filter for each channel, or just one in all."""
         view, along, type_ = claim.view, epilogue.along, epilogue.total.type
         indices = view.input_indices(along)
         inputs = self._operand(lambda r: view.input_term(r, r.element(view.input, indices)))
-        taps = axes_along(along, view.windows)
+        taps = axes_along(along, view.windows + view.channels)
         channels = axes_along(along, view.batch + view.columns)
-        if scattered_loads(inputs, channels, self._isa.lanes) and not view.columns:
+        if not view.is_depthwise:
+            inputs = self._inputs.load(view, along, FMA, claim.ops)
+        elif scattered_loads(inputs, channels, self._isa.lanes) and not view.columns:
             inputs = self._inputs.load(view, along, FMA, claim.ops, copies=True)
         packing = claim.request.weight.packing(extent(channels).factor) if claim.request else None
         if packing:
             weights = packing.panels.element(taps, channels)
         else:
             weights = self._operand(lambda reader: view.weight_term(reader, along))
-        kind, zero = ("i", "0") if view.is_integer else ("f", "0.0")
-        products = Apply(f"arith.mul{kind}", (inputs, weights), type_)
-        total = Reduce(f"arith.add{kind}", taps, products, Constant(zero, type_, 0))
+        letter, zero = ("i", "0") if view.is_integer else ("f", "0.0")
+        products = Apply(f"arith.mul{letter}", (inputs, weights), type_)
+        total = Reduce(f"arith.add{letter}", taps, products, Constant(zero, type_, 0))
         term = substitute(epilogue.term, {epilogue.total: total})
         order = axes_along(along, view.rows) + channels
         kernel = Pointwise.over(self._isa, term, order, epilogue.output)
-        return Launch(Kind.DEPTHWISE, kernel, view.op, claim.ops, order=order, packing=packing)
+        kind = Kind.DEPTHWISE if view.is_depthwise else Kind.CONV
+        return Launch(kind, kernel, view.op, claim.ops, order=order, packing=packing)
 
     def _gemm(self, claim: Claim, epilogue: Epilogue) -> Launch:
         isa, view, request, along = self._isa, claim.view, claim.request, epilogue.along

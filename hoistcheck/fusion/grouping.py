@@ -13,7 +13,7 @@ from hoistcheck.ir.graph import Node, Op
 from hoistcheck.lifting.gemm_view import is_plain
 from hoistcheck.lifting.reading import Reader
 from hoistcheck.lifting.tensors import Tensors
-from hoistcheck.lifting.views import RESHAPES, is_view
+from hoistcheck.lifting.views import RESHAPES, is_view, joined_by
 
 MOST_OPS = 40
 # A reduction computes its operand anew, so the work of nested ones multiplies.
@@ -47,7 +47,7 @@ class Group:
         inside = {result for op in self.ops for result in op.results}
         if any(tensors.nodes.get(load.buffer) in inside for load in loads_in(term)):
             raise UnsupportedError("a kernel cannot follow its indices")
-        if reason := why_no_kernel(term):
+        if reason := why_no_kernel(term, has_positions=True):
             raise UnsupportedError(reason)
         if term.type not in IN_MEMORY:
             raise UnsupportedError(f"a kernel cannot store {term.type}")
@@ -70,6 +70,15 @@ def elementwise_readers(tensors: Tensors, node: Node) -> Iterator[Op]:
 
 def is_elementwise(tensors: Tensors, op: Op) -> bool:
     return tensors.is_elementwise(op) and op.name != "linalg.fill" and is_plain(op)
+
+
+def is_concatenation(op: Op) -> bool:
+    return bool(joined_by(op)) and is_plain(op)
+
+
+def gathered_from(op: Op) -> list[Node]:
+    """Returns the tensors that an op's body reads at positions of its own choice."""
+    return [each.operands[0] for each in op.children if each.name == "tensor.extract"]
 
 
 def is_reduction(tensors: Tensors, op: Op) -> bool:
@@ -103,6 +112,8 @@ def groups_from(
         if op.handle.block != anchor.handle.block or op in taken:
             return False
         reshapes = op.name in RESHAPES and not any(each in unread for each in op.operands[1:])
+        if any(each in unread or each is ops[-1].results[0] for each in gathered_from(op)):
+            return False
         return reshapes or is_elementwise(tensors, op) or (reductions and is_reduction(tensors, op))
 
     while len(ops) < MOST_OPS:
@@ -143,7 +154,7 @@ def inliner(
         op = node.op
         if op in group:
             return True
-        if not op or not inlines or not is_elementwise(tensors, op):
+        if not op or not inlines or not (is_elementwise(tensors, op) or is_concatenation(op)):
             return False
         if is_widening(tensors, op):
             return True

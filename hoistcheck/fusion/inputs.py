@@ -142,14 +142,15 @@ class Inputs:
 
     def _term(self, view: GemmView, indices: Indices) -> Term:
         for inlines in (True, False):
-            general = inliner(self._tensors, (), indices, inlines=inlines)
+            own = self._kernels.deferred.get(view.op, ()) if inlines else ()
+            general = inliner(self._tensors, own, indices, inlines=inlines)
             computes = _also_integers(view, general) if inlines else general
             reader = Reader(self._tensors, computes, stops=self._kernels.boundaries.__contains__)
             try:
                 term = view.input_term(reader, reader.element(view.input, indices))
             except UnsupportedError:
                 continue
-            if not why_no_kernel(term):
+            if not why_no_kernel(term, has_positions=True):
                 return term
         reader = Reader.of_operands(self._tensors)
         return view.input_term(reader, reader.element(view.input, indices))

@@ -92,6 +92,8 @@ class Kernels:
     boundaries: set[Node]
     """The tensors that no kernel computes again: the stored ones, and other kernels' results."""
     launches: list[Launch] = field(default_factory=list)
+    deferred: dict[Op, tuple[Op, ...]] = field(default_factory=dict)
+    """For a convolution, the ops before it that are done while its input is padded."""
     left_to_iree: list[Unfused] = field(default_factory=list)
 
     def add(self, launch: Launch) -> None:

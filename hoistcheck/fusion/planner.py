@@ -8,22 +8,23 @@ where these are efficient: products of two activations, poolings, softmaxes and 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from hoistcheck.codegen.access import in_memory_order
 from hoistcheck.codegen.instruction_sets import InstructionSet
 from hoistcheck.codegen.pointwise import Pointwise
 from hoistcheck.expr.errors import UnsupportedError
-from hoistcheck.expr.indices import Axes, Axis, logical_order, new_indices, product
-from hoistcheck.expr.terms import Buffer, Term, loads_in
+from hoistcheck.expr.indices import logical_order, new_indices, product
+from hoistcheck.expr.terms import Buffer
 from hoistcheck.fusion import grouping
 from hoistcheck.fusion.attention import Scores, as_mixing, read_softmax, scores_from
 from hoistcheck.fusion.gemms import Claim, Gemms, as_activations
-from hoistcheck.fusion.grouping import Group
+from hoistcheck.fusion.grouping import Group, gathered_from
 from hoistcheck.fusion.launches import Kernels, Launch, Request, layer_of
 from hoistcheck.fusion.plans import Kind, Unfused
 from hoistcheck.ir.graph import Graph, Node, Op
 from hoistcheck.lifting.contractions import as_contraction
 from hoistcheck.lifting.gemm_view import GemmView, as_gemm
 from hoistcheck.lifting.tensors import Tensors
-from hoistcheck.lifting.views import is_view
+from hoistcheck.lifting.views import behind_reshapes, is_view, joined_by
 
 _NO_INPUT = ("arith.constant", "tensor.empty", "util.global.load", "flow.tensor.constant")
 
@@ -47,6 +48,10 @@ class _Planner:
         for op in ops:
             if self._constants.issuperset(op.inputs) and (op.inputs or op.name in _NO_INPUT):
                 self._constants.update(op.results)
+        self._tensors.activations.update(
+            {each for op in ops for each in op.inputs} - self._constants
+        )
+        self._convolutions: set[Op] = set()
         self._ops = [op for op in ops if op.results and op.results[0].type.is_tensor]
         self._gemms = Gemms(kernels, self._constants)
         self._taken: set[Op] = set()
@@ -61,6 +66,8 @@ class _Planner:
             if claim := self._claim(op, requests.get(op)):
                 self._taken.update(claim.ops)
                 claims[claim.ops[-1]] = claim
+                if claim.view.windows and claim.view.has_microkernel:
+                    self._convolutions.add(op)
         for op in self._ops:
             if op in claims:
                 self._kernels.add(self._gemms.launch(claims[op]))
@@ -86,7 +93,13 @@ class _Planner:
         return replace(claim, refused=refused + claim.refused)
 
     def _multiplies_activations(self, op: Op) -> bool:
-        return bool(as_contraction(op)) and self._constants.isdisjoint(op.operands[:2])
+        """A table that is made from its positions alone, as a Fourier basis is, is no weight."""
+        if not as_contraction(op) or op.results[0] in self._constants:
+            return False
+        constants = (behind_reshapes(each) for each in op.operands[:2] if each in self._constants)
+        return all(
+            _is_generated(each) and each not in self._kernels.boundaries for each in constants
+        )
 
     def _as_attention(self, op: Op, scores: Scores) -> Claim:
         claim = self._with_epilogue(as_mixing(self._tensors, scores, op), None)
@@ -120,25 +133,43 @@ class _Planner:
 
     def _try_pointwise(self, op: Op) -> None:
         reduces = grouping.is_reduction(self._tensors, op)
-        if not reduces and not self._follows_channels_last(op):
+        if not reduces and not self._is_slow_in_iree(op):
             return
         kind, reason = Kind.REDUCE if reduces else Kind.ELEMENTWISE, ""
         for group in grouping.groups_from(self._tensors, op, self._taken, reductions=reduces):
             refused = self._refused(group, reason)
             for inlines in (True, False):
                 try:
-                    self._kernels.add(self._pointwise(kind, group, refused, inlines=inlines))
+                    launch = self._pointwise(kind, group, refused, inlines=inlines)
+                    if not reduces and (convolution := self._only_padded_for(group.result)):
+                        self._kernels.deferred[convolution] = group.ops
+                    else:
+                        self._kernels.add(launch)
                     self._taken.update(group.ops)
                     return
                 except UnsupportedError as error:
                     reason = str(error)
         self._kernels.left_to_iree.append(Unfused(layer_of(op), reason))
 
-    def _follows_channels_last(self, op: Op) -> bool:
-        """Left to IREE, such an op would transpose its input, and the next kernel its result."""
+    def _only_padded_for(self, node: Node) -> Op | None:
+        """Returns the convolution for whose padded input alone a tensor is read, if any."""
+        match grouping.readers(node):
+            case [Op(name="tensor.pad") as pad] if is_view(pad):
+                first, *others = grouping.readers(pad.results[0]) or [None]
+                return first if first in self._convolutions and not others else None
+        return None
+
+    def _is_slow_in_iree(self, op: Op) -> bool:
+        """IREE gathers single elements, and transposes what a kernel has left channels-last."""
         tensors = self._tensors
-        if not grouping.is_elementwise(tensors, op) or is_view(op):
+        if grouping.is_concatenation(op):
+            operands = [step.operands[0] for step in joined_by(op)]
+        elif not grouping.is_elementwise(tensors, op) or is_view(op):
             return False
+        elif any(each.type.shape and each in tensors.activations for each in gathered_from(op)):
+            return True
+        else:
+            operands = [] if grouping.is_widening(tensors, op) else op.operands[:-1]
 
         def is_permuted(node: Node) -> bool:
             while node.op and node not in self._kernels.boundaries:
@@ -147,7 +178,7 @@ class _Planner:
                 node = node.op.operands[0]
             return node in tensors.permuted
 
-        return not grouping.is_widening(tensors, op) and any(map(is_permuted, op.operands[:-1]))
+        return any(map(is_permuted, operands))
 
     def _pointwise(
         self, kind: Kind, group: Group, refused: tuple[Unfused, ...], *, inlines: bool
@@ -156,22 +187,13 @@ class _Planner:
         indices = new_indices(shape)
         reader = group.reader(self._kernels, indices, inlines=inlines)
         term = group.checked(self._tensors, reader.element(group.result, indices))
-        order = _memory_order(term, logical_order(indices))
+        order = in_memory_order(term, logical_order(indices))
         kernel = Pointwise.over(self._kernels.isa, term, order, Buffer(term.type, product(shape)))
         if not kernel.output.size.factor or not kernel.is_efficient:
             raise UnsupportedError("a kernel would gather its elements, or repeat a reduction")
         return Launch(kind, kernel, group.ops[0], group.ops, indices, order, refused=refused)
 
 
-def _memory_order(term: Term, axes: Axes) -> Axes:
-    """Orders a result's axes as they lie in the first tensor that spans them all."""
-    strides = next(
-        (s for load in loads_in(term) if (s := load.offset.strides).keys() >= {*axes}), None
-    )
-    if not strides:
-        return axes
-
-    def distance(axis: Axis) -> int:
-        return -abs(strides[axis].factor) << 10 * len(strides[axis].symbols)
-
-    return tuple(sorted(axes, key=distance))
+def _is_generated(node: Node) -> bool:
+    op = node.op
+    return bool(op and op.loops and not op.loops.inputs and not gathered_from(op))

@@ -126,7 +126,7 @@ class KernelWeight:
 
     @property
     def takes_dots(self) -> bool:
-        return self.view.is_integer and not self.view.is_depthwise
+        return self.view.is_integer and self.view.has_microkernel
 
     def packing(self, width: int, rounded: Rounded | None = None) -> Packing | None:
         """Returns its panels, if it has any."""
@@ -165,8 +165,8 @@ def packed_format(weight: KernelWeight, most_bytes: int, *, as_it_is: bool) -> W
     elif reason := why_no_kernel(found.value):
         raise UnsupportedError(reason)
     blocked = any(side.block < depth for side in found.sides.values())
-    if weight.view.is_depthwise and (blocked or found.coding.has_fields):
-        raise UnsupportedError("the depthwise kernel reads whole elements")
+    if not weight.view.has_microkernel and (blocked or found.coding.has_fields):
+        raise UnsupportedError("the kernel of a depthwise or single filter reads whole elements")
     if size > allowed_bytes(most_bytes):
         raise UnsupportedError("its panels would be larger than it is")
     return found

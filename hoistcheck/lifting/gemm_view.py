@@ -46,6 +46,11 @@ class GemmView(Contraction):
         return bool(self.batch and self.windows and not self.channels)
 
     @property
+    def has_microkernel(self) -> bool:
+        """Without columns to put side by side, a sum is a term like any other."""
+        return not self.is_depthwise and bool(self.columns)
+
+    @property
     def is_integer(self) -> bool:
         return self.op.results[0].type.element != "f32"
 
@@ -155,6 +160,6 @@ def as_gemm(tensors: Tensors, contraction: Contraction | None) -> GemmView:
     element = reader.element(view.input, view.input_indices(view.new_positions()))
     if reason := why_no_kernel(view.input_term(reader, element)):
         raise UnsupportedError(reason)
-    if not view.columns and not view.is_depthwise:
+    if not view.columns and not view.is_depthwise and (view.batch or not view.windows):
         raise UnsupportedError("it is a vector, which leaves a kernel no columns")
     return view

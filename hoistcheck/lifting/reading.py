@@ -6,18 +6,20 @@ always looked through. The caller says which computing ops are.
 
 from collections.abc import Callable, Mapping, Sequence
 
+from hoistcheck.expr.computable import LARGEST_TABLE
 from hoistcheck.expr.errors import UnsupportedError
-from hoistcheck.expr.indices import ONE, ZERO, Axes, Axis, Index, Indices, Size, flatten
+from hoistcheck.expr.indices import ONE, ZERO, Axes, Axis, Index, Indices, Size, extent, flatten
 from hoistcheck.expr.terms import (
     Apply,
-    Argument,
     Constant,
+    Gather,
     Load,
     LookUp,
     Padded,
     Position,
     Reduce,
     Term,
+    is_integer,
     resize,
 )
 from hoistcheck.ir import mlir
@@ -32,6 +34,8 @@ from hoistcheck.lifting.views import (
     behind_reshapes,
     indices_at,
     is_view,
+    joined_by,
+    shifted,
     unpacked,
     unreshaped,
     unsliced,
@@ -117,11 +121,9 @@ class Reader:
         # Done in the kernel, such arithmetic saves the host a wait for the device.
         if op and scalars.is_vector_op(op) and self._depth < _DEEPEST:
             return scalars.applied(op.handle, lambda number: self.element(op.operands[number], ()))
-        if not node.type.bits or node.type.element.startswith(("index", "complex")):
+        if node.type.element != "index" and (not node.type.bits or "complex" in node.type.element):
             raise UnsupportedError(f"it reads a scalar of type {node.type.element}")
-        argument = Argument(node.type.element)
-        self._tensors.nodes[argument] = node
-        return argument
+        return self._tensors.argument(node)
 
     def _through_view(self, op: Op, indices: Indices) -> Term | None:
         source, result, shapes = op.operands[0], op.results[0], self._tensors.shapes
@@ -130,7 +132,7 @@ class Reader:
         if op.name == "tensor.pad":
             return self._padded(op, indices)
         if op.name == "tensor.extract_slice":
-            return self.element(source, unsliced(op, indices))
+            return self.element(source, unsliced(op, indices, shapes))
         if op.name == "linalg.pack":
             return self.element(source, unpacked(op, indices))
 
@@ -152,8 +154,8 @@ class Reader:
             return False
         if node.op.name == "arith.constant":
             return self._splat(node.op.handle.attributes["value"]) is not None
-        computes = node.op.name == "linalg.softmax" or bool(self._tensors.loops(node.op))
-        return computes or is_view(node.op)
+        computes = node.op.name == "linalg.softmax" or self._tensors.loops(node.op)
+        return bool(computes or joined_by(node.op)) or is_view(node.op)
 
     def _padded(self, op: Op, indices: Indices) -> Term | None:
         value = op.children[-1].operands[0]
@@ -171,9 +173,33 @@ class Reader:
         inside = self.element(source, tuple(inner))
         return Padded(tuple(bounds), inside, self._scalar(value)) if bounds else inside
 
+    def _joined(self, steps: Sequence[Op], indices: Indices) -> Term:
+        """Each part is padded with those that were inserted before it."""
+        shapes, element = self._tensors.shapes, steps[0].results[0].type.element
+        term: Term = Constant("0" if is_integer(element) else "0.0", element, 0)
+        for op in steps:
+            bounds, long = [], []
+            for dim, (index, whole) in enumerate(
+                zip(indices, shapes.of(op.results[0]), strict=True)
+            ):
+                at, size = (shapes.given(op, name)[dim] for name in ("offsets", "sizes"))
+                if size != whole:
+                    index += Index(offsets=(at * -1,))
+                    bounds.append((index, size))
+                if integers(op, "static_sizes")[dim] != 1:
+                    long.append(index)
+            rest, shape = iter(long), op.operands[0].type.shape or ()
+            inside = self.element(
+                op.operands[0], tuple(Index() if s == 1 else next(rest) for s in shape)
+            )
+            term = Padded(tuple(bounds), inside, term) if bounds else inside
+        return term
+
     def _computed(self, op: Op, indices: Indices) -> Term | None:
         if op.name == "linalg.softmax":
             return self._softmax(op, indices)
+        if steps := joined_by(op):
+            return self._joined(steps, indices)
         found = self._tensors.loops(op)
         if not found or None in found[0].output or len(set(found[0].output)) < len(indices):
             return None
@@ -258,6 +284,9 @@ class Reader:
         return term_of
 
     def _look_up(self, table: Node, position: list[Term]) -> Term:
+        is_small = table.type.is_static and table.type.elements <= LARGEST_TABLE
+        if table in self._tensors.activations and not is_small:
+            return self._gather(table, position)
         if not table.type.is_static:
             raise UnsupportedError("it looks values up in a table of dynamic size")
         if not position:
@@ -267,3 +296,19 @@ class Reader:
             flat = Apply("arith.muli", (flat, Constant.of(size, "i32")), "i32")
             flat = Apply("arith.addi", (flat, resize(part, "i32")), "i32")
         return LookUp(self._tensors.buffer(behind_reshapes(table, self._stops)), flat)
+
+    def _gather(self, table: Node, position: Sequence[Term]) -> Term:
+        """Each position that is computed is one along a new axis."""
+        indices: list[Index] = []
+        computed: dict[Axis, Term] = {}
+        for part, size in zip(position, self._tensors.shapes.of(table), strict=True):
+            if size == ONE:
+                indices.append(Index())
+            elif isinstance(part, Position):
+                is_whole = extent(part.index.strides) == size
+                indices.append(part.index if is_whole else shifted(part.index, ZERO, size))
+            else:
+                computed[axis := Axis(size)] = part
+                indices.append(Index.over([axis]))
+        body = self.element(table, tuple(indices))
+        return Gather(tuple(computed), tuple(computed.values()), body) if computed else body

@@ -9,6 +9,7 @@ from hoistcheck.expr.terms import Argument, Buffer, Load
 from hoistcheck.ir.graph import Graph, Node, Op
 from hoistcheck.ir.loops import Loops
 from hoistcheck.lifting.decomposition import Decompositions
+from hoistcheck.lifting.scalars import type_name
 from hoistcheck.lifting.shapes import Shapes
 
 
@@ -40,6 +41,9 @@ class Tensors:
     decompositions: Decompositions = field(default_factory=Decompositions)
     permuted: dict[Node, Permuted] = field(default_factory=dict)
     nodes: dict[Buffer | Argument, Node] = field(default_factory=dict)
+    activations: set[Node] = field(default_factory=set)
+    """The tensors that a call's inputs reach. Only those are gathered from."""
+    _arguments: dict[Node, Argument] = field(default_factory=dict)
     _buffers: dict[Node, Buffer] = field(default_factory=dict)
 
     def buffer(self, node: Node) -> Buffer:
@@ -47,6 +51,12 @@ class Tensors:
             self._buffers[node] = Buffer(node.type.element, product(self.shapes.of(node)))
             self.nodes[self._buffers[node]] = node
         return self._buffers[node]
+
+    def argument(self, node: Node) -> Argument:
+        if node not in self._arguments:
+            self._arguments[node] = Argument(type_name(node.type.element))
+            self.nodes[self._arguments[node]] = node
+        return self._arguments[node]
 
     def loops(self, op: Op) -> tuple[Loops, list[Node]] | None:
         """Returns an op's loops and the operands that they index, if it has one tensor result."""

@@ -1,9 +1,10 @@
 """Ops that only move elements, and where each element of their result comes from."""
 
 from collections.abc import Callable, Mapping
+from typing import TypeGuard
 
 from hoistcheck.expr.errors import UnsupportedError
-from hoistcheck.expr.indices import Index, Indices, flatten, unflatten
+from hoistcheck.expr.indices import ZERO, Index, Indices, Size, extent, flatten, unflatten
 from hoistcheck.ir import mlir
 from hoistcheck.ir.graph import Node, Op
 from hoistcheck.lifting.shapes import SAME_DATA, Shapes, integers, reassociation
@@ -11,11 +12,14 @@ from hoistcheck.lifting.shapes import SAME_DATA, Shapes, integers, reassociation
 RESHAPES = frozenset(
     {"tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape", "flow.tensor.reshape"}
 )
+_MOST_JOINED = 8
 
 
 def is_view(op: Op) -> bool:
-    if op.name in ("tensor.pad", "tensor.extract_slice"):
+    if op.name == "tensor.pad":
         return len(op.operands) == 1
+    if op.name == "tensor.extract_slice":
+        return min(integers(op, "static_strides"), default=1) > 0
     if op.name == "linalg.pack":
         source, result = op.operands[0].type, op.results[0].type
         return source.is_static and result.is_static and source.elements == result.elements
@@ -52,15 +56,40 @@ def indices_at(affine_map: mlir.AffineMap, along: Mapping[int, Index]) -> Indice
     return tuple(map(index, affine_map.results))
 
 
-def unsliced(op: Op, indices: Indices) -> Indices:
+def is_insertion(op: Op | None) -> TypeGuard[Op]:
+    return bool(
+        op and op.name == "tensor.insert_slice" and {*integers(op, "static_strides")} == {1}
+    )
+
+
+def joined_by(op: Op) -> list[Op]:
+    """Returns the insertions of a concatenation that ends with this op, if it is one."""
+    steps: list[Op] = []
+    step: Op | None = op
+    while is_insertion(step) and len(steps) < _MOST_JOINED:
+        steps.insert(0, step)
+        step = step.operands[1].op
+    goes_on = any(is_insertion(e) and e.operands[1].op is op for e in op.results[0].users)
+    return steps if step and step.name == "tensor.empty" and not goes_on else []
+
+
+def unsliced(op: Op, indices: Indices, shapes: Shapes) -> Indices:
     """A slice may drop dimensions of size 1, whose index is 0 wherever they were."""
-    long = (
-        index for index, size in zip(indices, op.results[0].type.sizes, strict=True) if size != 1
-    )
-    parts = zip(
-        *(integers(op, f"static_{name}") for name in ("offsets", "sizes", "strides")), strict=True
-    )
-    return tuple((Index() if size == 1 else next(long)) * step + at for at, size, step in parts)
+    shape, found = op.results[0].type.shape or (), []
+    long = (index for index, size in zip(indices, shape, strict=True) if size != 1)
+    for dim, whole in enumerate(shapes.of(op.operands[0])):
+        at, size = (shapes.given(op, name)[dim] for name in ("offsets", "sizes"))
+        index = Index() if integers(op, "static_sizes")[dim] == 1 else next(long)
+        index *= integers(op, "static_strides")[dim]
+        found.append(index if size == whole else shifted(index, at, whole))
+    return tuple(found)
+
+
+def shifted(index: Index, by: Size, whole: Size) -> Index:
+    """Returns a position in a part of a dimension as one in the whole."""
+    # Even an offset of 0 keeps a reshape from taking a dynamic axis for the whole one.
+    is_dynamic = whole.symbols or extent(index.strides).symbols
+    return index + Index(offsets=(by,)) if by != ZERO or is_dynamic else index
 
 
 def unpacked(op: Op, indices: Indices) -> Indices:

@@ -202,6 +202,10 @@ def repeat(most: Size | None, going: Size, states: Sequence[Tensor], step: Step)
     program, changing = current(), set[tuple[int, int]]()
     if (most is not None and sizes.at_least(0, most) == 1) or going == 0:
         return list(states)
+    if most == 1 and going == 1:
+        # IREE would unroll it too, and then lose count of the sizes that have become fixed.
+        _changed(states, only := step(0, states)[1])
+        return list(only)
     report_faults()
     elements = [each.element for each in states]
 

@@ -1,5 +1,8 @@
 """Why an operation cannot be lowered."""
 
+ABOUT_VALUES = "cannot take its input"
+"""What a call's failure says if the values of a tensor are at fault, and not its sizes."""
+
 
 class LoweringError(Exception):
     """The message is a clause about one operator, such as `its axis is an input`."""

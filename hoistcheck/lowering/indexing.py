@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from hoistcheck.lowering import moves, procedures, scalars, sizes, tensors
 from hoistcheck.lowering.casts import cast
 from hoistcheck.lowering.elements import BOOL, I64, INDEX, U8
-from hoistcheck.lowering.errors import MisfitError
+from hoistcheck.lowering.errors import ABOUT_VALUES, MisfitError
 from hoistcheck.lowering.program import Check, current, require, require_at_least, require_equal
 from hoistcheck.lowering.readback import require_each
 from hoistcheck.lowering.scalars import Scalar, element_at, where
@@ -35,7 +35,7 @@ def require_inside(indices: Tensor, size: Size, *, wraps: bool = True) -> None:
         has_room = sizes.either(sizes.at_least(size, 1), sizes.equal(indices.count, 0))
         if has_room == 0:
             raise MisfitError(cause)
-        current().check(Check(has_room, f"{current().subject} cannot take its input: {cause}"))
+        current().check(Check(has_room, f"{current().subject} {ABOUT_VALUES}: {cause}"))
         require_each(is_inside, indices, cause=cause)
         return True
 

@@ -12,7 +12,7 @@ import numpy as np
 from hoistcheck.lowering import scalars, sizes, structured, tensors
 from hoistcheck.lowering.casts import cast, widened
 from hoistcheck.lowering.elements import BOOL, I32, I64
-from hoistcheck.lowering.errors import MisfitError, UnsupportedError
+from hoistcheck.lowering.errors import ABOUT_VALUES, MisfitError, UnsupportedError
 from hoistcheck.lowering.program import Check, current
 from hoistcheck.lowering.scalars import Body, Scalar, where
 from hoistcheck.lowering.sizes import Size
@@ -74,7 +74,7 @@ def _extracted(words: Tensor, indices: Sequence[int], name: str) -> Size:
 def require_each(is_valid: Formula, *operands: Tensor, cause: str) -> None:
     """Fails the call unless a formula holds for every element."""
     program = current()
-    message = f"{program.subject} cannot take its input: {cause}"
+    message = f"{program.subject} {ABOUT_VALUES}: {cause}"
     if any(each.is_empty for each in operands) or _is_decided(is_valid, operands, cause):
         return
     block, (shape, accesses) = program.block, structured.broadcast(*operands)
@@ -106,7 +106,7 @@ def _is_decided(is_valid: Formula, operands: Sequence[Tensor], cause: str) -> bo
     holds = sizes.product(dict.fromkeys(tensors.as_objects(verdict).flat))
     if holds == 0:
         raise MisfitError(cause)
-    current().check(Check(holds, f"{current().subject} cannot take its input: {cause}"))
+    current().check(Check(holds, f"{current().subject} {ABOUT_VALUES}: {cause}"))
     return True
 
 

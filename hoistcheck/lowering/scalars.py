@@ -5,7 +5,7 @@ sizes. Arithmetic on known scalars is done at once, so one function both writes 
 """
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -32,6 +32,8 @@ class Body:
     lines: list[str] = field(default_factory=list)
     lanes: int = 1
     """With more than one, each scalar but an index stands for a vector."""
+    needs: set[Hashable] = field(default_factory=set)
+    """The tensors and sizes that it captures."""
 
     def type(self, element: Element) -> str:
         is_vector = self.lanes > 1 and element != INDEX
@@ -44,6 +46,7 @@ class Body:
 
     def index(self, size: Size) -> str:
         """Returns a size that the host has computed."""
+        self.needs.add(size)
         return current().index(size)
 
 
@@ -292,6 +295,7 @@ def element_at(tensor: Tensor, indices: Sequence[Operand]) -> Scalar:
         return known(tensor.known.reshape(()), tensor.element)
     at = ", ".join(each.value for each in places)
     table = tensor.apart if tensor.is_part else tensor.value
+    body().needs.update((table, *tensor.shape))
     name = body().emit(f"tensor.extract {table}[{at}] : {tensor.type}")
     return Scalar(tensor.element, name, range=tensor.limits if tensor.element.is_integer else None)
 

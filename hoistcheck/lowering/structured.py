@@ -1,7 +1,7 @@
 """Ops that compute each element of their result by itself, as `linalg.generic`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -18,6 +18,8 @@ from hoistcheck.lowering.tensors import Shape, Tensor
 Formula = Callable[..., Scalar]
 Access = tuple[Tensor, Sequence[int | str | None]]
 """A tensor and, for each axis, its loop, an affine expression in loops `dN`, or None if it is 1."""
+_MOST_NEEDS = 26
+"""A dispatch takes 64 words, and a dynamic size or a tensor's place takes two."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ def generic(
     if 0 in loops:
         return start
     names = [f"{each.name}: {each.element.mlir}" for each in arguments if each.known is None]
+    read, needs = _within_one_dispatch(read, {*region.needs, *loops})
     operands = [_without_units(each) for each in read]
     unsized = [n for n in range(len(shape), len(loops)) if all(n not in dims for _, dims in read)]
     if unsized:
@@ -92,7 +95,22 @@ def generic(
     rank = max((x.rank for x, _ in operands), default=0)
     widths = (min(x.narrowest, x.element.bits) for x, _ in operands if x.rank == rank)
     limits = value.limits if element.is_integer else None
-    return replace(found, range=limits, narrowest=max(widths, default=element.bits))
+    return replace(found, range=limits, narrowest=max(widths, default=element.bits), needs=needs)
+
+
+def _within_one_dispatch(
+    inputs: Sequence[Access], own: set[Hashable]
+) -> tuple[list[Access], set[Hashable]]:
+    """Sets inputs apart that IREE could fuse into a dispatch that its runtime cannot call."""
+    needs, found = {each for each in own if not isinstance(each, int)}, []
+    for x, dims in inputs:
+        stored: set[Hashable] = {x.name, *(size for size in x.shape if not isinstance(size, int))}
+        fits = len(needs | x.needs) + len(inputs) <= _MOST_NEEDS or tensors.is_fixed(x.shape)
+        needs |= x.needs if fits and x.needs else stored
+        is_apart = x.needs and not fits
+        x.needs.clear()
+        found.append((tensors.result(x.apart, x.element, x.shape, x) if is_apart else x, dims))
+    return found, needs
 
 
 def _is_one_number(tensor: Tensor) -> bool:

@@ -1,8 +1,8 @@
 """A tensor of the function that is being written, and what is known of its elements."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -46,6 +46,11 @@ class Tensor:
     """The bits of the narrowest type from which elementwise ops have made it."""
     is_part: bool = False
     """Whether it is a slice of another tensor, or a view of one."""
+    needs: set[Hashable] = field(default_factory=set)
+    """The tensors and sizes that a dispatch is given if it computes this for itself.
+
+    It is emptied by the first reader, since IREE fuses nothing into a later one.
+    """
 
     @property
     def shape(self) -> Shape:
@@ -210,7 +215,7 @@ def result(
     if not like:
         return Tensor(element, shape, name)
     limits = like.limits if element.is_integer else None
-    return Tensor(element, shape, name, range=limits, narrowest=like.narrowest)
+    return Tensor(element, shape, name, range=limits, narrowest=like.narrowest, needs=like.needs)
 
 
 def nothing(shape: Sequence[Size], element: Element) -> Tensor:

@@ -54,7 +54,7 @@ class Packed(Method[KernelWeight]):
         except UnsupportedError as error:
             why_exact = str(error)
         best = isa.best_tile(weight.matrix.shape[1], site.use.reuse)
-        tiles = () if weight.view.is_depthwise else dict.fromkeys((best, *isa.tiles))
+        tiles = dict.fromkeys((best, *isa.tiles)) if weight.view.has_microkernel else ()
         offer = Offer(
             self.name,
             f"{'an' if isa.name[0] in 'AEIOU' else 'a'} {isa.name} kernel reads it {how}",
@@ -112,6 +112,8 @@ class _Matcher:
             raise UnsupportedError("it multiplies integers already")
         if view.is_depthwise:
             raise UnsupportedError("a depthwise filter has no sum over channels")
+        if not view.columns:
+            raise UnsupportedError("it has a single filter")
         if not weight.format:
             raise UnsupportedError("its weight is not packed")
         channels = product(view.sizes[loop] for loop in view.channels).factor
@@ -196,7 +198,7 @@ class _Matcher:
         return bool(element and is_same_along(element, (), matrix.term, ()))
 
     def _can_look_up(self, root: Node, weight: KernelWeight, found: WeightFormat) -> bool:
-        if weight.view.is_integer or weight.view.is_depthwise:
+        if weight.view.is_integer or not weight.view.has_microkernel:
             return False
         data = cache(self._constants.data)
         table = data(self._constants.tensors.buffer(root))
@@ -217,7 +219,7 @@ class _Matcher:
             node, strides = nodes[load.buffer], load.offset.strides
             steps = tuple(tuple((a.size, strides.get(a)) for a in atoms(axes)) for axes in groups)
             walks.append((roots[node].key if node in roots else node, load.offset.offsets, steps))
-        return weight.view.is_integer, weight.view.is_depthwise, tuple(walks)
+        return weight.view.is_integer, weight.view.has_microkernel, tuple(walks)
 
     def _is_stored(self, site: Site, node: Node) -> bool:
         if node is site.source:
@@ -235,7 +237,7 @@ class _Matcher:
             low, high = range_of(matrix.term)
             if low < -32768 or high > 32767 or extent(matrix.run).factor % 2:
                 return "its integers do not pair up in 16 bits"
-        if view.is_depthwise or (site.use.reuse or _FEW_ROWS) >= _FEW_ROWS:
+        if not view.has_microkernel or (site.use.reuse or _FEW_ROWS) >= _FEW_ROWS:
             return None
         if site.placement is not Placement.INLINE and not view.windows:
             return "so few rows would not repay the kernel's copy of it"

@@ -17,6 +17,7 @@ from hoistcheck.calling.entry_point import EntryPoint
 from hoistcheck.calling.module import open_module
 from hoistcheck.frontend.base import Source
 from hoistcheck.frontend.originals import Array, Original, RejectedError, load_original
+from hoistcheck.lowering.errors import ABOUT_VALUES
 from hoistcheck.runtime import language
 from hoistcheck.runtime.inputs import Guess, Invocation, plan_call, prepare_call
 from hoistcheck.runtime.options import RunOptions, Workload
@@ -32,8 +33,6 @@ _SIZES = (8, 32, 64, 128, 256, 512, 1024)
 _RARE_SIZES = (4096, 16384, 65536, 4, 3, 2, 1)
 _MOST_ELEMENTS = 1 << 22
 _MOST_HINTS = 4
-_ABOUT_VALUES = "cannot take its input"
-"""Generated values can contradict each other in a way that only the module notices."""
 
 
 class UnverifiableError(InputError):
@@ -141,7 +140,8 @@ class _Trial:
             actual = self.entry.run(call.arrays)
         except InputError as error:
             failure = str(error).partition("failed: ")[2].rstrip(".")
-            if _ABOUT_VALUES in failure:
+            # Generated values can contradict each other in a way that only the module notices.
+            if ABOUT_VALUES in failure:
                 self._rejection = f"the module takes none of the generated inputs ({failure})"
             else:
                 self._refusals.append(replace(tried, failure=failure))

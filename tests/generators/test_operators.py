@@ -11,7 +11,14 @@ from tools import operators
 
 _BATCH = 45
 _CHAINS = [(row, seed) for row in ROWS if row.startswith("chain/") for seed in range(1, 15)]
-_ONCE_WRONG = [("onnx/Gelu", 100), ("onnx/LinearAttention", 3), ("tflite/WHILE", 1)]
+_ONCE_WRONG = [
+    ("onnx/com.microsoft.DynamicQuantizeLSTM", 209),
+    ("onnx/Gelu", 100),
+    ("onnx/LinearAttention", 3),
+    ("onnx/Loop", 207),
+    ("onnx/Sum", 203),
+    ("tflite/WHILE", 1),
+]
 _SLICE = [*((row, 0) for row in ROWS), *_CHAINS, *_ONCE_WRONG]
 
 

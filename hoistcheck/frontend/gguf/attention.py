@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from hoistcheck.codegen.group_query import GroupQuery, TensorType, group_query_attention
 from hoistcheck.frontend.gguf.settings import Settings
-from hoistcheck.lowering import control, moves, products, reductions, tensors
+from hoistcheck.lowering import group_query, moves, products, reductions, tensors
 from hoistcheck.lowering.casts import cast
 from hoistcheck.lowering.elements import I8, I32
 from hoistcheck.lowering.products import Factor
@@ -16,9 +15,6 @@ from hoistcheck.lowering.sizes import Size
 from hoistcheck.lowering.structured import generate, generic, position, view
 from hoistcheck.lowering.tensors import Tensor
 from hoistcheck.toolchain.targets import Target
-
-_WIDEST_HEAD = 256
-"""The kernel keeps whole heads on the stack."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +39,7 @@ class Attention:
 
         `projections` are the queries, keys and values, or all three in one tensor.
         """
-        size = self.settings.head_size
-        if self.target.is_cpu and size % 8 == 0 and size <= _WIDEST_HEAD:
+        if self.target.is_cpu and group_query.takes_heads_of(self.settings.head_size):
             return self._by_kernel(projections, cache, angles, window)
         return self._spelled_out(self.separate(projections), cache, angles, window)
 
@@ -69,8 +64,10 @@ class Attention:
             zip(("past_keys", "past_values", "cos", "sin"), (*cache, *angles), strict=True)
         )
         inputs |= current().once("places", self._places)
-        form = GroupQuery(
-            inputs={name: _kernel_type(x) for name, x in inputs.items()},
+        return group_query.attend(
+            inputs,
+            cache[0].shape[2] if self.in_place else total,
+            self.target,
             query_heads=settings.heads,
             key_heads=settings.key_heads,
             head_size=settings.head_size,
@@ -79,15 +76,6 @@ class Attention:
             interleaved=settings.architecture.interleaved,
             in_place=self.in_place,
         )
-        kept = cache[0].shape if self.in_place else (1, settings.key_heads, total, form.head_size)
-        shapes = (1, self.length, settings.heads * settings.head_size), kept, kept
-        results = [
-            (like.element, shape, str(type_))
-            for like, shape, type_ in zip(
-                (projections[0], *cache), shapes, form.results, strict=True
-            )
-        ]
-        return control.call(group_query_attention(form, self.target), [*inputs.values()], results)
 
     def _places(self) -> dict[str, Tensor]:
         """The angles are those of the new tokens alone, so their rows count from 0."""
@@ -149,7 +137,3 @@ class Attention:
             return where(channel < 2 * pairs, turned, own)
 
         return generate(x.shape, element)
-
-
-def _kernel_type(x: Tensor) -> TensorType:
-    return TensorType(x.element.mlir, tuple(n if isinstance(n, int) else None for n in x.shape))

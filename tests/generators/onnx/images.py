@@ -186,9 +186,13 @@ def transform(draw):
     axis, is_inverse = draw.between(1, len(shape) - 2), draw.chance(0.4)
     is_half = draw.chance(0.4) and shape[-1] == 1 + is_inverse
     length = draw.setting(draw.between(2, 20)) if draw.chance(0.4) else None
-    x = draw.given(draw.tame(draw.pick("f32", "f64"), shape))
-    # onnxruntime's own transform loses more digits.
+    if draw.seed % 5 == 4:
+        shape[axis] = (128, 131, 200, 129)[draw.seed // 5 % 4]
+    x = draw.given(draw.tame(kind := draw.pick("f32", "f64"), shape))
+    # onnxruntime's own transform loses more digits, and has only float32's for most lengths.
     draw.tolerance.absolute, draw.tolerance.looser = 10, 10
+    if kind == "f64":
+        draw.by_definition()
     attributes = {"inverse": int(is_inverse), "onesided": int(is_half)}
     draw.emit(x, length, axis=axis, **attributes) if draw.opset < 20 else draw.emit(
         x, length, draw.setting(axis), **attributes
@@ -198,11 +202,14 @@ def transform(draw):
 @generates("STFT")
 def short_time(draw):
     length, step, parts = draw.pick(4, 7, 16, 20), draw.between(1, 6), draw.pick(1, 1, 2)
+    length *= 32 if draw.seed % 5 == 4 and length < 10 else 1
     x = draw.given(draw.tame("f32", [draw.between(1, 2), length + draw.between(0, 30), parts]))
     window_ = (
         draw.given(draw.tame("f32", [length]), 0.7) if parts == 1 and draw.chance(0.7) else None
     )
     draw.tolerance.absolute, draw.tolerance.looser = 10, 10
+    if length > 20:
+        draw.by_definition()
     given = draw.setting(length) if not window_ or draw.chance() else None
     draw.emit(x, draw.setting(step), window_, given, onesided=int(parts == 1 and draw.chance(0.7)))
 

@@ -66,6 +66,9 @@ def unary(draw):
     if draw.op_type == "Gelu":
         settings = {"approximate": draw.pick("none", "tanh")}
     draw.tolerance.absolute = 0.1 * (draw.op_type in _CANCELLING)
+    if draw.op_type == "Swish" and kind == "f32":
+        # There, that error is multiplied by the input.
+        draw.by_definition()
     if kind == "f64" and draw.op_type in (
         "Erf",
         "Gelu",

@@ -1,14 +1,13 @@
 """Attention and rotary embeddings, as onnxruntime's optimizer and model builders write them."""
 
-from hoistcheck.codegen import group_query as kernel
-from hoistcheck.codegen.group_query import GroupQuery, TensorType
 from hoistcheck.frontend.onnx import graphs
 from hoistcheck.frontend.onnx.nodes import Node, Row, Value
 from hoistcheck.frontend.onnx.operators import group_query, scores, windowed_cache
 from hoistcheck.frontend.onnx.operators.group_query import Input
 from hoistcheck.frontend.onnx.rows.defined import rewritten, spelled
 from hoistcheck.frontend.onnx.splitting import both_ways
-from hoistcheck.lowering import control, indexing, moves, readback, sizes, tensors
+from hoistcheck.lowering import group_query as kernel
+from hoistcheck.lowering import indexing, moves, readback, sizes, tensors
 from hoistcheck.lowering.casts import cast
 from hoistcheck.lowering.elements import F16, F32, I8, I32, I64
 from hoistcheck.lowering.program import current, require, require_equal
@@ -18,8 +17,6 @@ from hoistcheck.lowering.sizes import Size
 from hoistcheck.lowering.structured import full
 from hoistcheck.lowering.tensors import Tensor
 
-_WIDEST_HEAD = 256
-"""The kernel keeps whole heads on the stack."""
 _GROUP_QUERY = (
     *("num_heads", "kv_num_heads", "scale", "softcap", "causal", "local_window_size", "do_rotary"),
     *("rotary_interleaved", "smooth_softmax", "qk_output", "sliding_window_cache"),
@@ -150,7 +147,7 @@ def _by_kernel(node: Node, total: Size, *, in_place: bool) -> list[Value] | None
     if not isinstance(width, int) or min(heads, key_heads) < 1 or heads % key_heads:
         return None
     size, rest = divmod(width, heads + 2 * key_heads * is_packed)
-    if rest or size % 8 or not 0 < size <= _WIDEST_HEAD:
+    if rest or not kernel.takes_heads_of(size):
         return None
     inputs, room = {"query": query}, node[Input.PAST_KEY].shape[2]
     for name, index in () if is_packed else (("key", Input.KEY), ("value", Input.VALUE)):
@@ -169,8 +166,10 @@ def _by_kernel(node: Node, total: Size, *, in_place: bool) -> list[Value] | None
     elif node.get("smooth_softmax", 0) > 0:
         inputs["sinks"] = full([heads], 0, F32)
     inputs["context"] = tensors.empty([total], I8)
-    form = GroupQuery(
-        inputs={name: _kernel_type(x) for name, x in inputs.items()},
+    found = kernel.attend(
+        inputs,
+        room if in_place else sizes.maximum(room, total),
+        node.scope.options.target,
         query_heads=heads,
         key_heads=key_heads,
         head_size=size,
@@ -180,20 +179,7 @@ def _by_kernel(node: Node, total: Size, *, in_place: bool) -> list[Value] | None
         interleaved=bool(node.get("rotary_interleaved")),
         in_place=in_place,
     )
-    cache = (batch, key_heads, room if in_place else sizes.maximum(room, total), size)
-    shapes = (batch, length, heads * size), cache, cache
-    text = kernel.group_query_attention(form, node.scope.options.target)
-    results = [
-        (query.element, shape, str(type_))
-        for shape, type_ in zip(shapes, form.results, strict=True)
-    ]
-    return list(control.call(text, list(inputs.values()), results))
-
-
-def _kernel_type(x: Tensor) -> TensorType:
-    return TensorType(
-        x.element.mlir, tuple(size if isinstance(size, int) else None for size in x.shape)
-    )
+    return list(found)
 
 
 _MICROSOFT = {

@@ -133,7 +133,7 @@ def _transposed_convolution(node: Node) -> Tensor:
         node.optional(2),
         node.get("group", 1),
     )
-    image, (batch, depth, *space), (_, width, *taps) = Image(x.rank), x.shape, filters.shape
+    space, taps = x.shape[2:], filters.shape[2:]
     node.ignore("kernel_shape")
     slides, padding = plain_slides(node, taps), _padding(node)
     extras, stated = _per_axis(node, "output_padding", len(taps), 0), node.get("output_shape")
@@ -154,17 +154,7 @@ def _transposed_convolution(node: Node) -> Tensor:
         else:
             shape.append(whole - slide.before - slide.after)
     tensors.require_room(shape)
-    depth = require_equal(depth, filters.shape[0]) // groups
-    columns, rows = width * sizes.product(taps), sizes.product(space)
-    patches = products.matmul(
-        moves.reshape(x, (batch, groups, depth, rows)),
-        moves.reshape(filters, (groups, depth, columns)),
-        left_transposed=True,
-    )
-    patches = moves.reshape(
-        moves.transpose(patches, (0, 1, 3, 2)), (batch, groups * width, *taps, *space)
-    )
-    sums = windows.overlap_add(patches, slides, tuple(shape), image)
+    sums = windows.transposed_convolution(x, filters, slides, groups, tuple(shape))
     return with_bias(sums, bias and by_channel(bias, sums), x.element)
 
 
@@ -179,6 +169,8 @@ def _columns_to_image(node: Node) -> Tensor:
     patches = moves.reshape(
         wide(x), (x.shape[0], x.shape[1] // sizes.product(taps), *taps, *places)
     )
+    space = range(2, 2 + len(taps))
+    patches = moves.transpose(patches, [0, *(axis + len(taps) for axis in space), *space, 1])
     return converted(
         windows.overlap_add(patches, slides, tuple(shape), Image(len(shape) + 2)), x.element
     )

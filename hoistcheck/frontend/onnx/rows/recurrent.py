@@ -16,9 +16,9 @@ from hoistcheck.lowering.casts import cast
 from hoistcheck.lowering.elements import F32, I64
 from hoistcheck.lowering.errors import MisfitError, UnsupportedError
 from hoistcheck.lowering.recurrence import Step, Weight
-from hoistcheck.lowering.reductions import converted, wide
-from hoistcheck.lowering.scalars import Scalar
-from hoistcheck.lowering.structured import elementwise, full
+from hoistcheck.lowering.reductions import converted, extreme, wide
+from hoistcheck.lowering.scalars import Scalar, where
+from hoistcheck.lowering.structured import elementwise, full, generate
 from hoistcheck.lowering.tensors import Tensor
 
 Activation = Callable[[Scalar], Scalar]
@@ -167,11 +167,16 @@ def _in_floats(node: Node) -> list[Tensor]:
 def _quantized_lstm(node: Node) -> list[Tensor]:
     """Its weights are stored transposed, with a scale for each direction or each column.
 
-    onnxruntime rounds all of the input on one grid of 8 bits, and each hidden state on its own.
+    onnxruntime rounds the input on one grid of 8 bits as far as the longest sequence goes, and
+    each hidden state on its own.
     """
 
     def direction(x: Tensor, number: int) -> tuple[Tensor, Weight]:
         own, held, *sides = (moves.entry(node[n], 0, number) for n in (1, 2, 8, 9, 10, 11))
+        if lengths := node.optional(4):
+            longest = extreme(converted(lengths, I64), [0], largest=True)
+            steps = moves.along(generate(x.shape[:1], lambda at: cast(at, I64)), 0, 3)
+            x = elementwise(lambda each, at, end: where(at < end, each, 0), x, steps, longest)
         codes, step, centre = quantize_dynamically(x)
         sums = integer_matmul(codes, own, centre, sides[1])
         shares = elementwise(lambda total, a, b: cast(total, F32) * (a * b), sums, step, sides[0])

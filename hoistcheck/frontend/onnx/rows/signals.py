@@ -1,4 +1,4 @@
-"""Fourier transforms, windows and mel filters. A transform is a product with its basis."""
+"""Fourier transforms, windows and mel filters. A transform is one or two products."""
 
 import math
 
@@ -16,6 +16,8 @@ from hoistcheck.lowering.sizes import Size
 from hoistcheck.lowering.structured import elementwise, generate
 from hoistcheck.lowering.tensors import Tensor
 
+_LONG_PERIOD = 128
+
 
 def fourier(
     x: Tensor, length: Size, bins: Size, parts: int = 2, *, inverse: bool = False
@@ -27,16 +29,43 @@ def fourier(
     )
     require_at_least(length, 1)
 
-    def basis(frequency: Scalar, part: Scalar, time: Scalar, given: Scalar) -> Scalar:
+    def basis(turns: Scalar, part: Scalar, given: Scalar) -> Scalar:
         # The angle is reduced in integers, where a quarter turn gives exactly 0.
-        quarters = frequency * time % length * 4 + (part - given) * (-length if inverse else length)
+        quarters = turns % length * 4 + (part - given) * (-length if inverse else length)
         quarters = (quarters + 4 * length) % (4 * length)
         quarters = quarters.min(4 * length - quarters)
-        angle = cast(length - quarters, x.element) / length * (math.pi / 2)
-        return maths.sin(angle) / length if inverse else maths.sin(angle)
+        return maths.sin(cast(length - quarters, x.element) / length * (math.pi / 2))
 
-    weights = generate((bins, parts, x.shape[1], x.shape[3]), basis)
-    return products.contract(Factor(x), "atbg", Factor(weights), "fptg", "afbp")
+    def scaled(weight: Scalar) -> Scalar:
+        return weight / length if inverse else weight
+
+    (before, samples, after, given), outer = x.shape, _factor_of(length)
+    if outer == 1 or samples != length:
+        weights = generate(
+            (bins, parts, samples, given), lambda f, p, t, g: scaled(basis(f * t, p, g))
+        )
+        return products.contract(Factor(x), "atbg", Factor(weights), "fptg", "afbp")
+    # One step of Cooley and Tukey: time is `inner` i + j, and frequency is k + `outer` m.
+    inner, rounds = length // outer, sizes.rounded_up(bins, outer)
+    first = generate((outer, given, outer, 2), lambda i, g, k, q: basis(i * k * inner, q, g))
+    second = generate(
+        (outer, inner, 2, rounds, parts),
+        lambda k, j, q, m, p: scaled(basis(j * (k + m * outer), p, q)),
+    )
+    x = moves.reshape(x, (before, outer, inner, after, given))
+    half = products.contract(Factor(x), "aijbg", Factor(first), "igkq", "abkqj")
+    whole = products.contract(Factor(half), "abkqj", Factor(second), "kjqmp", "abkmp")
+    whole = moves.reshape(
+        moves.transpose(whole, (0, 3, 2, 1, 4)), (before, rounds * outer, after, parts)
+    )
+    return moves.part(whole, 1, 0, bins)
+
+
+def _factor_of(length: Size) -> int:
+    """Returns the largest factor of a long period up to its square root."""
+    if not isinstance(length, int) or length < _LONG_PERIOD:
+        return 1
+    return max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
 
 
 def _transform(node: Node) -> Tensor:
