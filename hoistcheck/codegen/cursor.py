@@ -27,6 +27,7 @@ from hoistcheck.expr.terms import (
     PushConstant,
     Reduce,
     Term,
+    free_axes,
 )
 
 _MOST_UNROLLED = 25
@@ -196,7 +197,7 @@ class Cursor:
         if self.lanes.count > 1 and differs_along(term, self.lanes.axes):
             return self._lane_by_lane(term)
         pairs = zip(term.axes, term.positions, strict=True)
-        places = {(axis,): self.number(position) for axis, position in pairs}
+        places: dict[Axes, Number] = {(axis,): self.number(position) for axis, position in pairs}
         return Cursor(self.code, {**self.positions, **places}, self.lanes).value(term.body)
 
     def _padded(self, term: Padded) -> Value:
@@ -207,23 +208,31 @@ class Cursor:
             edge = None if self._is_between_vectors(*edge) else edge
         whole = (bound for bound in term.bounds if bound is not edge)
         tests = [code.below(self.offset(index), code.size(size)) for index, size in whole]
-        skipped, inside = self._overlap(*edge) if edge else (0, lanes)
-        if edge and inside.valid is not None:
-            tests.append(code.below(0, inside.valid))
-        with code.branch(reduce(code.both, tests)) as (within, beyond):
-            with code.arm(within):
-                found = (self._at(inside) if edge else self._in_branch()).value(term.inside)
-                if edge:
-                    outside = self._in_branch().value(term.outside)
-                    found = code.inserted(found, outside, skipped, inside.valid or 0)
-                within.yielded = [found]
-            with code.arm(beyond):
-                beyond.yielded = [self._in_branch().value(term.outside)]
-        return within.results[0]
+        if edge:
+            return self._across_edge(term, tests, *self._overlap(*edge))
+        with code.branch(reduce(code.both, tests)) as arms:
+            for arm, part in zip(arms, (term.inside, term.outside), strict=True):
+                with code.arm(arm):
+                    # What is worked out in a branch is not known after it.
+                    arm.yielded = [replace(self, known=dict(self.known)).value(part)]
+        return arms[0].results[0]
 
-    def _in_branch(self) -> "Cursor":
-        """What is worked out in a branch is not known after it."""
-        return replace(self, known=dict(self.known))
+    def _across_edge(
+        self, term: Padded, tests: list[Value], skipped: Number, inside: Lanes
+    ) -> Value:
+        code, count, outside = self.code, inside.valid or 0, self.value(term.outside)
+        with code.branch(reduce(code.both, tests, code.below(0, count))) as (within, beyond):
+            with code.arm(within):
+                found = self._at(inside).value(term.inside)
+                if not free_axes(term.inside).isdisjoint(inside.axes):
+                    found = code.shifted_up(found, skipped)
+                found = code.select(
+                    code.mask(code.add(skipped, count), inside.count), found, outside
+                )
+                if skipped != 0:
+                    found = code.select(code.mask(skipped, inside.count), outside, found)
+            within.yielded, beyond.yielded = [found], [outside]
+        return within.results[0]
 
     def _is_between_vectors(self, index: Index, size: Size) -> bool:
         """Does a bound fall so that the lanes of a vector are all inside it, or all outside?"""

@@ -25,6 +25,7 @@ from hoistcheck.layouts.codings import QUAD
 from hoistcheck.layouts.panels import Panels
 
 _ASSUMED_ROWS = 32
+_SHORT_RUN = 9
 
 Panel = PackedPanel | InPlacePanel
 
@@ -125,13 +126,24 @@ class Driver:
         return {product.batch: self.batch, product.rows: self.code.add(self.first_row, row)}
 
     def row_offsets(self, index: Index) -> Callable[[Number], Number]:
-        """Works out an index at each row once, as that may take divisions."""
+        """Works out an index at each row once. Each line of an image may take divisions."""
         # IREE crashes on a stack buffer of indices.
         code, table = self.code, self.code.stack("i64", self.schedule.mc + 1)
-        with code.loop(0, code.add(self.rows, 1)) as loop:
-            at = self.at(code.min(loop.position, code.add(self.rows, -1)))
-            offset = code.cast(Cursor(code, at).offset(index), "i64")
-            code.store_scalar(offset, table, loop.position)
+        rows, first, end = (
+            self.product.rows,
+            self.first_row,
+            self.code.add(self.first_row, self.rows),
+        )
+        line = atoms(rows)[-1:]
+        length = code.size(extent(line))
+        with code.loop(code.div(first, length), code.ceil_div(end, length)) as lines:
+            start = code.mul(lines.position, length)
+            at = {self.product.batch: self.batch, atoms(rows)[:-1]: lines.position}
+            bounds = code.max(code.sub(first, start), 0), code.min(code.sub(end, start), length)
+            with code.loop(*bounds) as loop:
+                offset = code.cast(Cursor(code, at | {line: loop.position}).offset(index), "i64")
+                code.store_scalar(offset, table, code.add(code.sub(start, first), loop.position))
+        code.store_scalar(code.load_scalar(table, code.add(self.rows, -1), "i64"), table, self.rows)
         return lambda row: code.cast(code.load_scalar(table, row, "i64"))
 
     def inputs(self) -> Inputs:
@@ -146,7 +158,8 @@ class Driver:
 
     def panel(self, weights: Panels | InPlace, first_column: Number, width: Number) -> Panel:
         if isinstance(weights, Panels):
-            return PackedPanel(self.code, weights, self.batch, first_column, width)
+            fold = self.product.instruction.fold
+            return PackedPanel(self.code, weights, self.batch, first_column, width, fold)
         return self.in_place(weights, first_column, width)
 
     def in_place(self, operand: InPlace, first_column: Number, width: Number) -> InPlacePanel:
@@ -233,9 +246,13 @@ class Driver:
         code, instruction, run = self.code, self.product.instruction, inputs.run
         starts = [inputs.start(row) for row in rows]
         unroll = 2 if code.lanes < 16 and isinstance(run, int) and run and run % 2 == 0 else 1
+        is_whole = stage.first == 0 and isinstance(stage.end, int)
+        if is_whole and inputs.segment and isinstance(run, int) and run <= _SHORT_RUN:
+            unroll = run
 
         def steps(first: Value) -> Iterator[Step]:
-            prefetch(first, unroll)
+            if not is_whole or not inputs.segment:
+                prefetch(first, unroll)
             for step in (code.add(first, n) for n in range(unroll)):
                 yield step, stage.row(step, len(sums) // len(rows))
 
@@ -252,8 +269,10 @@ class Driver:
             first = code.mul(loop.position, run)
             lead = code.mul(code.sub(stage.first, first), instruction.group)
             lead = code.add(inputs.segment(loop.position), lead)
-            end = code.min(code.add(first, run), stage.end)
-            loop.yielded = add(code.max(first, stage.first), end, lead, loop.carried)
+            bounds = first, code.add(first, run)
+            if not is_whole:
+                bounds = code.max(first, stage.first), code.min(bounds[1], stage.end)
+            loop.yielded = add(*bounds, lead, loop.carried)
         return loop.results
 
     def row(self, memory: Value, start: Number) -> Row:

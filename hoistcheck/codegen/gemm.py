@@ -20,9 +20,12 @@ from hoistcheck.codegen.staging import Stage
 from hoistcheck.codegen.streaming import can_stream, streamed_sums
 from hoistcheck.codegen.vectors import Vectors, vector
 from hoistcheck.expr.indices import atoms, extent
-from hoistcheck.expr.terms import Buffer, Load, Term, Variable, free_axes
+from hoistcheck.expr.terms import Buffer, Load, Term, Variable, bits_of, free_axes
 from hoistcheck.layouts.codings import QUAD
 from hoistcheck.layouts.panels import Panels
+
+_CACHE_BYTES = 512 << 10
+"""What a kernel counts on having of the second cache."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Gemm:
         return self.target.buffer
 
     def executable(self, name: str) -> Executable:
-        """Workgroups go across the panels, and then through the blocks."""
+        """Workgroups go down a band of blocks, then across the panels, then to the next band."""
         code, columns = Vectors(self.isa), extent(self.product.columns)
 
         def panels(code: Builder) -> Number:
@@ -56,8 +59,28 @@ class Gemm:
         def groups(code: Builder) -> Number:
             return code.mul(panels(code), self.product.blocks(code, self.schedule))
 
-        _Workgroup(self, code, code.div(GROUP, panels(code)), code.rem(GROUP, panels(code))).write()
+        band, blocks = self._band, self.product.blocks(code, self.schedule)
+        first = code.mul(code.div(GROUP, code.mul(panels(code), band)), band)
+        height = 1 if band == 1 else code.min(code.sub(blocks, first), band)
+        rest = code.rem(GROUP, code.mul(panels(code), band))
+        _Workgroup(
+            self, code, code.add(first, code.rem(rest, height)), code.div(rest, height)
+        ).write()
         return make_executable(name, code, [self.output], groups)
+
+    @property
+    def _band(self) -> int:
+        """How many blocks take a panel in turn, so that a large weight is not fetched for each."""
+        weights, product = self.product.weights, self.product
+        if not isinstance(weights, Panels) or atoms(product.batch):
+            return 1
+        codes, depth = weights.codes.buffer, extent(product.segments + product.run).factor
+        if codes.size.factor * bits_of(codes.type) // 8 <= _CACHE_BYTES:
+            return 1
+        block = (
+            self.schedule.mc * depth * (1 if self.rounded else bits_of(product.inputs.type) // 8)
+        )
+        return max(_CACHE_BYTES // block, 1)
 
 
 def schedule_for(
@@ -70,7 +93,7 @@ def schedule_for(
 ) -> Schedule:
     """Rows that fit one tile stream a packed weight. Of a dynamic number, only one row does."""
     rows, weights, group = extent(product.rows).static, product.weights, product.instruction.group
-    if not isinstance(weights, Panels):
+    if not isinstance(weights, Panels) or product.instruction.fold > 1:
         return Schedule.of(tile, lanes, rows)
     most = tile.rows - 1 if sums_weights or (rounded and rounded.lifts) else tile.rows
     if atoms(product.segments) and not rounded:
@@ -105,7 +128,16 @@ class _Workgroup:
             self._epilogue(blockwise.total)
         else:
             self._driver.either(self._stream, self._stage)
-            self._epilogue(self._sums.load)
+            self._epilogue(self._total)
+
+    def _total(self, row: Number, column: Number) -> Value:
+        """Folded lanes past the last column repeat the row's last vector."""
+        code, fold = self._code, self._product.instruction.fold
+        if fold == 1:
+            return self._sums.load(row, column)
+        places = (code.add(code.mul(column, fold), n * code.lanes) for n in range(fold))
+        parts = [self._sums.load(row, code.min(at, self._columns[-1])) for at in places]
+        return code.sums_of_neighbours(parts)
 
     def _stage(self) -> None:
         code, driver = self._code, self._driver

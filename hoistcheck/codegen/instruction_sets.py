@@ -57,6 +57,20 @@ class InstructionSet(Registers):
         whole = [tile for tile in self.tiles if rows and rows <= tile.rows]
         return min(whole or self.tiles, key=cost)
 
+    def best_fold(self, columns: int, run: int) -> tuple[int, Tile] | None:
+        """Returns how many steps of a few columns should share a vector, and the tile for that."""
+
+        def cost(fold: int) -> float:
+            vectors = -(-columns * fold // self.lanes)
+            # With one vector in a row, the loads are slower than the products.
+            return max(vectors + 0.2, 1.45) / fold
+
+        tiles = {tile.vectors: tile for tile in self.tiles}
+        fits = {fold: tiles.get(-(-columns * fold // self.lanes)) for fold in (2, 4)}
+        gains = [f for f in fits if fits[f] and run % f == 0 and cost(f) < 0.85 * cost(1)]
+        best = min(gains, key=lambda fold: cost(fold) + 0.03 * fold, default=None)
+        return (best, tile) if best and (tile := fits[best]) else None
+
 
 _PAIRS_256 = intrinsic("vpmaddwd", "i16", "llvm.x86.avx2.pmadd.wd", adds=False)
 _PAIRS_512 = intrinsic("vpmaddwd", "i16", "llvm.x86.avx512.pmaddw.d.512", adds=False)

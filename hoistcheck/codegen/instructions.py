@@ -1,7 +1,7 @@
 """The instructions that a microkernel multiplies and adds with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hoistcheck.codegen.builder import Value
 from hoistcheck.codegen.vectors import Vectors, vector
@@ -16,11 +16,13 @@ class Instruction:
     """`f32`, `i16`, `i8` or `u8`. The weights are as wide, and signed."""
     write: Callable[[Vectors, Value, Value, Value], Value]
     """Is given words of activations, words of weights and the sums so far."""
+    fold: int = field(default=1, kw_only=True)
+    """With few columns, so many neighbouring lanes share one. Each takes its own steps of it."""
 
     @property
     def group(self) -> int:
-        """How many elements a word holds."""
-        return 32 // int(self.activations[1:])
+        """How many inputs a step takes."""
+        return 32 // int(self.activations[1:]) * self.fold
 
     @property
     def word(self) -> str:

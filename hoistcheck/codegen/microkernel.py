@@ -41,5 +41,8 @@ def word_at(code: Vectors, instruction: Instruction, memory: Value, offset: Numb
     """Returns one word of an input in every lane."""
     if instruction.group == 1:
         return code.broadcast(code.load_scalar(memory, offset, instruction.word), code.lanes)
+    if instruction.fold > 1:
+        floats = code.load(memory, offset, vector(instruction.fold, "f32"))
+        return code.shuffle(floats, floats, [lane % instruction.fold for lane in range(code.lanes)])
     parts = code.load(memory, offset, vector(instruction.group, f"i{32 // instruction.group}"))
     return code.broadcast(code.first(code.bitcast(parts, 1, "i32")), code.lanes)

@@ -27,6 +27,8 @@ class PackedPanel:
     batch: Number
     first_column: Number
     width: Number
+    fold: int = 1
+    """How many of its rows a row of the stage holds, lane beside lane."""
 
     @property
     def groups_in_span(self) -> int:
@@ -43,6 +45,9 @@ class PackedPanel:
 
     def fill(self, stage: Stage) -> None:
         code, steps = self.code, self.groups_in_span * self.panels.group_steps
+        if self.fold > 1:
+            self._fill_folded(stage)
+            return
         if self.panels.block is None:
             self._fill_span(stage, 0, stage.first, stage.end)
             return
@@ -50,6 +55,16 @@ class PackedPanel:
             start = code.mul(loop.position, steps)
             first, end = code.max(stage.first, start), code.min(stage.end, code.add(start, steps))
             self._fill_span(stage, loop.position, first, end)
+
+    def _fill_folded(self, stage: Stage) -> None:
+        code, lanes = self.code, self.code.lanes
+        with code.loop(stage.first, stage.end) as loop:
+            rows = [code.add(code.mul(loop.position, self.fold), n) for n in range(self.fold)]
+            for start in range(0, stage.width, lanes * self.fold):
+                vectors = [next(self.values(0, row, start // self.fold)) for row in rows]
+                places = range(start, stage.width, lanes)
+                for place, value in zip(places, code.interleaved(vectors), strict=False):
+                    stage.put(value, loop.position, place)
 
     def _fill_span(self, stage: Stage, span: Number, first: Number, end: Number) -> None:
         code, steps = self.code, self.panels.group_steps

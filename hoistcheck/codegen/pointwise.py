@@ -5,6 +5,7 @@ a depthwise convolution or a pooling, is a loop for each vector. One that is the
 row, as in a softmax or a normalization, is done once for the row, with lanes of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 
@@ -19,6 +20,7 @@ from hoistcheck.codegen.cursor import Cursor, Lanes
 from hoistcheck.codegen.executable import GROUP, Executable, make_executable
 from hoistcheck.codegen.instruction_sets import InstructionSet
 from hoistcheck.codegen.vectors import Vectors
+from hoistcheck.codegen.windows import Window
 from hoistcheck.expr.indices import Axes, Index, atoms, extent
 from hoistcheck.expr.terms import (
     Apply,
@@ -109,11 +111,7 @@ class Pointwise:
     def executable(self, name: str) -> Executable:
         code = Vectors(self.isa)
         if not self.row_totals and self.outer and self._has_window:
-            self._write_lines(code)
-            lines = extent(self.outer[:-1])
-            return make_executable(
-                name, code, [self.output], lambda c: c.mul(c.size(lines), self._pieces(c))
-            )
+            return make_executable(name, code, [self.output], self._write_lines(code))
         rows = extent(self.outer)
         reduced = [extent(each.axes) for each in self.row_totals]
         work = max(size.static or _ASSUMED_SIZE for size in (extent(self.inner), *reduced))
@@ -136,31 +134,39 @@ class Pointwise:
     def _target(self) -> Load:
         return Load(self.output, Index.over(self.outer + self.inner))
 
-    @property
-    def _piece(self) -> int:
-        return max(_ELEMENTS_PER_GROUP // (extent(self.inner).static or _ASSUMED_SIZE), _LONG_LINE)
+    def _write_lines(self, code: Vectors) -> Callable[[Builder], Number]:
+        """A workgroup takes a piece of one line of an image. Returns what counts the workgroups."""
+        line, window = self.outer[-1], Window.find(code, self.term, self.outer[-1])
+        step = window.count if window else 1
+        piece = max(_ELEMENTS_PER_GROUP // (extent(self.inner).static or _ASSUMED_SIZE), _LONG_LINE)
+        piece -= piece % step
 
-    def _pieces(self, code: Builder) -> Number:
-        return code.ceil_div(code.size(self.outer[-1].size), self._piece)
+        def pieces(code: Builder) -> Number:
+            return code.ceil_div(code.size(line.size), piece)
 
-    def _write_lines(self, code: Vectors) -> None:
-        """A workgroup takes a piece of one line of an image, so that no position is divided."""
-        pieces, channels = self._pieces(code), (0, code.size(extent(self.inner)), self.lanes)
-        first = code.mul(code.rem(GROUP, pieces), self._piece)
-        line = first, code.min(code.add(first, self._piece), code.size(self.outer[-1].size))
+        first = code.mul(code.rem(GROUP, pieces(code)), piece)
+        end = code.min(code.add(first, piece), code.size(line.size))
+        with (
+            code.loop(first, end, step) as places,
+            code.loop(0, code.size(extent(self.inner)), self.lanes) as channels,
+        ):
 
-        def write(place: Number, channel: Number) -> None:
-            at = {self.outer[:-1]: code.div(GROUP, pieces), self.outer[-1:]: place}
-            cursor = Cursor(code, at, Lanes.within(code, self.inner, channel, self.lanes))
-            cursor.store(cursor.value(self.term), self._target)
+            def at(place: Number) -> Cursor:
+                positions = {self.outer[:-1]: code.div(GROUP, pieces(code)), (line,): place}
+                return Cursor(
+                    code, positions, Lanes.within(code, self.inner, channels.position, self.lanes)
+                )
 
-        if any(isinstance(part, Reduce) for part in subterms(self.term)):
-            # A filter is then loaded outside the inner loop.
-            with code.loop(*channels) as outer, code.loop(*line) as inner:
-                write(inner.position, outer.position)
-        else:
-            with code.loop(*line) as outer, code.loop(*channels) as inner:
-                write(outer.position, inner.position)
+            count: Number = step
+            if line.size.factor % step:
+                count = code.min(code.sub(end, places.position), step)
+            total = window.totals(at, places.position, count) if window else None
+            with code.loop(0, count) as loop:
+                cursor = at(code.add(places.position, loop.position))
+                if window and total:
+                    cursor.known[window.term] = total(loop.position)
+                cursor.store(cursor.value(self.term), self._target)
+        return lambda code: code.mul(code.size(extent(self.outer[:-1])), pieces(code))
 
     def _write_row(self, code: Vectors, row: Number) -> None:
         """Writes the ops for one position along `outer`."""

@@ -67,20 +67,17 @@ class Vectors(Builder):
         text = f"vector.from_elements {', '.join(map(str, scalars))} : {type_}"
         return self.pure(type_, text, *scalars)
 
-    def inserted(self, value: Value, other: Value, first: Number, count: Number) -> Value:
-        """Returns `other`, with `count` lanes from `first` on replaced by the first of `value`."""
+    def shifted_up(self, value: Value, by: Number) -> Value:
+        """Moves each lane to a later one. The first lanes then hold anything."""
         lanes, element = shape_of(value)
-        joined = self.select(self.mask(self.add(first, count), lanes), value, other)
-        if first == 0:
-            return joined
+        if by == 0:
+            return value
         if value.type not in self._rooms:
             self._rooms[value.type] = self.stack(element, 2 * lanes)
-        with self.branch(self.below(0, first)) as (shifted, unshifted), self.arm(shifted):
-            self.store(other, self._rooms[value.type], 0)
-            self.store(value, self._rooms[value.type], first)
-            moved = self.load(self._rooms[value.type], 0, value.type)
-            shifted.yielded = [self.select(self.mask(self.add(first, count), lanes), moved, other)]
-            unshifted.yielded = [joined]
+        with self.branch(self.below(0, by)) as (shifted, unshifted), self.arm(shifted):
+            self.store(value, self._rooms[value.type], by)
+            shifted.yielded = [self.load(self._rooms[value.type], 0, value.type)]
+            unshifted.yielded = [value]
         return shifted.results[0]
 
     def first(self, value: Value) -> Value:
@@ -243,6 +240,24 @@ class Vectors(Builder):
         while count := count // 2:
             value = combine(*(self.shuffle(value, value, range(n, n + count)) for n in (0, count)))
         return value
+
+    def interleaved(self, rows: Sequence[Value]) -> list[Value]:
+        """Returns as many vectors: the first lane of each, then the second, and so on."""
+        rows, half = list(rows), len(rows) // 2
+        order = [lane + n * self.lanes for lane in range(self.lanes) for n in (0, 1)]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            parts = order[: self.lanes], order[self.lanes :]
+            rows = [self.shuffle(*pair, part) for pair in pairs for part in parts]
+        return rows
+
+    def sums_of_neighbours(self, rows: Sequence[Value]) -> Value:
+        """Undoes that, and adds up the vectors of floats that it gives."""
+        while len(rows) > 1:
+            halves = [range(n, 2 * self.lanes, 2) for n in (0, 1)]
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [self.apply("arith.addf", *(self.shuffle(*p, h) for h in halves)) for p in pairs]
+        return rows[0]
 
     def transpose(self, rows: Sequence[Value]) -> list[Value]:
         """Transposes a square of vectors, by swapping ever larger blocks across its diagonal."""

@@ -12,6 +12,7 @@ from hoistcheck.codegen.gemm import Gemm, schedule_for
 from hoistcheck.codegen.instructions import FMA, Instruction
 from hoistcheck.codegen.pointwise import Pointwise
 from hoistcheck.codegen.rounding import Blocks
+from hoistcheck.codegen.schedules import Tile
 from hoistcheck.codegen.staging import InPlace
 from hoistcheck.expr.computable import why_no_kernel
 from hoistcheck.expr.errors import UnsupportedError
@@ -54,6 +55,8 @@ from hoistcheck.lifting.contractions import as_contraction
 from hoistcheck.lifting.gemm_view import GemmView, Loop, as_gemm, axes_along
 from hoistcheck.lifting.reading import Reader
 from hoistcheck.lifting.tensors import Tensors
+
+_LEAST_FOLDED = 32
 
 
 @dataclass(frozen=True)
@@ -222,6 +225,8 @@ class Gemms:
         else:
             panels = packing.panels if packing else None
             sums = self._product(view, along, FMA, panels, claim.ops, simulated)
+            if folded := self._fold(sums, tile):
+                sums, tile = replace(sums, instruction=replace(FMA, fold=folded[0])), folded[1]
         exact = resize(correction.applied(total), epilogue.total.type)
         term, order = (
             substitute(epilogue.term, {epilogue.total: exact}),
@@ -233,6 +238,17 @@ class Gemms:
         kernel = Gemm(isa, schedule, sums, total, term, target, *totals, form)
         kind = Kind.CONV if view.windows else Kind.MATMUL
         return Launch(kind, kernel, view.op, claim.ops, order=order, packing=packing)
+
+    def _fold(self, sums: Product, tile: Tile) -> tuple[int, Tile] | None:
+        """Folding pays for many rows of a narrow layer, unless a policy has chosen a tile."""
+        weights, rows, run = sums.weights, extent(sums.rows).static, extent(sums.run).factor
+        if not isinstance(weights, Panels) or weights.block or weights.group_steps > 1:
+            return None
+        is_large = min(rows or _LEAST_FOLDED, run * extent(sums.segments).factor) >= _LEAST_FOLDED
+        is_default = (
+            tile == self._isa.best_tile(weights.columns) and weights.columns <= weights.width
+        )
+        return self._isa.best_fold(weights.columns, run) if is_large and is_default else None
 
     def _rounded_product(
         self,

@@ -155,8 +155,8 @@ class _Planner:
         """Returns the convolution for whose padded input alone a tensor is read, if any."""
         match grouping.readers(node):
             case [Op(name="tensor.pad") as pad] if is_view(pad):
-                first, *others = grouping.readers(pad.results[0]) or [None]
-                return first if first in self._convolutions and not others else None
+                found = grouping.readers(pad.results[0])
+                return found[0] if len(found) == 1 and found[0] in self._convolutions else None
         return None
 
     def _is_slow_in_iree(self, op: Op) -> bool:

@@ -20,6 +20,7 @@ from hoistcheck.lowering.tensors import Tensor
 _LANES = 16
 """LLVM splits vectors that are wider than the target's."""
 _PANEL = 64
+_SUMS = 8
 
 
 @dataclass(frozen=True)
@@ -83,18 +84,25 @@ class Step:
             self._scratch[self._spare + place] = factor(place) if factor else self.state(0, place)
         code, panel, scales, zeros = self._code, self._panel, self._scales, self._zeros
         step = self._round() if scales else None
-        with code.each(
-            gates.stop * self._size // panel, gates.start * self._size // panel
-        ) as number:
-            starts = [number * panel + n for n in range(0, panel, self._lanes)]
+        # Narrow panels are taken several at a time, or each sum would wait for its last step.
+        count = len(gates) * self._size // panel
+        most = (
+            _SUMS * self._lanes // panel if isinstance(count, int) and current().is_for_cpu else 1
+        )
+        together = max(n for n in range(1, most + 1) if n == 1 or count % n == 0)
+        places = [(n, lane) for n in range(together) for lane in range(0, panel, self._lanes)]
+        with code.each(count // together) as turn:
+            number = turn * together + gates.start * self._size // panel
+            starts = [(number + n) * panel + lane for n, lane in places]
             with code.vectors(self._lanes):
                 sums = [code.variable(scalars.known(0, self._real)) for _ in starts]
                 centres = [cast(zeros[at], self._real) if zeros else 0 for at in starts]
                 with code.each(self._size) as depth:
                     x = code.spread(self._scratch, self._spare + depth)
                     first = (number * self._size + depth) * panel
-                    for n, (total, centre) in enumerate(zip(sums, centres, strict=True)):
-                        weight = cast(self._panels[first + n * self._lanes], self._real) - centre
+                    for (n, lane), total, centre in zip(places, sums, centres, strict=True):
+                        held = self._panels[first + (n * self._size * panel + lane)]
+                        weight = cast(held, self._real) - centre
                         total.set(code.multiply_add(x, weight, total.get()))
                 for at, total in zip(starts, sums, strict=True):
                     scaled = (

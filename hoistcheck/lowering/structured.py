@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hoistcheck.lowering import scalars, sizes, tensors
-from hoistcheck.lowering.elements import INDEX, Array, Element, holder_of
+from hoistcheck.lowering.elements import BOOL, INDEX, Array, Element, holder_of
 from hoistcheck.lowering.program import current, require, require_equal
 from hoistcheck.lowering.sampling import samples
 from hoistcheck.lowering.scalars import Body, NotFoldableError, Scalar, element_at
@@ -170,6 +170,8 @@ def owned(x: Tensor) -> Tensor:
     program.block.head.append(f"{name} = {text} {program.location()}")
 
     def copied(each: Scalar) -> Scalar:
+        if each.element == BOOL:
+            return each | ~scalars.index(nothing).equals(0)
         bits = scalars.bits_of(replace(each, element=holder_of(each.element)))
         hidden = scalars.converted("index_cast", scalars.index(nothing), bits.element)
         same = scalars.reinterpreted(bits | hidden, holder_of(each.element))

@@ -181,6 +181,40 @@ def test_calls_leave_no_memory_behind(module):
     assert resident_after(10_000) - warm < 200_000
 
 
+SUMMED = """
+func.func @main(%count: tensor<?xi64>) -> tensor<f32> {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1.0 : f32
+  %read = tensor.extract %count[%zero] : tensor<?xi64>
+  %size = arith.index_cast %read : i64 to index
+  %room = tensor.empty(%size) : tensor<?xf32>
+  %ones = linalg.fill ins(%one : f32) outs(%room : tensor<?xf32>) -> tensor<?xf32>
+  %kept = util.optimization_barrier %ones : tensor<?xf32>
+  %tied = flow.tensor.tie_shape %kept : tensor<?xf32>{%size}
+  %first = tensor.extract_slice %tied[0] [1] [1] : tensor<?xf32> to tensor<f32>
+  %sum = arith.addf %first, %first : tensor<f32>
+  return %sum : tensor<f32>
+}
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts page faults")
+def test_scratch_serves_the_next_call_and_does_not_pile_up(tmp_path):
+    import resource
+
+    module, count = hoistcheck.load(build(tmp_path, SUMMED), threads=1), 25_000_000
+    before = psutil.Process().memory_info().rss
+    assert module.run([[count]]) == [2]
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    module.run([[count]])
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 40
+    for more in range(1, 7):
+        module.run([[count + 4096 * more]])
+        assert psutil.Process().memory_info().rss - before < 4 * count * 1.5
+    module.run([[1, 0]])
+    assert psutil.Process().memory_info().rss - before < 4 * count * 0.5
+
+
 def test_a_plain_module_is_called_by_position_and_keeps_its_state(tmp_path):
     module = hoistcheck.load(build(tmp_path, PLAIN))
     assert module.functions == ("main", "add")

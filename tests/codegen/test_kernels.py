@@ -173,6 +173,14 @@ def _cases():
         cases[f"static_{rows}"] = functools.partial(
             float_matmul, weight=FORMATS[name], depth=96, columns=11 * rows, rows=rows
         )
+    # On some instruction set, each of these takes two or four steps of the depth in a vector.
+    for columns, name in ((2, "f32"), (4, "i8"), (7, "f16"), (12, "f32"), (16, "i8"), (23, "bf16")):
+        cases[f"folded_{columns}"] = functools.partial(
+            float_matmul, weight=FORMATS[name], depth=1100, columns=columns
+        )
+    cases["banded"] = functools.partial(
+        float_matmul, weight=make.i8_channels, depth=520, columns=1030, rows=331
+    )
     cases["extreme_input"] = extreme_input
     for name, arguments in {
         "u8_s8": (np.uint8, 131, np.int8, False, 301, 53),
@@ -199,6 +207,15 @@ def _cases():
             "window": (3, 3),
             "dilation": 2,
         },
+        "single_filter": {"nchw": True, "channels": 11, "features": 1, "window": (3, 5)},
+        "single_filter_integer": {
+            "nchw": False,
+            "channels": 6,
+            "features": 1,
+            "window": (3, 3),
+            "integer": True,
+        },
+        "folded_window": {"nchw": False, "channels": 12, "features": 6, "window": (3, 3)},
         "grouped": {"nchw": True, "channels": 4, "features": 6, "window": (1, 3), "groups": 3},
         "depthwise": {
             "nchw": True,
@@ -240,7 +257,10 @@ def _cases():
 CASES = _cases()
 INTEGER = ["u8_s8", "u8_s8_static_3", "s8_s8", "u8_u8_zero_points"]
 # What differs with the vector's width or the instruction set. The rest is the same code.
-BY_MACHINE = ["i8", "nibbles", "table", "u8_s8", "activations_transposed", "attention", "depthwise"]
+BY_MACHINE = [
+    *("i8", "nibbles", "table", "u8_s8", "activations_transposed", "attention", "depthwise"),
+    *("folded_2", "folded_7", "folded_12", "single_filter"),
+]
 
 
 def compiled(names, folder, flags=HOST, **policy):
@@ -274,6 +294,8 @@ x86 = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), 
 def test_the_avx2_kernels(tmp_path):
     built = compiled(BY_MACHINE, tmp_path, cpu("x86-64-v3"))
     assert "AVX2" in built.methods("i8")[0].detail
+    (folded,) = (each for each in built.build.plan.kernels if each.function == "folded_7")
+    assert (folded.schedule.mr, folded.schedule.nr) == (6, 16)
     built.check_all()
 
 

@@ -9,6 +9,7 @@ _MAKERS = {
     **{f"onnx/{row}": partial(onnx.case, row) for row in onnx.GENERATORS},
     **{f"tflite/{row}": partial(tflite.case, row) for row in tflite.GENERATORS},
     "chain/onnx": chains.case,
+    "chain/images": chains.image_case,
 }
 ROWS = list(_MAKERS)
 

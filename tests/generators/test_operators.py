@@ -13,9 +13,11 @@ _BATCH = 45
 _CHAINS = [(row, seed) for row in ROWS if row.startswith("chain/") for seed in range(1, 15)]
 _ONCE_WRONG = [
     ("onnx/com.microsoft.DynamicQuantizeLSTM", 209),
+    ("onnx/com.microsoft.MultiHeadAttention", 102),
     ("onnx/Gelu", 100),
     ("onnx/LinearAttention", 3),
     ("onnx/Loop", 207),
+    ("onnx/Pad", 236),
     ("onnx/Sum", 203),
     ("tflite/WHILE", 1),
 ]

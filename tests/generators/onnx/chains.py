@@ -20,7 +20,7 @@ class Chain:
             *(draw.pick(3, 4, 6, 8, 16, 20) for _ in range(draw.between(1, 3))),
         ]
         self.name = draw.given(draw.tame("f32", shape), 0, fixed=draw.pick([1], [-1], [1, -1]))
-        self.shape, self.earlier, self.is_rounded = shape, [], False
+        self.shape, self.earlier = shape, []
 
     def then(self, name):
         """Goes on from another tensor. Returns its values."""
@@ -210,6 +210,81 @@ class Chain:
         )
 
 
+class ImageChain(Chain):
+    """The steps of a convolutional network, on images that its kernels leave channels-last."""
+
+    def __init__(self, seed):
+        self.draw = draw = Draw("images", seed)
+        draw.opset, draw.may_be_empty = 21, False
+        space = [draw.between(3, 19) for _ in range(draw.pick(1, 2, 2))]
+        shape = [draw.between(1, 2), draw.pick(1, 3, 4, 16), *space]
+        self.name = draw.given(draw.tame("f32", shape), 0, fixed=[1])
+        self.shape, self.earlier = shape, []
+
+    def filters(self, kind, outs, taps, groups=1, **attributes):
+        draw, depth, rank = self.draw, self.shape[1], len(self.shape) - 2
+        shape = [groups * outs, depth // groups] if kind == "Conv" else [depth, outs]
+        stored = self.stored([*shape, *[taps] * rank], int(kind != "Conv"))
+        bias = draw.const(draw.tame("f32", groups * outs))
+        return draw.op(kind, self.name, stored, bias, group=groups, **attributes)
+
+    def same_size(self):
+        draw, taps = self.draw, self.draw.pick(1, 3, 3, 5)
+        outs, groups = draw.pick(
+            (draw.pick(1, 4, 8, 12, 16, 24, 33), 1), (20, 1), (1, self.shape[1])
+        )
+        return self.filters("Conv", outs, taps, groups, pads=[taps // 2] * 2 * len(self.shape[2:]))
+
+    def spread(self):
+        (taps, stride), rank = self.draw.pick((2, 2), (4, 2), (3, 2), (3, 3)), len(self.shape) - 2
+        pads = [self.draw.between(0, 1) for _ in range(2 * rank)]
+        outs = self.draw.pick(1, 8, 24)
+        return self.filters("ConvTranspose", outs, taps, strides=[stride] * rank, pads=pads)
+
+    def resize(self):
+        scales = [1, 1, *(self.draw.pick(1, 2, 2, 4) for _ in self.shape[2:])]
+        mode = self.draw.pick("nearest", "linear")
+        return self.draw.op("Resize", self.name, None, self.draw.const(scales, "f32"), mode=mode)
+
+    def join(self):
+        draw, (batch, _, *space) = self.draw, self.shape
+        alike = [
+            name for name, shape in self.earlier[1:] if [shape[0], *shape[2:]] == [batch, *space]
+        ]
+        parts = [self.name, self.same_size(), *alike[-draw.between(1, 2) :]]
+        return draw.op("Concat", *draw.rng.permutation(parts), axis=1)
+
+    def channels(self):
+        draw, depth = self.draw, self.shape[1]
+        if depth < 4 or draw.chance():
+            pads = draw.const([draw.pick(0, 3, 16), draw.pick(4, 13)])
+            return draw.op("Pad", self.name, pads, None, draw.const([1]))
+        ends = draw.pick((0, depth // 2), (depth // 2, depth), (1, depth - 1))
+        return draw.op("Slice", self.name, *(draw.const([each]) for each in (*ends, 1)))
+
+    def pool(self):
+        draw, rank, taps = self.draw, len(self.shape) - 2, self.draw.pick(3, 5)
+        if draw.chance(0.3):
+            return draw.op("Sub", self.name, draw.op("ReduceMin", self.name))
+        return draw.op(
+            draw.pick("MaxPool", "AveragePool"),
+            self.name,
+            kernel_shape=[taps] * rank,
+            pads=[taps // 2] * 2 * rank,
+        )
+
+
+def image_case(seed):
+    chain = ImageChain(seed)
+    others = (
+        *(chain.same_size, chain.same_size, chain.spread, chain.resize, chain.join, chain.join),
+        *(chain.channels, chain.pool, chain.pointwise, chain.binary),
+    )
+    count = chain.draw.between(2, 4)
+    steps = [chain.same_size, *(chain.draw.pick(*others) for _ in range(count)), chain.same_size]
+    return _finished(chain, steps)
+
+
 def case(seed):
     chain = Chain(seed)
     draw, layers = chain.draw, (chain.matmul, chain.convolution)
@@ -224,12 +299,19 @@ def case(seed):
     )
     steps = [draw.pick(*others) for _ in range(draw.between(3, 7))]
     steps.insert(draw.between(0, 2), draw.pick(*layers))
-    largest = 1
+    return _finished(chain, steps)
+
+
+def _finished(chain, steps):
+    draw, largest = chain.draw, 1
     for step in steps:
         if np.prod(chain.shape) < 20_000:
             largest = max(largest, np.abs(chain.then(step())).max())
     draw.output(chain.name)
-    if draw.chance(0.3) and (side := draw.pick(*chain.earlier[1:])[0]) != chain.name:
+    if (
+        draw.chance(0.3)
+        and (side := draw.pick(*chain.earlier[1:] or chain.earlier)[0]) != chain.name
+    ):
         draw.output(side)
     draw.tolerance.absolute, draw.tolerance.looser = largest, 2
     return draw.case()

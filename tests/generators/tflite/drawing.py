@@ -129,7 +129,7 @@ class Draw(Graph):
             ".tflite",
             content,
             feeds,
-            lambda: reference(content, feeds),
+            lambda: reference(content, feeds, delegates=self.kind != "EXP"),
             self.tolerance,
             self.must_fail,
             None,
@@ -137,8 +137,11 @@ class Draw(Graph):
         )
 
 
-def reference(content, feeds):
-    """LiteRT with its default delegate, which takes only operators whose shapes are stored."""
+def reference(content, feeds, *, delegates=True):
+    """LiteRT with its default delegate, which takes only operators whose shapes are stored.
+
+    The delegate's EXP is infinite from 88.4 on, where the true one has not yet overflowed.
+    """
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     first, model = (
         Interpreter(model_content=content, experimental_op_resolver_type=plain),
@@ -147,6 +150,8 @@ def reference(content, feeds):
     found = None
     with contextlib.suppress(RuntimeError):
         found = _run(first, feeds)
+    if found is not None and not delegates:
+        return found
     for details, tensor in zip(
         first.get_tensor_details(), model.subgraphs[0].tensors, strict=False
     ):

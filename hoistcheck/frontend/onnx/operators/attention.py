@@ -55,7 +55,8 @@ def _attend(
         # onnxruntime lets a single query see every key.
         visible = build.op("Or", earlier, build.apply("Equal", length, 1))
         logits = scores.only_where(build, visible, logits)
-    result = scores.mixed(build, build.op("Softmax", logits, axis=3), value, dtype(query))
+    weights = build.op("Softmax", logits, axis=3)
+    result = scores.mixed(build, weights, value, fixed_size(query, 1), dtype(query))
     return [result, key, value, build.cast(logits, dtype(query))]
 
 

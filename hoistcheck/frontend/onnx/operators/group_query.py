@@ -153,7 +153,8 @@ def _spell_out(node: ir.Node, build: Builder) -> list[ir.Value]:
     shown = weights = _softmax(build, scores.only_where(build, visible, logits), sinks(node, build))
     if attribute(node, "qk_output") == 1:
         shown = build.op("Where", visible, logits, build.const(0, dtype(logits)))
-    return [scores.mixed(build, weights, used[1], real), key, value, build.cast(shown, real)]
+    result = scores.mixed(build, weights, used[1], fixed_size(query, 2), real)
+    return [result, key, value, build.cast(shown, real)]
 
 
 def _new_tokens(node: ir.Node, build: Builder) -> list[ir.Value]:

@@ -4,13 +4,11 @@ import math
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir import DataType
 
 from hoistcheck.frontend.onnx.editing import Builder
 from hoistcheck.frontend.onnx.graphs import attribute, dtype
 from hoistcheck.frontend.onnx.operators.tensors import (
     fixed_size,
-    merge_heads,
     scaled,
     swap_heads,
     widened,
@@ -35,10 +33,13 @@ def only_where(build: Builder, visible: ir.Value, scores: ir.Value) -> ir.Value:
     return build.op("Where", visible, scores, lowest)
 
 
-def mixed(build: Builder, weights: ir.Value, value: ir.Value, result_type: DataType) -> ir.Value:
+def mixed(
+    build: Builder, weights: ir.Value, value: ir.Value, heads: int, result_type: ir.DataType
+) -> ir.Value:
     """Returns the weighted sums of the values, as [batch, length, heads * size]."""
-    result = build.op("MatMul", weights, _for_each_head(build, value, fixed_size(weights, 1)))
-    return build.cast(merge_heads(build, swap_heads(build, result)), result_type)
+    result = build.op("MatMul", weights, _for_each_head(build, value, heads))
+    merged = build.reshape(swap_heads(build, result), [None, None, heads * fixed_size(value, 3)])
+    return build.cast(merged, result_type)
 
 
 def _for_each_head(build: Builder, value: ir.Value, heads: int) -> ir.Value:
