@@ -10,7 +10,14 @@ from numpy.typing import ArrayLike
 from hoistcheck.artifacts.records import Function, Port
 from hoistcheck.artifacts.runtime_tools import complaint, status_code
 from hoistcheck.calling import tensors
-from hoistcheck.calling.program import RUNTIME_ERRORS, SCALARS, Program, View, result
+from hoistcheck.calling.program import (
+    RUNTIME_ERRORS,
+    SCALARS,
+    Program,
+    View,
+    frees_tensors_on_failure,
+    result,
+)
 from hoistcheck.calling.tensors import Array, InputSlot
 from hoistcheck.support.errors import HoistcheckError, InputError, ToolError
 from hoistcheck.support.text import listed
@@ -63,6 +70,7 @@ class EntryPoint:
             return dict(zip(self._output_names, self._run(self._named(inputs)), strict=False))
         return self._run(self._listed(inputs))
 
+    @frees_tensors_on_failure
     def _run(self, values: Sequence[ArrayLike]) -> list[Array]:
         results = self.call([self.upload(index, value) for index, value in enumerate(values)])
         ports = enumerate(self.signature.results)

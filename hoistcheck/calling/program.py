@@ -6,9 +6,11 @@ This is the only code that uses the runtime's bindings to call a module. It rais
 import mmap
 import sys
 import threading
-from collections.abc import Collection, Sequence
+import traceback
+from collections.abc import Callable, Collection, Sequence
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -27,6 +29,8 @@ View = Any
 """A tensor on a device. It has a `shape`, an `element_type` and a `byte_length`."""
 
 _ON_DEVICE, _ANY_USE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 _BYTE = np.dtype(np.uint8)
 _KEEPING = "caching:*=*;*;8"
 _MOST_NEW_BYTES = 4 << 20
@@ -166,6 +170,24 @@ class Program:
             if self.devices.keeps:
                 self.devices.end_call()
         return results
+
+
+def frees_tensors_on_failure(method: Callable[_P, _R]) -> Callable[_P, _R]:
+    """A tensor that is freed after its device crashes, and an error's frames can outlive that."""
+
+    @wraps(method)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        earlier = sys.exception()
+        try:
+            return method(*args, **kwargs)
+        except BaseException as raised:
+            error: BaseException | None = raised
+            while error and error is not earlier:
+                traceback.clear_frames(error.__traceback__)
+                error = error.__context__
+            raise
+
+    return guarded
 
 
 def result(results: Any, index: int) -> View | int | float | None:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from hoistcheck.artifacts.records import Port
 from hoistcheck.calling import roles
 from hoistcheck.calling.entry_point import EntryPoint
-from hoistcheck.calling.program import result
+from hoistcheck.calling.program import frees_tensors_on_failure, result
 from hoistcheck.calling.roles import Role
 from hoistcheck.calling.tensors import Array
 from hoistcheck.support.errors import InputError
@@ -74,6 +74,7 @@ class Sequence:
         """
         return self._feed(self._checked(tokens))
 
+    @frees_tensors_on_failure
     def _feed(self, ids: Array) -> Array:
         """Its results are freed while `feed` still holds the sequence, and so their device."""
         while ids.size:
@@ -116,6 +117,7 @@ class Sequence:
         self.length += ids.size
         return results
 
+    @frees_tensors_on_failure
     def _first_arguments(self, given: Mapping[int, ArrayLike]) -> list[Any]:
         """Returns the arguments that are kept between calls, with None for each of the others."""
         entry, encoded = self._entry, None

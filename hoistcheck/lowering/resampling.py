@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Literal
 
-from hoistcheck.lowering import maths, sizes
+from hoistcheck.lowering import maths, sizes, tensors
 from hoistcheck.lowering.casts import cast, round_to_even
 from hoistcheck.lowering.elements import I32, INDEX
 from hoistcheck.lowering.program import require
 from hoistcheck.lowering.scalars import Scalar, element_at, where
 from hoistcheck.lowering.sizes import Size
-from hoistcheck.lowering.structured import Reduction, generate, generic, position
+from hoistcheck.lowering.structured import Reduction, generate, generic, position, reduce
 from hoistcheck.lowering.tensors import Tensor
 
 Place = Callable[[Scalar], Scalar]
@@ -100,18 +100,18 @@ def filtered(
     """Resizes an axis by weighted means of `count` taps. The weights need not add up to 1."""
     shape, length = (*x.shape[:axis], size, *x.shape[axis + 1 :]), x.shape[axis]
     require_pixels(x, [axis], shape)
-    over_taps = Reduction([count], Scalar.__add__, 0)
-    totals = generic(
-        [size], [], lambda: cast(tap(position(0), position(1))[1], x.element), over_taps
-    )
+    weights = generate([size, count], lambda at, step: cast(tap(at, step)[1], x.element))
+    # IREE cannot vectorize a sum of terms that are made from their positions alone.
+    weights = tensors.result(weights.apart, x.element, weights.shape)
+    totals = reduce(weights, [1], Scalar.__add__, 0)
 
-    def term(total: Scalar) -> Scalar:
+    def term(weight: Scalar, total: Scalar) -> Scalar:
         at = [position(loop) for loop in range(x.rank)]
-        place, weight = tap(at[axis], position(x.rank))
-        found = element_at(x, [*at[:axis], place.clamp(0, length - 1), *at[axis + 1 :]])
-        return found * (cast(weight, x.element) / total)
+        place = tap(at[axis], position(x.rank))[0].clamp(0, length - 1)
+        return element_at(x, [*at[:axis], place, *at[axis + 1 :]]) * (weight / total)
 
-    return generic(shape, [(totals, [axis])], term, over_taps)
+    over_taps = Reduction([count], Scalar.__add__, 0)
+    return generic(shape, [(weights, [axis, x.rank]), (totals, [axis])], term, over_taps)
 
 
 def weighted_sum(

@@ -215,6 +215,22 @@ def test_scratch_serves_the_next_call_and_does_not_pile_up(tmp_path):
     assert psutil.Process().memory_info().rss - before < 4 * count * 0.5
 
 
+def test_an_error_may_outlive_its_module(tmp_path):
+    source = """func.func @main(%x: tensor<9xf32>, %fits: i32) -> tensor<9xf32> {
+      %bit = arith.trunci %fits : i32 to i1
+      cf.assert %bit, "it does not fit"
+      return %x : tensor<9xf32>
+    }"""
+    script = """import gc, sys, hoistcheck
+for _ in range(20):
+    try:
+        hoistcheck.load(sys.argv[1], threads=1).run([[0.0] * 9, 0])
+    except hoistcheck.InputError as error:
+        error.itself = error
+gc.collect()"""
+    subprocess.run([sys.executable, "-c", script, build(tmp_path, source)], check=True)
+
+
 def test_a_plain_module_is_called_by_position_and_keeps_its_state(tmp_path):
     module = hoistcheck.load(build(tmp_path, PLAIN))
     assert module.functions == ("main", "add")

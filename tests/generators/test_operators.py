@@ -18,6 +18,8 @@ _ONCE_WRONG = [
     ("onnx/LinearAttention", 3),
     ("onnx/Loop", 207),
     ("onnx/Pad", 236),
+    ("onnx/Resize", 235),
+    ("onnx/Sign", 249),
     ("onnx/Sum", 203),
     ("tflite/WHILE", 1),
 ]

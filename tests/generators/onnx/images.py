@@ -191,7 +191,8 @@ def transform(draw):
     x = draw.given(draw.tame(kind := draw.pick("f32", "f64"), shape))
     # onnxruntime's own transform loses more digits, and has only float32's for most lengths.
     draw.tolerance.absolute, draw.tolerance.looser = 10, 10
-    if kind == "f64":
+    # It also takes the last bin that it is given for the highest, where the rest should be zeros.
+    if kind == "f64" or (is_inverse and is_half and length):
         draw.by_definition()
     attributes = {"inverse": int(is_inverse), "onesided": int(is_half)}
     draw.emit(x, length, axis=axis, **attributes) if draw.opset < 20 else draw.emit(

@@ -290,7 +290,15 @@ def softmax(draw):
     if draw.op_type == "Softmax" and draw.chance(0.3):
         x = np.where(draw.rng.random(shape) < 0.2, -1e4, x).astype(x.dtype)
     draw.tolerance.absolute, draw.tolerance.looser = 1 if draw.op_type == "LogSoftmax" else 1e-25, 3
-    draw.emit(draw.given(x), **draw.sometimes(axis=draw.axis(len(shape))))
+    x, attributes = draw.given(x), draw.sometimes(axis=draw.axis(len(shape)))
+    if draw.op_type == "Hardmax" and kind == "f64" and draw.opset < 13:
+        # onnxruntime lacks this type, and the evaluator does not know the early meaning of `axis`.
+        draw.instead(
+            lambda: draw.op(
+                "Cast", draw.op("Hardmax", draw.op("Cast", x, to=1), **attributes), to=11
+            )
+        )
+    draw.emit(x, **attributes)
 
 
 @generates("CumSum", "CumProd", "LogCumSumExp")

@@ -82,6 +82,8 @@ def unary(draw):
     values = draw.hostile(kind, draw.shape())
     if kind == "f64" and draw.op_type == "Shrink":
         values = np.clip(values, -1e38, 1e38)  # The reference overflows as float32 does.
+    if kind == "f64" and draw.op_type == "Softplus":
+        draw.oracle = lambda: [np.logaddexp(values, 0)]  # The evaluator's exponential overflows.
     x = draw.given(values)
     draw.emit(x, **draw.sometimes(**settings))
 

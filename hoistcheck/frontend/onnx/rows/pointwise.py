@@ -12,6 +12,7 @@ from hoistcheck.lowering import arithmetic, casts, maths, moves, scalars, tensor
 from hoistcheck.lowering.casts import cast, widened
 from hoistcheck.lowering.elements import (
     BOOL,
+    F16,
     F32,
     F64,
     POWERS_OF_TWO,
@@ -171,6 +172,12 @@ def _gelu(node: Node) -> Tensor:
     )
 
 
+def _sign(x: Scalar) -> Scalar:
+    """onnxruntime gives 0 for a NaN in float16, and keeps any other."""
+    found = maths.sign(widened(x))
+    return cast(where(maths.is_nan(found), 0, found) if x.element == F16 else found, x.element)
+
+
 def _shrink(node: Node) -> Tensor:
     bias, bound = node.get("bias", 0.0), node.get("lambd", 0.5)
 
@@ -286,7 +293,7 @@ ROWS = {
     "Relu": _plain(lambda x: x.max(0)),
     "Round": _rounding(casts.round_to_even),
     "Shrink": Row(_shrink),
-    "Sign": _plain(maths.sign),
+    "Sign": Row(lambda node: elementwise(_sign, node[0])),
     "Sub": _plain(Scalar.__sub__),
     "Sum": _joined(Scalar.__add__),
     "Where": Row(_where),
