@@ -32,7 +32,8 @@ _ON_DEVICE, _ANY_USE = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAU
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _BYTE = np.dtype(np.uint8)
-_KEEPING = "caching:*=*;*;8"
+_KEEPING = "caching:*=*;512mib;256"
+"""It keeps up to 256 buffers of any size, as long as all but one of them take under 512 MiB."""
 _MOST_NEW_BYTES = 4 << 20
 _flags = threading.Lock()
 """The runtime takes a number of threads only from a flag of the whole process."""
