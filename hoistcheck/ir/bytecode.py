@@ -3,6 +3,7 @@
 The bindings give a blob only as printed hex. The format is in MLIR's docs/BytecodeFormat.md.
 """
 
+import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,6 +31,18 @@ def find_blobs(path: Path) -> dict[str, tuple[int, int]]:
                 blobs[strings[name]] = file.tell() + -file.tell() % alignment, length
             at += size
         return blobs
+
+
+def make_mappable(path: Path) -> None:
+    """Pads the producer's name, if LLVM would otherwise read resources into unaligned memory.
+
+    It maps a file only if that has four pages or more, and ends inside a page.
+    """
+    size, page = path.stat().st_size, mmap.PAGESIZE
+    if (size < 4 * page or size % page == 0) and find_blobs(path):
+        content, padding = path.read_bytes(), 4 * page + (0 if size % page else page // 2)
+        end = content.index(b"\0", len(_MAGIC) + 1)
+        path.write_bytes(content[:end] + b" " * padding + content[end:])
 
 
 def _sections(file: BinaryIO, end: int) -> Iterator[tuple[int, range]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from iree.compiler import _mlir_libs, passmanager
 
 from hoistcheck.ir import mlir
+from hoistcheck.ir.bytecode import make_mappable
 from hoistcheck.ir.mlir import Operation
 from hoistcheck.ir.walking import children
 from hoistcheck.support.compiler_messages import shorten
@@ -85,6 +86,7 @@ def save(module: Operation, path: Path) -> None:
     """Writes a module as bytecode."""
     with path.open("wb") as file:
         module.write_bytecode(file)
+    make_mappable(path)
 
 
 def run_passes(module: Operation, pipeline: str) -> None:

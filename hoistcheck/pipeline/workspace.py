@@ -20,6 +20,7 @@ from hoistcheck.frontend.base import Source
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.frontend.source import open_source
 from hoistcheck.ir import set_aside
+from hoistcheck.ir.bytecode import make_mappable
 from hoistcheck.policy.loading import load_policy
 from hoistcheck.policy.model import Policy
 from hoistcheck.support.errors import InputError
@@ -155,6 +156,7 @@ class Workspace:
             shown = stage in (Stage.CONVERT, Stage.HOIST)
             with atomic_output(output) as draft:
                 self.run(ir, [*words, "--emit-mlir-bytecode"], draft, show=shown)
+                make_mappable(draft)
         return output
 
     def path_for(self, name: str, *inputs: object) -> Path:

@@ -14,7 +14,8 @@ from hoistcheck.frontend.tflite import importing, litert, reading
 from hoistcheck.frontend.tflite.graph import Operator
 
 _NAMED = {
-    Behaviour.SUMS: "BATCH_MATMUL CONV_2D CONV_3D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV",
+    Behaviour.SUMS: "BATCH_MATMUL CONV_2D CONV_3D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV"
+    f" {reading.MEDIAPIPE_TRANSPOSE}",
     Behaviour.WIDENS: "DEQUANTIZE",
     Behaviour.AMPLIFIES: "COS DIV LOG POW RSQRT SIN SQRT",
     Behaviour.JUMPS: "ARG_MAX ARG_MIN ATAN2 CAST CEIL EQUAL FLOOR FLOOR_DIV FLOOR_MOD GREATER"

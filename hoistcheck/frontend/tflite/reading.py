@@ -35,6 +35,8 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     # A variable's handle. Only its identity matters.
     "RESOURCE": np.dtype(object),
 }
+MEDIAPIPE_TRANSPOSE = "Convolution2DTransposeBias"
+"""A custom operator that LiteRT's default delegate has."""
 _HYBRID = ("CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED")
 _MOST_NAMED = 3
 _QUANTIZED_DIMENSION_FIELD = 16
@@ -110,6 +112,8 @@ def _text(name: bytes | None) -> str:
 def kind_of(model: Any, operator: Any) -> str:
     code = model.operatorCodes[operator.opcodeIndex]
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
+    if number == schema.BuiltinOperator.CUSTOM and _text(code.customCode) == MEDIAPIPE_TRANSPOSE:
+        return MEDIAPIPE_TRANSPOSE
     return _OPERATORS.get(number, f"builtin operator {number}")
 
 
@@ -191,12 +195,20 @@ def read_graph(model: Any, index: int) -> Graph:
             kind_of(model, each),
             tuple(tensors[number] if number >= 0 else None for number in each.inputs),
             tuple(tensors[number] for number in each.outputs),
-            each.builtinOptions or each.builtinOptions2,
+            _options(model, each),
         )
         for each in subgraph.operators
     )
     inputs, outputs = ([tensors[n] for n in ports] for ports in (subgraph.inputs, subgraph.outputs))
     return Graph(tuple(inputs), tuple(outputs), tuple(operators))
+
+
+def _options(model: Any, operator: Any) -> Any:
+    if kind_of(model, operator) != MEDIAPIPE_TRANSPOSE:
+        return operator.builtinOptions or operator.builtinOptions2
+    # These are the bytes of a C struct, in which the paddings count from 1.
+    padding, across, down = np.frombuffer(bytes(operator.customOptions), "<i4", 3).tolist()
+    return schema.TransposeConvOptionsT(padding - 1, across, down)
 
 
 def _blocks(shape: tuple[int, ...], details: Any, tensors: Sequence[Tensor]) -> Quantization:

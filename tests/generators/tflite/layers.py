@@ -90,6 +90,20 @@ def volume_convolution(draw):
     )
 
 
+@generates("Convolution2DTransposeBias")
+def mediapipe_transpose(draw):
+    strides, outs, padding = [draw.between(1, 3) for _ in "hw"], draw.size(), draw.between(1, 2)
+    taps = [step + draw.between(0, 2) for step in strides]
+    shape = [draw.between(1, 2), draw.between(1, 6), draw.between(1, 6), draw.size()]
+    x = layer_input(draw, shape, ("float",))
+    ends = strides if padding == 1 else taps
+    space = [(n - 1) * step + end for n, step, end in zip(shape[1:3], strides, ends, strict=True)]
+    weight, scales = draw.weight(outs, *taps, shape[3])
+    inputs, y = [x, weight, draw.bias(x, outs, scales)], draw.activation([shape[0], *space, outs])
+    draw.output(draw.op("CUSTOM", inputs, y, custom=draw.kind))
+    draw.table.operators[-1].customOptions = np.array([padding, *strides[::-1]], "<i4").view("u1")
+
+
 @generates("TRANSPOSE_CONV")
 def transposed_convolution(draw):
     taps, strides = ([draw.between(1, most) for _ in range(2)] for most in (4, 3))

@@ -12,6 +12,7 @@ from ai_edge_litert.schema_py_generated import Padding
 
 from hoistcheck.frontend.tflite import numbers
 from hoistcheck.frontend.tflite.calls import Call, Row
+from hoistcheck.frontend.tflite.reading import MEDIAPIPE_TRANSPOSE
 from hoistcheck.lowering import (
     control,
     maths,
@@ -124,8 +125,8 @@ def _convolution(call: Call, filter_axes: Sequence[int]) -> Tensor:
     )
 
 
-def _transposed_convolution(call: Call) -> Tensor:
-    shape, filters, x = call.sizes(0, "shape"), call[1].require_rank(4), call[2].require_rank(4)
+def _transposed_convolution(call: Call, shape: Shape, operands: tuple[int, int, int]) -> Tensor:
+    x, filters = (call[index].require_rank(4) for index in operands[:2])
     if len(shape) != 4:
         raise MisfitError("its shape must have four elements")
     require_equal(shape[0], x.shape[0])
@@ -137,7 +138,14 @@ def _transposed_convolution(call: Call) -> Tensor:
         patches = products.contract(a, "nhwc", b, "fijc", "nhwijf")
         return windows.overlap_add(patches, slides, tuple(shape[1:3]), Image(4, channels_last=True))
 
-    return _layer(call, contract, 0, operands=(2, 1, 3), is_whole=False)
+    return _layer(call, contract, 0, operands=operands, is_whole=False)
+
+
+def _mediapipe_transpose(call: Call) -> Tensor:
+    """Only the stored shape tells the result's size."""
+    if call[0].shape[1:] != call.input(0).shape[1:]:
+        raise UnsupportedError("the size of its image is dynamic")
+    return _transposed_convolution(call, (*call[0].shape[:1], *call.output.shape[1:]), (0, 1, 2))
 
 
 def _fully_connected(call: Call) -> Tensor:
@@ -218,7 +226,10 @@ ROWS = {
     "CONV_3D": Row(lambda call: _convolution(call, (4, 3, 0, 1, 2))),
     "DEPTHWISE_CONV_2D": Row(lambda call: _convolution(call, (3, 0, 1, 2))),
     "FULLY_CONNECTED": Row(_fully_connected, "shuffled weights"),
-    "TRANSPOSE_CONV": Row(_transposed_convolution),
+    "TRANSPOSE_CONV": Row(
+        lambda call: _transposed_convolution(call, tuple(call.sizes(0, "shape")), (2, 1, 3))
+    ),
+    MEDIAPIPE_TRANSPOSE: Row(_mediapipe_transpose, "an image whose size is dynamic"),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Row(
         _lstm,
         "peepholes, a projection, normalization, coupled gates, or another activation than tanh",
