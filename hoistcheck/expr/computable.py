@@ -4,10 +4,12 @@ from hoistcheck.expr.terms import (
     Apply,
     Argument,
     Constant,
+    Gather,
     Load,
     LookUp,
     Position,
     Term,
+    Variable,
     buffers_in,
     subterms,
 )
@@ -55,6 +57,8 @@ def why_no_kernel(term: Term, *, has_positions: bool = False) -> str | None:
             return f"a kernel cannot compute {part.name}"
         if isinstance(part, Position) and not has_positions:
             return "its values depend on their positions"
+        if isinstance(part, Gather) and any(isinstance(each, Variable) for each in subterms(part)):
+            return "it gathers at positions that its own sums give"
         if isinstance(part, LookUp) and part.table.size.factor > LARGEST_TABLE:
             return f"it looks values up in a table of over {LARGEST_TABLE}"
     operands = {*buffers_in(term), *(part for part in parts if isinstance(part, Argument))}

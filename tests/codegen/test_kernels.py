@@ -5,6 +5,7 @@ import platform
 import re
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -296,6 +297,20 @@ def test_the_avx2_kernels(tmp_path):
     assert "AVX2" in built.methods("i8")[0].detail
     (folded,) = (each for each in built.build.plan.kernels if each.function == "folded_7")
     assert (folded.schedule.mr, folded.schedule.nr) == (6, 16)
+    built.check_all()
+
+
+def has_avx_vnni():
+    """IREE's own list of features lacks it."""
+    listing = Path("/proc/cpuinfo")
+    return listing.exists() and "avx_vnni" in listing.read_text().split()
+
+
+@pytest.mark.skipif(not has_avx_vnni(), reason="runs AVX-VNNI")
+def test_the_avx_vnni_kernels(tmp_path):
+    flags = [*cpu("x86-64-v3"), "--iree-llvmcpu-target-cpu-features=+avxvnni"]
+    built = compiled(["u8_s8", "u8_u8_zero_points"], tmp_path, flags)
+    assert {each.instruction for each in built.build.plan.kernels} - {None} == {"vpdpbusd"}
     built.check_all()
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import hoistcheck
 from tests.codegen.bounds import check_bounds, in_child
+from tests.codegen.layers import Layers, stored, uniform
 from tests.frontend.onnx.support import Net, run_onnxruntime
 from tests.programs import HOST
 
@@ -53,3 +54,20 @@ def test_gathers_concatenations_and_windows_at_each_width(cpu, tmp_path, monkeyp
         expected = run_onnxruntime(net.model(), dict(zip(net.feeds, given, strict=True)))
         for actual, wanted in zip(found, expected, strict=True):
             np.testing.assert_allclose(actual, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
+
+
+def test_a_gather_at_positions_that_a_matmul_gives(tmp_path):
+    layers = Layers()
+    p = layers.program("main")
+    x, table, q = p.argument((3, 8), "i8"), p.argument((512,)), uniform(p, 8, 20, dtype=np.int8)
+    sums = p.matmul(p.cast(x, "extsi", "i32"), p.cast(stored(p, q), "extsi", "i32"))
+    body = f"""%mask = arith.constant 511 : i32
+    %low = arith.andi %a, %mask : i32
+    %at = arith.index_cast %low : i32 to index
+    %r = tensor.extract {table.name}[%at] : {table.type}"""
+    given = [uniform(p, 3, 8, dtype=np.int8), uniform(p, 512)]
+    expected = given[1][given[0].astype(int) @ q & 511]
+    layers.add(p, p.generic("ij->ij", [sums], "f32", body), [(given, expected)])
+    built = layers.compile(tmp_path, widen="packed")
+    assert "matmul" in [kernel.kind for kernel in built.build.plan.kernels]
+    built.check_all()
