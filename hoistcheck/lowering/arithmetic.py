@@ -1,5 +1,6 @@
 """Divisions. An integer divisor of 0 fails the call, and no division can trap."""
 
+import math
 from collections.abc import Callable
 
 from hoistcheck.lowering import maths, readback, scalars
@@ -28,7 +29,9 @@ def floor_divide(a: Tensor, b: Tensor) -> Tensor:
         # The quotient may have been rounded up to an integer, which the remainder shows.
         is_below = where(quotient > 0, rest > abs(y) * 0.5, (rest > 0) & (rest < abs(y) * 0.5))
         is_close = whole.equals(quotient) & whole.differs(0) & (abs(whole) < 2.0**24)
-        return where(is_close & is_below, whole - 1, whole)
+        # A negative one that is too small for a float has been rounded up to 0.
+        vanished = quotient.equals(0) & (abs(y) < math.inf) & x.differs(0) & ((x < 0) ^ (y < 0))
+        return where((is_close & is_below) | vanished, whole - 1, whole)
 
     if a.element.is_float:
         _refuse_doubles(a)

@@ -21,6 +21,8 @@ _ONCE_WRONG = [
     ("onnx/Resize", 235),
     ("onnx/Sign", 249),
     ("onnx/Sum", 203),
+    ("tflite/FLOOR_DIV", 226),
+    ("tflite/SELECT", 232),
     ("tflite/WHILE", 1),
 ]
 _SLICE = [*((row, 0) for row in ROWS), *_CHAINS, *_ONCE_WRONG]

@@ -227,7 +227,8 @@ def lstm(draw):
     }
     draw.emit(
         [x, *weights, -1, -1, -1, *biases, -1, -1, *states, -1, -1, -1, -1],
-        None,
+        # Its state is named after its result, and many cases share a module.
+        draw.activation(name=f"result_{draw.seed}"),
         "UnidirectionalSequenceLSTM",
         **fields,
     )

@@ -181,9 +181,7 @@ def select(draw):
     shape, is_plain = draw.shape(), draw.kind == "SELECT"
 
     def operand_shape():
-        # Where each operand is one element, LiteRT keeps whatever shape the file gives the result.
-        found = shape if is_plain else draw.broadcast_from(shape)
-        return found if np.prod(found) > 1 or is_plain else []
+        return shape if is_plain else draw.broadcast_from(shape)
 
     condition = draw.random.random(draw.pick(shape, shape[:1]) if is_plain else operand_shape())
     condition = condition < 0.5

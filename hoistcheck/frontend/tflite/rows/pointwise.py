@@ -1,5 +1,6 @@
 """Operators that take each element by itself."""
 
+import math
 from functools import reduce
 
 import numpy as np
@@ -96,7 +97,10 @@ def _select(call: Call) -> list[Tensor]:
         raise MisfitError(f"its condition is {condition.element}")
     if call.operator.kind == "SELECT" and condition.rank == 1 and call[1].rank > 1:
         condition = moves.along(condition, 0, call[1].rank)
-    return call.moved(lambda a, b: elementwise(where, condition, a, b), 1, 2)
+    (found,) = call.moved(lambda a, b: elementwise(where, condition, a, b), 1, 2)
+    # LiteRT leaves a result of one element in whatever shape the file gives it.
+    is_single = found.count == 1 and math.prod(call.output.shape) == 1
+    return [moves.reshape(found, call.output.shape) if is_single else found]
 
 
 def _leaky(call: Call) -> Tensor:
