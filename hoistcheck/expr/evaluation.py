@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from hoistcheck.expr.indices import Axes, Index, atoms
+from hoistcheck.expr.indices import Axes, Index, atoms, extent
 from hoistcheck.expr.terms import (
     Apply,
     Buffer,
@@ -18,8 +18,11 @@ from hoistcheck.expr.terms import (
     Load,
     LookUp,
     Position,
+    Reduce,
     Term,
     bits_of,
+    free_axes,
+    loads_in,
     subterms,
 )
 
@@ -48,6 +51,7 @@ _SIGNED: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("muli", "mulf"), np.multiply),
     "divf": np.divide,
     "negf": np.negative,
+    "math.sqrt": np.sqrt,
     "andi": np.bitwise_and,
     "ori": np.bitwise_or,
     "xori": np.bitwise_xor,
@@ -67,6 +71,11 @@ _COMPARISONS = {f"predicate = {n} : i64": test for n, test in enumerate(_SIGNED_
 
 
 def can_evaluate(term: Term) -> bool:
+    """A sum of floats, as in a weight normalization, must be the whole term, and no matmul."""
+    if isinstance(term, Reduce) and term.combine == "arith.addf" and term.axes:
+        parts, count = (term.body, term.start), extent(free_axes(term.body)).factor
+        is_summary = any(count <= each.buffer.size.factor for each in loads_in(term.body))
+        return is_summary and all(can_evaluate(e) and not isinstance(e, Reduce) for e in parts)
     return all(part.type in DTYPES and _has_rule(part) for part in subterms(term))
 
 
@@ -84,6 +93,12 @@ def _has_rule(term: Term) -> bool:
 
 def evaluate(term: Term, axes: Axes, data: Data, known: Mapping[Term, Array] = {}) -> Array:
     """Returns a term's values, with a dimension for each atom of `axes`."""
+    if isinstance(term, Reduce):
+        summed = tuple(range(len(atoms(term.axes))))
+        sums = (
+            each.sum(summed, np.float64) for each in slabs(term.body, term.axes + axes, data, known)
+        )
+        return np.asarray(sum(sums, evaluate(term.start, axes, data, known)), DTYPES[term.type])
     if not atoms(axes):
         return _Slab((), 0, [], data).value(term, known)
     return joined(slabs(term, axes, data, known), atoms(axes)[0].size.factor)

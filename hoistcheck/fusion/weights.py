@@ -37,10 +37,14 @@ class Constants:
         self.tensors = Tensors(expressions.graph)
         self._steps: dict[Node, tuple[Term, Axes] | None] = {}
 
-    def reader(self, stops: Callable[[Node], bool] = lambda _: False) -> Reader:
+    def reader(
+        self, stops: Callable[[Node], bool] = lambda _: False, own: Node | None = None
+    ) -> Reader:
+        """It computes no reduction, unless that is its `own` tensor."""
+
         def computes(node: Node, *_: object) -> bool:
             found = self.tensors.loops(node.op) if node.op else None
-            return bool(found and not found[0].reductions)
+            return bool(found and (node is own or not found[0].reductions))
 
         return Reader(self.tensors, computes, stops=stops)
 
@@ -82,7 +86,7 @@ class Constants:
             if node.type.is_static and node not in self.expressions.roots:
                 indices = new_indices(self.tensors.shapes.of(node))
                 try:
-                    term = self.reader().element(node, indices)
+                    term = self.reader(own=node).element(node, indices)
                 except UnsupportedError:
                     return None
                 if node not in map(self.tensors.nodes.get, buffers_in(term)):

@@ -71,3 +71,16 @@ def test_a_gather_at_positions_that_a_matmul_gives(tmp_path):
     built = layers.compile(tmp_path, widen="packed")
     assert "matmul" in [kernel.kind for kernel in built.build.plan.kernels]
     built.check_all()
+
+
+def test_a_weight_that_is_normalized_in_the_model_is_packed(tmp_path):
+    net = Net(18)
+    direction, gain = net.weight("f32", (20, 6, 5)), net.weight("f32", (1, 1, 5))
+    norm = net.op("ReduceL2", direction, net.const([0, 1]))
+    weight = net.op("Mul", net.op("Div", direction, norm), gain)
+    net.output(net.op("Conv", net.input("f32", (1, 6, 40)), weight))
+    built = hoistcheck.compile(net.save(tmp_path), tmp_path / "model.vmfb")
+    assert [bool(kernel.layout) for kernel in built.plan.kernels if kernel.schedule] == [True]
+    (found,) = hoistcheck.load(tmp_path / "model.vmfb").run(list(net.feeds.values()))
+    (expected,) = run_onnxruntime(net.model(), net.feeds)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
