@@ -295,7 +295,8 @@ class Reader:
         for size, part in zip(table.type.sizes[1:], position[1:], strict=True):
             flat = Apply("arith.muli", (flat, Constant.of(size, "i32")), "i32")
             flat = Apply("arith.addi", (flat, resize(part, "i32")), "i32")
-        return LookUp(self._tensors.buffer(behind_reshapes(table, self._stops)), flat)
+        source = behind_reshapes(table, self._stops)
+        return LookUp(self._tensors.buffer(source if source.type.is_static else table), flat)
 
     def _gather(self, table: Node, position: Sequence[Term]) -> Term:
         """Each position that is computed is one along a new axis."""

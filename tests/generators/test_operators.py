@@ -14,6 +14,7 @@ _CHAINS = [(row, seed) for row in ROWS if row.startswith("chain/") for seed in r
 _ONCE_WRONG = [
     ("onnx/com.microsoft.DynamicQuantizeLSTM", 209),
     ("onnx/com.microsoft.MultiHeadAttention", 102),
+    ("onnx/DeformConv", 274),
     ("onnx/Gelu", 100),
     ("onnx/LinearAttention", 3),
     ("onnx/Loop", 207),
