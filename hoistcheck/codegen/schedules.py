@@ -6,7 +6,7 @@ from dataclasses import dataclass
 # IREE allows a dispatch 32 KiB of stack, which is also the size of the first cache.
 _STAGE_WORDS = 4096
 _SUM_WORDS = 3584
-_SCORE_WORDS = 3136
+_SCORE_WORDS = 3520
 _MOST_ROWS = 96
 _MOST_KEYS = 64
 _MOST_TILE_ROWS = 16

@@ -24,6 +24,8 @@ MOST_KNOWN = 64
 """Up to this many elements, arithmetic on sizes is done at compile time."""
 _MOST_KNOWN_OTHERS = 8
 """Other types are computed only up to this many. The policy places a weight's arithmetic."""
+_MOST_PASSED = 8
+"""The dynamic sizes that one op turns into elements. A dispatch takes only so many operands."""
 LARGEST_SIZE = 2**31 - 2
 """The most elements of a tensor whose sizes depend on values, so that no product of them wraps."""
 
@@ -137,22 +139,15 @@ class Tensor:
     def _from_sizes(self) -> str:
         """IREE would make `tensor.from_elements` an element at a time, and wait for each."""
         assert self.data is not None
-        program, flat, mlir = current(), (self.data.size,), self.element.mlir
-        found, *others = (program.index(size) for size in self.data.flat)
-        place, cast = program.fresh(), program.fresh()
-        lines = [f"^bb0({program.fresh()}: {mlir}):", f"{place} = linalg.index 0 : index"]
-        for number, size in enumerate(others, 1):
-            is_here, before, found = program.fresh(), found, program.fresh()
-            lines.append(f"{is_here} = arith.cmpi eq, {place}, {program.index(number)} : index")
-            lines.append(f"{found} = arith.select {is_here}, {size}, {before} : index")
-        lines.append(f"{cast} = arith.index_cast {found} : index to {mlir}")
-        room, body = empty(flat, self.element), "\n".join(lines)
-        (vector,) = program.emit(
-            "linalg.generic {indexing_maps = [affine_map<(d0) -> (d0)>],"
-            f' iterator_types = ["parallel"]}} outs({room.name} : {room.type})'
-            f" {{{body}\nlinalg.yield {cast} : {mlir}}} -> {room.type}"
-        )
-        return regrouped(vector, self.element, flat, self.shape)
+        flat, listed = Tensor(self.element, (self.data.size,)), list(self.data.flat)
+        if sum(not isinstance(size, int) for size in {*listed}) <= _MOST_PASSED:
+            return regrouped(_selected(listed, 0, flat), self.element, flat.shape, self.shape)
+        vector = None
+        for first in range(0, len(listed), _MOST_PASSED):
+            part = listed[first : first + _MOST_PASSED]
+            vector = _hidden(_selected(part, first, flat, vector), flat)
+        assert vector
+        return regrouped(vector, self.element, flat.shape, self.shape)
 
     def axis(self, axis: int, extra: int = 0) -> int:
         """Returns an axis counted from the front. The rank is taken to be larger by `extra`."""
@@ -301,6 +296,29 @@ def regrouped(value: str, element: Element, before: Shape, after: Shape) -> str:
         text = f"tensor.expand_shape {value} {groups[1]} output_shape {mixed(after)}"
         (value,) = program.emit(f"{text} : {between} into {target}")
     return value
+
+
+def _selected(listed: Sequence[Size], first: int, like: Tensor, earlier: str | None = None) -> str:
+    """Returns a vector with some sizes from a position on, and an earlier one's before that."""
+    program, mlir, room = current(), like.element.mlir, empty(like.shape, like.element)
+    old, place, found = program.fresh(), program.fresh(), program.index(listed[0])
+    parameters = [f"{old}: {mlir}"] * bool(earlier) + [f"{program.fresh()}: {mlir}"]
+    lines = [f"^bb0({', '.join(parameters)}):", f"{place} = linalg.index 0 : index"]
+    for number, size in enumerate(listed[1:], first + 1):
+        is_here, before, found = program.fresh(), found, program.fresh()
+        lines.append(f"{is_here} = arith.cmpi eq, {place}, {program.index(number)} : index")
+        lines.append(f"{found} = arith.select {is_here}, {program.index(size)}, {before} : index")
+    lines.append(f"{(value := program.fresh())} = arith.index_cast {found} : index to {mlir}")
+    if earlier:
+        is_old, new, value = program.fresh(), value, program.fresh()
+        lines.append(f"{is_old} = arith.cmpi slt, {place}, {program.index(first)} : index")
+        lines.append(f"{value} = arith.select {is_old}, {old}, {new} : {mlir}")
+    maps, body = ", ".join(["affine_map<(d0) -> (d0)>"] * len(parameters)), "\n".join(lines)
+    ins = f"ins({earlier} : {room.type}) " if earlier else ""
+    return program.emit(
+        f'linalg.generic {{indexing_maps = [{maps}], iterator_types = ["parallel"]}} {ins}'
+        f"outs({room.name} : {room.type}) {{{body}\nlinalg.yield {value} : {mlir}}} -> {room.type}"
+    )[0]
 
 
 def _hidden(value: str, like: Tensor) -> str:

@@ -17,7 +17,7 @@ import iree.runtime as rt
 import numpy as np
 
 import hoistcheck
-from hoistcheck.calling.program import Devices, Program, result
+from hoistcheck.calling.program import RUNTIME_ERRORS, Devices, Program, result
 from hoistcheck.frontend.onnx import child_process
 from hoistcheck.frontend.options import OnnxOptions
 from hoistcheck.frontend.tflite import importing
@@ -152,7 +152,10 @@ def call(module, function, inputs, driver="local-sync", loaded={}):  # noqa: B00
     """Returns each result's shape and bytes. The runtime's NumPy bridge knows no narrow floats."""
     if module not in loaded:
         devices = Devices([driver])
-        loaded[module] = Program(devices, str(module), devices.parameters(()))
+        try:
+            loaded[module] = Program(devices, str(module), devices.parameters(()))
+        except RUNTIME_ERRORS as error:
+            raise AssertionError(f"it cannot be loaded: {str(error).lower()}") from None
     program, arguments = loaded[module], []
     for array in map(carried, inputs):
         if array.dtype.name in _NARROW_FLOATS:

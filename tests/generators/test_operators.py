@@ -1,11 +1,13 @@
 """A quick slice of every generator. `python -m bench.operators` runs them for long."""
 
+import numpy as np
 import pytest
 
 from hoistcheck.frontend.onnx import rows as onnx_rows
 from hoistcheck.frontend.tflite import rows as tflite_rows
 from tests.generators import running
 from tests.generators.catalog import ROWS, case
+from tests.generators.onnx.drawing import Draw
 from tests.generators.running import GOOD, Outcome
 from tools import operators
 
@@ -23,6 +25,7 @@ _ONCE_WRONG = [
     ("onnx/Sign", 249),
     ("onnx/Sum", 203),
     ("tflite/FLOOR_DIV", 226),
+    ("tflite/SCATTER_ND", 274),
     ("tflite/SELECT", 232),
     ("tflite/WHILE", 1),
 ]
@@ -46,3 +49,11 @@ def test_generated_cases_are_right(start, tmp_path):
 
 def test_the_manual_lists_the_tables():
     assert operators.PAGE.read_text() == operators.page(), "run `python -m tools.operators`"
+
+
+@pytest.mark.compiles
+def test_many_dynamic_sizes_become_the_elements_of_a_tensor(tmp_path):
+    draw = Draw("Mul", 0)
+    size = draw.op("Shape", draw.feed(np.zeros(7, np.float32), [None]))
+    draw.emit(size, draw.const(np.arange(60) - 9))
+    assert running.run([draw.case()], tmp_path) == [(Outcome.RIGHT, "")]
