@@ -43,7 +43,7 @@ class Block:
     made: dict[Hashable, Any] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     stretches: list[tuple[Size, Size]] = field(default_factory=list)
-    """Each size that was broadcast at run time, with the size that it became."""
+    """Pairs of sizes whose ops would be written otherwise if they were known to be equal."""
     faults: list[str] = field(default_factory=list)
     """The messages of the checks on values that the host has yet to hear of."""
     fault_code: str = ""
@@ -84,7 +84,7 @@ class Program:
         self.hindsight: dict[Hashable, list[Check]] = {}
         """The same, of this writing."""
         self.could_improve = False
-        """Whether a size was broadcast at run time, which a later check made needless."""
+        """Whether a later check has made the sizes of one of those stretches equal."""
         self.has_doubles = False
         self.is_for_cpu = False
         """Whether procedures may use a CPU's vectors."""

@@ -107,8 +107,14 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     axes, real = [x.axis(axis)], wide(x)
     shifted = elementwise(Scalar.__sub__, real, extreme(real, axes, largest=True))
     # Added to the 1 of a near certainty, the others' tiny share would be lost.
-    rest = total(elementwise(lambda e: scalars.where(e.equals(0), 0, maths.exp(e)), shifted), axes)
-    ties = total(elementwise(lambda e: cast(e.equals(0), e.element), shifted), axes)
+    powers = elementwise(maths.exp, shifted)
+
+    def whole(power: Scalar) -> Scalar:
+        """It has no jump, since each sum may work out its terms anew, to other last bits."""
+        return (power * 4 - 2).max(0).min(1)
+
+    rest = total(elementwise(lambda each: each - whole(each), powers), axes)
+    ties = total(elementwise(whole, powers), axes)
     sums = elementwise(lambda others, count: maths.log1p(others + (count - 1)), rest, ties)
     return elementwise(lambda each, by: cast(each - by, x.element), shifted, sums)
 

@@ -10,7 +10,7 @@ from hoistcheck.lowering.casts import cast, widened
 from hoistcheck.lowering.elements import BOOL, I64, Element
 from hoistcheck.lowering.errors import MisfitError
 from hoistcheck.lowering.products import Factor
-from hoistcheck.lowering.program import require, require_at_least, require_equal
+from hoistcheck.lowering.program import current, require, require_at_least, require_equal
 from hoistcheck.lowering.scalars import Scalar, element_at, where
 from hoistcheck.lowering.sizes import Size
 from hoistcheck.lowering.structured import (
@@ -97,7 +97,9 @@ def _padded(
         covers = sizes.at_least(slide.after, needed) == 1 or count == slide.outputs(x.shape[axis])
         after = slide.after if covers else sizes.maximum(needed, 0)
         # Once IREE has dropped a loop of one output, it wants nothing left behind the window.
-        pads[axis] = slide.before, needed if count == 1 else after
+        pads[axis] = slide.before, needed if sizes.resolved(count) == 1 else after
+        if slide.stride > 1 and not isinstance(count, int):
+            current().block.stretches.append((count, 1))
     return moves.pad(x, pads, filler=filler)
 
 

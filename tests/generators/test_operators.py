@@ -14,6 +14,8 @@ from tools import operators
 _BATCH = 45
 _CHAINS = [(row, seed) for row in ROWS if row.startswith("chain/") for seed in range(1, 15)]
 _ONCE_WRONG = [
+    ("chain/onnx", 1638),
+    ("chain/onnx", 1642),
     ("onnx/com.microsoft.DynamicQuantizeLSTM", 209),
     ("onnx/com.microsoft.MultiHeadAttention", 102),
     ("onnx/DeformConv", 274),
