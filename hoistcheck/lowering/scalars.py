@@ -4,6 +4,7 @@ A scalar is a value of the body that is being written, or else is known: an arra
 sizes. Arithmetic on known scalars is done at once, so one function both writes a body and folds it.
 """
 
+import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -379,6 +380,10 @@ def _binary(name: str, a: Scalar, other: Operand) -> Scalar:
     on_sizes = operation.on_truths if element == BOOL else operation.on_sizes
     if (folded := _fold(operation.on_numbers, on_sizes, element, a, b)) is not None:
         return folded
+    # LLVM would find this NaN too, and then make anything at all of an exponential of it.
+    nans = (each for each in (a, b) if each.number is not None and math.isnan(each.number))
+    if name in ("add", "sub", "mul", "div") and (nan := next(nans, None)) is not None:
+        return nan
     neutral = {"sub": 0, "mul": 1, "div": 1} | ({} if element.is_float else {"add": 0})
     if b.number is not None and b.number == neutral.get(name):
         return a

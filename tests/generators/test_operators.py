@@ -23,6 +23,7 @@ _ONCE_WRONG = [
     ("onnx/LinearAttention", 3),
     ("onnx/Loop", 207),
     ("onnx/Pad", 236),
+    ("onnx/Pow", 277),
     ("onnx/Resize", 235),
     ("onnx/Sign", 249),
     ("onnx/Sum", 203),

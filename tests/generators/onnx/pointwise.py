@@ -73,7 +73,6 @@ def unary(draw):
         "Erf",
         "Gelu",
         "HardSwish",
-        "Shrink",
         "HardSigmoid",
         "Selu",
     ):
@@ -81,7 +80,7 @@ def unary(draw):
     draw.tolerance.exact = draw.op_type in ("Abs", "Ceil", "Floor", "Neg", "Round")
     values = draw.hostile(kind, draw.shape())
     if kind == "f64" and draw.op_type == "Shrink":
-        values = np.clip(values, -1e38, 1e38)  # The reference overflows as float32 does.
+        draw.by_definition()  # onnxruntime computes it in float32.
     if kind == "f64" and draw.op_type == "Softplus":
         draw.oracle = lambda: [np.logaddexp(values, 0)]  # The evaluator's exponential overflows.
     x = draw.given(values)
