@@ -63,7 +63,7 @@ class Window:
         cursors = [
             replace(cursor, positions={**cursor.positions, step: n}, known={}) for n in range(count)
         ]
-        starts = [each.value(term.start) for each in cursors]
+        starts, sliding = [each.value(term.start) for each in cursors], self._sliding()
         with code.loop(0, extent(rows).factor, carried=starts) as loop:
             totals = loop.yielded = list(loop.carried)
             loaded: dict[Hashable, Value] = {}
@@ -72,7 +72,7 @@ class Window:
                     inner = replace(
                         each, positions={**each.positions, rows: loop.position, row: tap}, known={}
                     )
-                    for part in self._sliding():
+                    for part in sliding:
                         key = part, *map(inner.offset, _indices_in(part))
                         inner.known[part] = loaded[key] = loaded.get(key) or inner.value(part)
                     totals[number] = inner.combine(term, totals[number])

@@ -52,8 +52,7 @@ def why_no_kernel(term: Term, *, has_positions: bool = False) -> str | None:
         types = IN_MEMORY if isinstance(part, Load | Argument | LookUp) else _IN_REGISTERS
         if part.type not in types:
             return f"a kernel cannot read {part.type}"
-        is_foreign = isinstance(part, Apply) and part.name not in VECTOR_OPS
-        if isinstance(part, Apply) and is_foreign and not (has_positions and _divides_safely(part)):
+        if isinstance(part, Apply) and not _has_op(part, divides=has_positions):
             return f"a kernel cannot compute {part.name}"
         if isinstance(part, Position) and not has_positions:
             return "its values depend on their positions"
@@ -65,7 +64,9 @@ def why_no_kernel(term: Term, *, has_positions: bool = False) -> str | None:
     return "it has too many operands for one kernel" if len(operands) > _MOST_OPERANDS else None
 
 
-def _divides_safely(term: Apply) -> bool:
+def _has_op(term: Apply, *, divides: bool) -> bool:
     """A division by anything but a constant could trap in a lane past the end of a row."""
-    divisor = term.operands[-1]
-    return term.name in _DIVISIONS and isinstance(divisor, Constant) and divisor.number > 0
+    if divides and term.name in _DIVISIONS:
+        divisor = term.operands[-1]
+        return isinstance(divisor, Constant) and divisor.number > 0
+    return term.name in VECTOR_OPS

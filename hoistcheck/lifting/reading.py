@@ -178,12 +178,10 @@ class Reader:
         shapes, element = self._tensors.shapes, steps[0].results[0].type.element
         term: Term = Constant("0" if is_integer(element) else "0.0", element, 0)
         for op in steps:
-            bounds, long = [], []
-            for dim, (index, whole) in enumerate(
-                zip(indices, shapes.of(op.results[0]), strict=True)
-            ):
-                at, size = (shapes.given(op, name)[dim] for name in ("offsets", "sizes"))
-                if size != whole:
+            bounds, long, wholes = [], [], shapes.of(op.results[0])
+            for dim, (at, size) in enumerate(shapes.spans(op)):
+                index = indices[dim]
+                if size != wholes[dim]:
                     index += Index(offsets=(at * -1,))
                     bounds.append((index, size))
                 if integers(op, "static_sizes")[dim] != 1:

@@ -53,13 +53,13 @@ class Shapes:
             )
         return self._shapes[node]
 
-    def given(self, op: Op, name: str) -> list[Size]:
-        """Returns the offsets or the sizes of a slice."""
+    def spans(self, op: Op) -> list[tuple[Size, Size]]:
+        """Returns a slice's offset and size along each dimension."""
         offsets, sizes = integers(op, "static_offsets"), integers(op, "static_sizes")
         first = 2 if op.name == "tensor.insert_slice" else 1
         dynamic = map(self._scalar, op.operands[first:])
         found = [next(dynamic) if each < 0 else Size(each) for each in offsets + sizes]
-        return found[: len(offsets)] if name == "offsets" else found[len(offsets) :]
+        return list(zip(found[: len(offsets)], found[len(offsets) :], strict=True))
 
     def emit(self, size: Size) -> builder.Size:
         """Returns a size as a number, or computes it at the insertion point."""
@@ -109,8 +109,8 @@ class Shapes:
             case "tensor.insert_slice", Op(operands=operands):
                 return self.of(operands[1])[dim]
             case "tensor.extract_slice", Op() as op:
-                written = zip(self.given(op, "sizes"), integers(op, "static_sizes"), strict=True)
-                return [size for size, static in written if static < 0][-later]
+                written = zip(self.spans(op), integers(op, "static_sizes"), strict=True)
+                return [size for (_, size), static in written if static < 0][-later]
             case "tensor.pad", Op(operands=[source]) as op:
                 inner = self.of(source)[dim]
                 added = integers(op, "static_low")[dim] + integers(op, "static_high")[dim]

@@ -77,11 +77,11 @@ def unsliced(op: Op, indices: Indices, shapes: Shapes) -> Indices:
     """A slice may drop dimensions of size 1, whose index is 0 wherever they were."""
     shape, found = op.results[0].type.shape or (), []
     long = (index for index, size in zip(indices, shape, strict=True) if size != 1)
-    for dim, whole in enumerate(shapes.of(op.operands[0])):
-        at, size = (shapes.given(op, name)[dim] for name in ("offsets", "sizes"))
+    wholes = shapes.of(op.operands[0])
+    for dim, (at, size) in enumerate(shapes.spans(op)):
         index = Index() if integers(op, "static_sizes")[dim] == 1 else next(long)
         index *= integers(op, "static_strides")[dim]
-        found.append(index if size == whole else shifted(index, at, whole))
+        found.append(index if size == wholes[dim] else shifted(index, at, wholes[dim]))
     return tuple(found)
 
 

@@ -5,7 +5,6 @@ import platform
 import re
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -300,14 +299,9 @@ def test_the_avx2_kernels(tmp_path):
     built.check_all()
 
 
-def has_avx_vnni():
-    """IREE's own list of features lacks it."""
-    listing = Path("/proc/cpuinfo")
-    return listing.exists() and "avx_vnni" in listing.read_text().split()
-
-
-@pytest.mark.skipif(not has_avx_vnni(), reason="runs AVX-VNNI")
 def test_the_avx_vnni_kernels(tmp_path):
+    if "avxvnni" not in make.host_features():
+        pytest.skip("runs AVX-VNNI")
     flags = [*cpu("x86-64-v3"), "--iree-llvmcpu-target-cpu-features=+avxvnni"]
     built = compiled(["u8_s8", "u8_u8_zero_points"], tmp_path, flags)
     assert {each.instruction for each in built.build.plan.kernels} - {None} == {"vpdpbusd"}

@@ -12,6 +12,7 @@ from hoistcheck.lowering import (
     readback,
     reductions,
     sizes,
+    spreading,
     tensors,
     windows,
 )
@@ -154,7 +155,7 @@ def _transposed_convolution(node: Node) -> Tensor:
         else:
             shape.append(whole - slide.before - slide.after)
     tensors.require_room(shape)
-    sums = windows.transposed_convolution(x, filters, slides, groups, tuple(shape))
+    sums = spreading.transposed_convolution(x, filters, slides, groups, tuple(shape))
     return with_bias(sums, bias and by_channel(bias, sums), x.element)
 
 
@@ -172,7 +173,7 @@ def _columns_to_image(node: Node) -> Tensor:
     space = range(2, 2 + len(taps))
     patches = moves.transpose(patches, [0, *(axis + len(taps) for axis in space), *space, 1])
     return converted(
-        windows.overlap_add(patches, slides, tuple(shape), Image(len(shape) + 2)), x.element
+        spreading.overlap_add(patches, slides, tuple(shape), Image(len(shape) + 2)), x.element
     )
 
 

@@ -20,6 +20,7 @@ from hoistcheck.lowering import (
     products,
     quantization,
     recurrence,
+    spreading,
     tensors,
     windows,
 )
@@ -136,7 +137,9 @@ def _transposed_convolution(call: Call, shape: Shape, operands: tuple[int, int, 
 
     def contract(a: Factor, b: Factor) -> Tensor:
         patches = products.contract(a, "nhwc", b, "fijc", "nhwijf")
-        return windows.overlap_add(patches, slides, tuple(shape[1:3]), Image(4, channels_last=True))
+        return spreading.overlap_add(
+            patches, slides, tuple(shape[1:3]), Image(4, channels_last=True)
+        )
 
     return _layer(call, contract, 0, operands=operands, is_whole=False)
 
