@@ -1,5 +1,6 @@
 """Draws ONNX models of one operator: its types, ranks, sizes and which operands are constants."""
 
+import copy
 import re
 import zlib
 
@@ -10,7 +11,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from tests.frontend.onnx.support import MICROSOFT, TYPES, Net, run_onnxruntime
-from tests.generators import values
+from tests.generators import manners, values
 from tests.generators.cases import Case, Tolerance
 
 FLOATS = ("f32", "f32", "f32", "f16", "f64")
@@ -50,6 +51,7 @@ class Draw(Net):
         self.dynamic = self.pick(0, 0, 0.5, 1)
         """The share of the inputs' sizes that only the call gives."""
         self.may_be_empty = self.chance(0.12)
+        self.large = manners.large_sizes(self.rng, seed)
         self.opsets(7)
 
     def opsets(self, first, last=23):
@@ -68,6 +70,8 @@ class Draw(Net):
         return int(self.rng.integers(low, high + 1))
 
     def size(self, least=0):
+        if self.large and self.chance():
+            return self.large.pop(0)
         if self.may_be_empty and not least and self.chance(0.3):
             return 0
         return max(self.pick(1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 17), least)
@@ -138,6 +142,55 @@ class Draw(Net):
         return [self.output(name) for name in names]
 
     def case(self):
+        if manners.manner_of(self.seed) is manners.Manner.EMBEDDED:
+            return self._embedded()._case()
+        return self._case()
+
+    def _embedded(self):
+        """Returns a copy with other operators around it. NumPy does their part of the reference."""
+        alone, whole = self._case(), copy.copy(self)
+        whole.nodes, whole.inputs, whole.feeds, whole.outputs = [], [], {}, []
+        whole.initializers = list(self.initializers)
+        for port, array in zip(self.inputs, self.feeds.values(), strict=True):
+            if self.opset > 12 and array.dtype.isbuiltin == 1 and array.ndim and array.size:
+                dims = [each.dim_value or None for each in port.type.tensor_type.shape.dim]
+                whole._before(manners.move_to(self.rng, array, dims))
+                whole.nodes[-1].output[0] = port.name
+            else:
+                whole.inputs.append(port)
+                whole.feeds[port.name] = array
+        whole.nodes += self.nodes
+        after = self.pick(*manners.AFTER) if self.opset > 12 and not self.check else None
+        for port in self.outputs:
+            whole.output(whole._after(after, port.name)) if after else whole.outputs.append(port)
+        whole.oracle = lambda: list(map(manners.AFTER.get(after, np.asarray), alone.reference()))
+        return whole
+
+    def _before(self, move):
+        inputs = list(map(self.feed, move.arrays, move.dims))
+        match move.kind:
+            case "transpose":
+                self.op("Transpose", *inputs, perm=move.setting)
+            case "reshape":
+                self.op("Reshape", *inputs, self.const(move.setting))
+            case "join":
+                self.op("Concat", *inputs, axis=move.setting[0])
+            case "slice":
+                axis, start, end, step = (self.const([each]) for each in move.setting)
+                self.op("Slice", *inputs, start, end, axis, step)
+
+    def _after(self, kind, x):
+        match kind:
+            case "flatten":
+                return self.op("Reshape", x, self.const([-1]))
+            case "every other":
+                bounds = (self.const([each]) for each in (0, 1 << 30, 0, 2))
+                return self.op("Slice", self._after("flatten", x), *bounds)
+            case "twice":
+                return self.op("Concat", *[self.op("Unsqueeze", x, self.const([-1]))] * 2, axis=-1)
+        return self.op("Transpose", x)
+
+    def _case(self):
         model, feeds, oracle = self.model(), self.feeds, self.oracle
         name = re.sub(r"\W", "_", f"{self.row}_{self.seed}")
 

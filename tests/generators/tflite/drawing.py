@@ -9,10 +9,12 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tests.frontend.tflite.models import Graph, Model
-from tests.generators import values
+from tests.generators import manners, values
 from tests.generators.cases import Case, Tolerance
 
 QUANTIZED = ("int8", "uint8", "int16")
+_MOVED = ("float32", "int8", "uint8", "int16", "int32", "int64")
+_OF_FIXED_SIZES = ("UNIDIRECTIONAL_SEQUENCE_LSTM",)
 GENERATORS = {}
 """For each row of the table, a function that adds its operator to a `Draw`."""
 
@@ -35,6 +37,7 @@ class Draw(Graph):
         super().__init__(Model([zlib.crc32(kind.encode()), seed]), "float")
         self.kind, self.seed, self.feeds = kind, seed, []
         self.tolerance, self.must_fail = Tolerance(), False
+        self.large = manners.large_sizes(self.random, seed)
 
     def pick(self, *options):
         return options[self.random.integers(len(options))]
@@ -46,6 +49,8 @@ class Draw(Graph):
         return int(self.random.integers(low, high + 1))
 
     def size(self, least=1):
+        if self.large and self.chance():
+            return self.large.pop(0)
         return max(self.pick(1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 17), least)
 
     def shape(self, least_rank=1, most_rank=4):
@@ -109,7 +114,65 @@ class Draw(Graph):
         found = self.op(self.kind, inputs, output, options, **fields)
         self.output(*(found if isinstance(found, list) else [found]))
 
+    def _free_sizes(self):
+        """Lets the call give some sizes of the inputs, as a converter does for a batch or a length.
+
+        The channels stay fixed, and so does every operand that may be a setting.
+        """
+        share = self.pick(0, 0.5, 1)
+        for tensor in (self.table.tensors[each] for each in self.table.inputs):
+            if len(tensor.shape) > 1 and self.kind not in _OF_FIXED_SIZES:
+                free = [-1 if self.chance(share) else size for size in tensor.shape[:-1]]
+                tensor.shapeSignature = [*free, tensor.shape[-1]]
+
+    def _embed(self):
+        """Puts other operators around this one. Returns what NumPy does for those after it."""
+        ports, operators = (
+            list(zip(self.table.inputs, self.feeds, strict=True)),
+            self.table.operators,
+        )
+        self.table.inputs, self.table.operators, self.feeds = [], [], []
+        for port, array in ports:
+            if array.ndim and array.size and array.dtype.name in _MOVED:
+                signature = self.table.tensors[port].shapeSignature or array.shape
+                dims = [size if size > 0 else None for size in signature]
+                self._before(manners.move_to(self.random, array, dims), port)
+            else:
+                self._bound(port, array, 0)
+        self.table.operators += operators
+        after = self.pick("flatten", "every other", "twice")
+        self.table.outputs = [self._after(after, each) for each in self.table.outputs]
+        return manners.AFTER[after]
+
+    def _before(self, move, result):
+        inputs = [self._bound(self.like(result), array, 0) for array in move.arrays]
+        for number, array, dims in zip(inputs, move.arrays, move.dims, strict=True):
+            self.table.tensors[number].shape = list(array.shape)
+            self.table.tensors[number].shapeSignature = [size or -1 for size in dims]
+        if move.kind == "join":
+            self.op("CONCATENATION", inputs, result, "Concatenation", axis=move.setting[0])
+        elif move.kind == "slice":
+            self._slice(*inputs, result, *move.setting)
+        else:
+            self.op(move.kind.upper(), [*inputs, self.constant(move.setting)], result)
+
+    def _slice(self, x, result, axis, *bounds):
+        own = zip((0, 1 << 30, 1), bounds, strict=True)
+        settings = [self.constant([*[whole] * axis, bound]) for whole, bound in own]
+        return self.op("STRIDED_SLICE", [x, *settings], result, "StridedSlice")
+
+    def _after(self, kind, x):
+        if kind == "twice":
+            return self.op("PACK", [x, x], self.like(x), "Pack", valuesCount=2, axis=-1)
+        flat = self.op("RESHAPE", [x, self.constant([-1])], self.like(x))
+        return flat if kind == "flatten" else self._slice(flat, self.like(x), 0, 0, 1 << 30, 2)
+
     def case(self):
+        alone, after = (_packed(self.model.root), self.feeds), np.asarray
+        if self.seed >= manners.VARIED:
+            self._free_sizes()
+        if manners.manner_of(self.seed) is manners.Manner.EMBEDDED:
+            after = self._embed()
         content, feeds = _packed(self.model.root), self.feeds
 
         def describe():
@@ -129,7 +192,7 @@ class Draw(Graph):
             ".tflite",
             content,
             feeds,
-            lambda: reference(content, feeds, delegates=self.kind != "EXP"),
+            lambda: list(map(after, reference(*alone, delegates=self.kind != "EXP"))),
             self.tolerance,
             self.must_fail,
             None,
