@@ -202,6 +202,8 @@ def take(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
         tuple(sizes.resolved(getattr(each, name)) for each in every)
         for name in ("start", "length", "step")
     )
+    # MLIR rejects a start at the end of an axis, unless it sees that the length is 0.
+    shape = tuple(0 if at == end else n for at, end, n in zip(starts, x.shape, shape, strict=True))
     steps = tuple(1 if length == 1 else step for length, step in zip(shape, steps, strict=True))
     if shape == x.shape and all(step == 1 for step in steps):
         return x

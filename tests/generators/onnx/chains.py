@@ -20,7 +20,8 @@ class Chain:
             *(draw.pick(3, 4, 6, 8, 16, 20) for _ in range(draw.between(1, 3))),
         ]
         if draw.large:
-            shape[draw.between(1, len(shape) - 1)] = min(draw.large[0], 10_000 // max(shape) ** 2)
+            shape[draw.between(1, len(shape) - 1)] = 1
+            shape[shape.index(1, 1)] = min(draw.large[0], 12_000 // int(np.prod(shape)))
         self.name = draw.given(draw.tame("f32", shape), 0, fixed=draw.pick([1], [-1], [1, -1]))
         self.shape, self.earlier = shape, []
 

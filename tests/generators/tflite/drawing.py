@@ -14,7 +14,7 @@ from tests.generators.cases import Case, Tolerance
 
 QUANTIZED = ("int8", "uint8", "int16")
 _MOVED = ("float32", "int8", "uint8", "int16", "int32", "int64")
-_OF_FIXED_SIZES = ("UNIDIRECTIONAL_SEQUENCE_LSTM",)
+_OF_FIXED_SIZES = ("Convolution2DTransposeBias", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 GENERATORS = {}
 """For each row of the table, a function that adds its operator to a `Draw`."""
 
@@ -115,15 +115,12 @@ class Draw(Graph):
         self.output(*(found if isinstance(found, list) else [found]))
 
     def _free_sizes(self):
-        """Lets the call give some sizes of the inputs, as a converter does for a batch or a length.
-
-        The channels stay fixed, and so does every operand that may be a setting.
-        """
-        share = self.pick(0, 0.5, 1)
+        """Lets the call give some sizes of the inputs, between the batch and the channels."""
+        share = self.pick(0, 0, 0.5, 1) * (self.kind not in _OF_FIXED_SIZES)
         for tensor in (self.table.tensors[each] for each in self.table.inputs):
-            if len(tensor.shape) > 1 and self.kind not in _OF_FIXED_SIZES:
-                free = [-1 if self.chance(share) else size for size in tensor.shape[:-1]]
-                tensor.shapeSignature = [*free, tensor.shape[-1]]
+            if len(shape := tensor.shape) > 2:
+                free = [None if self.chance(share) else size for size in shape[1:-1]]
+                _set_dims(tensor, [shape[0], *free, shape[-1]])
 
     def _embed(self):
         """Puts other operators around this one. Returns what NumPy does for those after it."""
@@ -147,8 +144,7 @@ class Draw(Graph):
     def _before(self, move, result):
         inputs = [self._bound(self.like(result), array, 0) for array in move.arrays]
         for number, array, dims in zip(inputs, move.arrays, move.dims, strict=True):
-            self.table.tensors[number].shape = list(array.shape)
-            self.table.tensors[number].shapeSignature = [size or -1 for size in dims]
+            _set_dims(self.table.tensors[number], [len(array), *dims[1:]])
         if move.kind == "join":
             self.op("CONCATENATION", inputs, result, "Concatenation", axis=move.setting[0])
         elif move.kind == "slice":
@@ -225,6 +221,11 @@ def reference(content, feeds, *, delegates=True):
         if found is None:
             raise
         return found
+
+
+def _set_dims(tensor, dims):
+    """A converter stores 1 for a size that it does not know."""
+    tensor.shape, tensor.shapeSignature = ([size or other for size in dims] for other in (1, -1))
 
 
 def _packed(model):
