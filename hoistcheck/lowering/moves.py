@@ -225,7 +225,11 @@ def take(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
     wanted = tensors.tensor_type(shape, x.element)
     whole = x.apart if x.is_widened and set(steps) != {1} else x.value
     (name,) = current().emit(f"tensor.extract_slice {whole}{text} to {wanted}")
-    return replace(tensors.result(name, x.element, shape, x), is_part=True)
+    found = tensors.result(name, x.element, shape, x)
+    if found.count == 1:
+        # IREE would fold a reshape into it, and give the slice more axes than its source has.
+        return tensors.result(found.apart, x.element, shape, x)
+    return replace(found, is_part=True)
 
 
 def part(x: Tensor, axis: int, start: Size, length: Size) -> Tensor:
