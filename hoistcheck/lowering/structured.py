@@ -95,7 +95,8 @@ def generic(
     rank = max((x.rank for x, _ in operands), default=0)
     widths = (min(x.narrowest, x.element.bits) for x, _ in operands if x.rank == rank)
     limits = value.limits if element.is_integer else None
-    return replace(found, range=limits, narrowest=max(widths, default=element.bits), needs=needs)
+    narrowest, is_part = max(widths, default=element.bits), any(x.is_part for x, _ in operands)
+    return replace(found, range=limits, narrowest=narrowest, is_part=is_part, needs=needs)
 
 
 def _within_one_dispatch(

@@ -47,7 +47,7 @@ class Tensor:
     narrowest: int = 64
     """The bits of the narrowest type from which elementwise ops have made it."""
     is_part: bool = False
-    """Whether it is a slice of another tensor, or a view of one."""
+    """Whether it is a slice of another tensor, or what views and elementwise ops make of one."""
     needs: set[Hashable] = field(default_factory=set)
     """The tensors and sizes that a dispatch is given if it computes this for itself.
 
@@ -131,7 +131,8 @@ class Tensor:
         """The SSA value, which its reader's dispatch will not compute for itself.
 
         IREE copies each slice and each op that widens into the dispatch that reads it. It cannot
-        compile a gather from such a slice, nor tile a widening behind a slice with steps.
+        compile a gather from such a slice, which it also makes of a gather from a transposed or
+        widened one. Nor can it tile a widening behind a slice with steps.
         """
         value = self.value
         return current().once(("apart", value), lambda: _hidden(value, self))

@@ -58,10 +58,10 @@ class Tried:
 def try_module(
     source: Source, module: CompiledModule, archives: Sequence[ParameterFile], tolerance: float
 ) -> list[Tried]:
-    """Calls each function, at two sizes if it has dynamic ones."""
+    """Calls each function as `load` would, at two sizes if it has dynamic ones."""
     send(MODULE)
     try:
-        loaded = open_module(module.path, 1, None, archives, "--iree-parameter-export")
+        loaded = open_module(module.path, None, None, archives, "--iree-parameter-export")
     except InputError as error:
         raise UnverifiableError(str(error).partition("because ")[2] or str(error)) from None
     except ToolError as error:
@@ -78,7 +78,7 @@ def try_module(
         originals[name] = originals.get(name) or load_original(source, name)
         # Another function may have changed the module's state, and the reference starts afresh.
         if len(originals) > 1:
-            loaded = open_module(module.path, 1, None, archives, "")
+            loaded = open_module(module.path, None, None, archives, "")
         trial = _Trial(module, workload, loaded.function(name), originals[name], tolerance)
         found += trial.calls(1 if workload.step and len(workloads) > 1 else 2)
     return found
