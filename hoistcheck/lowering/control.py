@@ -309,7 +309,7 @@ def store(variable: str, x: Tensor) -> None:
 def _declared(variable: str, element: Element, shape: Shape) -> str:
     program, type_ = current(), tensors.tensor_type(shape, element)
     if not tensors.is_fixed(shape):
-        raise UnsupportedError("its variable has a size that depends on values")
+        raise UnsupportedError("its variable has a dynamic size")
     zeros = f"dense<{'0.0' if element.is_float else '0'}> : {type_}"
     text = f"util.global private mutable @{quoted(variable)} = {zeros} {program.location(variable)}"
     if program.definitions.setdefault(("variable", variable), text) != text:

@@ -293,7 +293,11 @@ def power(x: Scalar, exponent: Operand) -> Scalar:
     if x.known is not None and (powers := y.known) is not None:
         return unary("", lambda base: np.power(base, powers), x)
     if y.number is not None and abs(y.number) < 1 << _SQUARINGS and y.number % 1 == 0:
-        product = whole_power(x, y.like(abs(y.number)), int(abs(y.number)).bit_length())
+        count, bits = y.like(abs(y.number)), int(abs(y.number)).bit_length()
+        product = whole_power(x, count, bits)
+        # A product too small to be a normal number is flushed to 0, though its inverse is finite.
+        if y.number < -1:
+            return where(product.equals(0), whole_power(1 / x, count, bits), 1 / product)
         return 1 / product if y.number < 0 else product
     root = where(x.equals(-math.inf), math.inf, sqrt(x) + 0)
     if y.number == 0.5:
@@ -306,7 +310,7 @@ def power(x: Scalar, exponent: Operand) -> Scalar:
     if y.number is not None:
         return result
     product = whole_power(x, abs(y).clamp(0, 1 << _SQUARINGS), _SQUARINGS)
-    is_small = is_whole & (abs(y) < 1 << _SQUARINGS)
+    is_small = is_whole & (abs(y) < 1 << _SQUARINGS) & product.differs(0)
     result = where(is_small, where(y < 0, 1 / product, product), result)
     return where(y.equals(0.5), root, result)
 

@@ -8,8 +8,13 @@ from hoistcheck.lowering.casts import cast
 from hoistcheck.lowering.elements import BOOL, F32, I32, I64, Element, arithmetic_type
 from hoistcheck.lowering.program import current, require
 from hoistcheck.lowering.scalars import Scalar, where
+from hoistcheck.lowering.sizes import Size
 from hoistcheck.lowering.structured import Reduction, elementwise, generic, position, reduce
 from hoistcheck.lowering.tensors import Tensor
+
+_MOST_TERMS = 1 << 15
+"""A longer sum is made in stages. Term by term, float32 is off by 4e-4 after a million."""
+_WIDTHS = range(1024, 63, -1)
 
 
 def converted(x: Tensor, element: Element) -> Tensor:
@@ -31,7 +36,37 @@ def highest(element: Element) -> float:
 
 
 def total(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:
-    return converted(reduce(wide(x), axes, Scalar.__add__, 0, keep=keep), x.element)
+    axes = sorted(set(axes))
+    count = sizes.product(x.shape[axis] for axis in axes)
+    if not x.element.is_float or x.is_empty or sizes.bounds(count)[1] <= _MOST_TERMS:
+        return converted(reduce(wide(x), axes, Scalar.__add__, 0, keep=keep), x.element)
+    first, *others = (axis for axis in axes if x.shape[axis] != 1)
+    found = total(total(wide(x), [first]), others) if others else _long_total(wide(x), first)
+    return converted(found if keep else moves.squeeze(found, *axes), x.element)
+
+
+def _long_total(x: Tensor, axis: int) -> Tensor:
+    """Folds an axis into rows, and adds up their columns first."""
+    size, width = x.shape[axis], _row_width(x, axis)
+    if width == 1:
+        return reduce(x, [axis], Scalar.__add__, 0, keep=True)
+    height = sizes.rounded_up(size, width) if isinstance(width, int) else size // width
+    x = moves.pad(x, [(0, height * width - size if n == axis else 0) for n in range(x.rank)])
+    rows = moves.reshape(x, (*x.shape[:axis], height, width, *x.shape[axis + 1 :]))
+    return moves.squeeze(total(rows, [axis, axis + 1]), axis)
+
+
+def _row_width(x: Tensor, axis: int) -> Size:
+    """Prefers a divisor, which needs no padding."""
+    size = x.shape[axis]
+    if isinstance(size, int):
+        return next((each for each in _WIDTHS if size % each == 0), _WIDTHS[0])
+    for factor in map(sizes.of, sizes.factors(size)[1][1:]):
+        if sizes.bounds(factor)[0] >= 0:
+            return factor
+    # A copy is worth it for a signal, but not for an axis that has many channels beside it.
+    channels, batch = sizes.factors(sizes.product((*x.shape[:axis], *x.shape[axis + 1 :])))
+    return _WIDTHS[-1] if channels < _WIDTHS[-1] // 4 and len(batch) < 2 else 1
 
 
 def product(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:
@@ -96,7 +131,9 @@ def softmax(x: Tensor, axis: int) -> Tensor:
     if real.element != F32 or x.shape[axis] == 1 or not isinstance(x.shape[axis], int):
         top = extreme(real, [axis], largest=True)
         powers = elementwise(lambda each, by: maths.exp(each - by), real, top)
-        return converted(elementwise(Scalar.__truediv__, powers, total(powers, [axis])), x.element)
+        # The attention kernel knows a softmax by its one sum.
+        sums = reduce(powers, [axis], Scalar.__add__, 0, keep=True)
+        return converted(elementwise(Scalar.__truediv__, powers, sums), x.element)
     room = tensors.empty(x.shape, F32)
     operands = f"ins({real.value} : {real.type}) outs({room.name} : {room.type})"
     (name,) = current().emit(f"linalg.softmax dimension({axis}) {operands} -> {room.type}")

@@ -18,6 +18,7 @@ _ONCE_WRONG = [
     ("chain/onnx", 1642),
     ("onnx/com.microsoft.DynamicQuantizeLSTM", 209),
     ("onnx/com.microsoft.MultiHeadAttention", 102),
+    ("onnx/com.microsoft.QLinearWhere", 2003),
     ("onnx/DeformConv", 274),
     ("onnx/Gelu", 100),
     ("onnx/LinearAttention", 3),
@@ -25,9 +26,12 @@ _ONCE_WRONG = [
     ("onnx/Pad", 236),
     ("onnx/Pow", 277),
     ("onnx/Resize", 235),
+    ("onnx/SequenceErase", 2001),
     ("onnx/Sign", 249),
     ("onnx/Sum", 203),
     ("tflite/FLOOR_DIV", 226),
+    ("tflite/GREATER", 2033),
+    ("tflite/POW", 2011),
     ("tflite/SCATTER_ND", 274),
     ("tflite/SELECT", 232),
     ("tflite/WHILE", 1),
@@ -60,3 +64,33 @@ def test_many_dynamic_sizes_become_the_elements_of_a_tensor(tmp_path):
     size = draw.op("Shape", draw.feed(np.zeros(7, np.float32), [None]))
     draw.emit(size, draw.const(np.arange(60) - 9))
     assert running.run([draw.case()], tmp_path) == [(Outcome.RIGHT, "")]
+
+
+@pytest.mark.compiles
+def test_a_slice_may_start_at_the_end_of_an_axis(tmp_path):
+    draw = Draw("Slice", 0)
+    draw.opset, x = 21, draw.feed(np.ones((3, 2), np.float32))
+    draw.emit(x, draw.const([0, 2]), draw.feed(np.array([2, 5])))
+    assert running.run([draw.case()], tmp_path) == [(Outcome.RIGHT, "")]
+
+
+def long_sum(number, shape, dims, axes):
+    draw = Draw("ReduceSum", number)
+    draw.opset, terms = 21, draw.tame("f32", shape) ** 2
+    draw.emit(draw.op("Reshape", draw.feed(terms, dims), draw.const([0, -1])), draw.const(axes))
+    draw.oracle = lambda: [
+        terms.reshape(len(terms), -1).sum(tuple(axes), float, keepdims=True).astype(np.float32)
+    ]
+    return draw.case()
+
+
+@pytest.mark.compiles
+def test_a_sum_of_a_million_terms_loses_none(tmp_path):
+    forms = [
+        ((2, 1_000_003), None, [1]),
+        ((1_000_003, 2), (None, 2), [0]),
+        ((20, 500, 501), (20, None, None), [1]),
+        ((1001, 1003), (None, None), [0, 1]),
+    ]
+    cases = [long_sum(number, *each) for number, each in enumerate(forms)]
+    assert running.run(cases, tmp_path) == [(Outcome.RIGHT, "")] * len(forms)

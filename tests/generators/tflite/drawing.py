@@ -14,7 +14,6 @@ from tests.generators.cases import Case, Tolerance
 
 QUANTIZED = ("int8", "uint8", "int16")
 _MOVED = ("float32", "int8", "uint8", "int16", "int32", "int64")
-_OF_FIXED_SIZES = ("Convolution2DTransposeBias", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 GENERATORS = {}
 """For each row of the table, a function that adds its operator to a `Draw`."""
 
@@ -37,6 +36,7 @@ class Draw(Graph):
         super().__init__(Model([zlib.crc32(kind.encode()), seed]), "float")
         self.kind, self.seed, self.feeds = kind, seed, []
         self.tolerance, self.must_fail = Tolerance(), False
+        self.may_be_dynamic = True
         self.large = manners.large_sizes(self.random, seed)
 
     def pick(self, *options):
@@ -116,7 +116,7 @@ class Draw(Graph):
 
     def _free_sizes(self):
         """Lets the call give some sizes of the inputs, between the batch and the channels."""
-        share = self.pick(0, 0, 0.5, 1) * (self.kind not in _OF_FIXED_SIZES)
+        share = self.pick(0, 0, 0.5, 1) * self.may_be_dynamic
         for tensor in (self.table.tensors[each] for each in self.table.inputs):
             if len(shape := tensor.shape) > 2:
                 free = [None if self.chance(share) else size for size in shape[1:-1]]

@@ -92,6 +92,7 @@ def volume_convolution(draw):
 
 @generates("Convolution2DTransposeBias")
 def mediapipe_transpose(draw):
+    draw.may_be_dynamic = False
     strides, outs, padding = [draw.between(1, 3) for _ in "hw"], draw.size(), draw.between(1, 2)
     taps = [step + draw.between(0, 2) for step in strides]
     shape = [draw.between(1, 2), draw.between(1, 6), draw.between(1, 6), draw.size()]
@@ -199,6 +200,7 @@ def embedding(draw):
 
 @generates("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(draw):
+    draw.may_be_dynamic = False  # Nor is its state.
     batch, length, depth, size, by_time = (
         draw.between(1, 3),
         draw.between(1, 6),
@@ -298,6 +300,7 @@ def loop(draw):
 
 @generates("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE")
 def variables(draw):
+    draw.may_be_dynamic = False
     draw.forms("float", "plain int32")
     shape, start = draw.shape(), draw.model.graph()
 

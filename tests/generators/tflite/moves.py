@@ -47,6 +47,7 @@ def squeeze(draw):
         for axis, size in enumerate(shape)
         if size == 1 and draw.chance()
     ]
+    draw.may_be_dynamic = bool(axes)  # Or else the sizes would decide the rank.
     draw.emit([data(draw, shape)], None, "Squeeze", squeezeDims=axes)
 
 
