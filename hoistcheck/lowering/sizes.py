@@ -167,8 +167,13 @@ def quotient(dividend: Size, divisor: Size) -> Size:
         return dividend // divisor
     (top, above), (bottom, below) = factors(dividend), factors(divisor)
     shared, common = Counter(above) & Counter(below), math.gcd(top, bottom)
-    dividend = _product(top // common, tuple((Counter(above) - shared).elements()))
-    divisor = _product(bottom // common, tuple((Counter(below) - shared).elements()))
+    over = _product(top // common, tuple((Counter(above) - shared).elements()))
+    under = _product(bottom // common, tuple((Counter(below) - shared).elements()))
+    # What was cancelled may be negative, as 5 - n is spelled -1 * (n - 5).
+    if bounds(under)[0] >= 0 or all(bounds(of(atom))[0] >= 0 for atom in shared):
+        dividend, divisor = over, under
+    elif bounds(under)[1] <= 0:
+        dividend, divisor = -over, -under
     if divisor == 1 or dividend == 0:
         return dividend
     if not isinstance(divisor, int) or divisor < 0:

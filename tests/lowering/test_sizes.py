@@ -18,6 +18,7 @@ _STEPS = [
     (lambda a, _: a // 3, lambda a, _: a // 3),
     (lambda a, _: sizes.rounded_up(a, 2), lambda a, _: -(-a // 2)),
     (lambda a, b: a // sizes.maximum(b, 1), lambda a, b: a // max(b, 1)),
+    (lambda a, b: (a * (n := sizes.maximum(5 - b, 1))) // n, lambda a, _: a),
     (lambda a, b: sizes.select(sizes.at_least(a, 2), a, b), lambda a, b: a if a >= 2 else b),
 ]
 
@@ -42,6 +43,9 @@ def test_simplifying_and_learning_change_no_value(seed):
     for size, (least, most), number in found:
         assert sizes.substituted(size, values) == number
         assert least <= number <= most
+        for atom in sizes.atoms_in(size):
+            if getattr(atom, "verb", "") == "floor":
+                assert sizes.substituted(atom.operands[1], values) > 0, "a call needs that"
 
 
 def test_equal_sizes_have_one_spelling():
