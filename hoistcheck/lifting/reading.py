@@ -39,6 +39,7 @@ from hoistcheck.lifting.views import (
     unpacked,
     unreshaped,
     unsliced,
+    whole_dims,
 )
 
 _COMBINERS = frozenset(
@@ -178,18 +179,15 @@ class Reader:
         shapes, element = self._tensors.shapes, steps[0].results[0].type.element
         term: Term = Constant("0" if is_integer(element) else "0.0", element, 0)
         for op in steps:
-            bounds, long, wholes = [], [], shapes.of(op.results[0])
+            bounds, moved, wholes = [], list(indices), shapes.of(op.results[0])
             for dim, (at, size) in enumerate(shapes.spans(op)):
-                index = indices[dim]
                 if size != wholes[dim]:
-                    index += Index(offsets=(at * -1,))
-                    bounds.append((index, size))
-                if integers(op, "static_sizes")[dim] != 1:
-                    long.append(index)
-            rest, shape = iter(long), op.operands[0].type.shape or ()
-            inside = self.element(
-                op.operands[0], tuple(Index() if s == 1 else next(rest) for s in shape)
-            )
+                    moved[dim] += Index(offsets=(at * -1,))
+                    bounds.append((moved[dim], size))
+            part = op.operands[0]
+            own = {place: moved[dim] for place, dim in whole_dims(op, part).items()}
+            rank = len(part.type.shape or ())
+            inside = self.element(part, tuple(own.get(place, Index()) for place in range(rank)))
             term = Padded(tuple(bounds), inside, term) if bounds else inside
         return term
 

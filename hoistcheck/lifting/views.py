@@ -74,15 +74,22 @@ def joined_by(op: Op) -> list[Op]:
 
 
 def unsliced(op: Op, indices: Indices, shapes: Shapes) -> Indices:
-    """A slice may drop dimensions of size 1, whose index is 0 wherever they were."""
-    shape, found = op.results[0].type.shape or (), []
-    long = (index for index, size in zip(indices, shape, strict=True) if size != 1)
-    wholes = shapes.of(op.operands[0])
+    """Returns where an element of a slice lies in the whole."""
+    own = {dim: indices[place] for place, dim in whole_dims(op, op.results[0]).items()}
+    wholes, found = shapes.of(op.operands[0]), []
     for dim, (at, size) in enumerate(shapes.spans(op)):
-        index = Index() if integers(op, "static_sizes")[dim] == 1 else next(long)
-        index *= integers(op, "static_strides")[dim]
+        index = own.get(dim, Index()) * integers(op, "static_strides")[dim]
         found.append(index if size == wholes[dim] else shifted(index, at, wholes[dim]))
     return tuple(found)
+
+
+def whole_dims(op: Op, part: Node) -> dict[int, int]:
+    """Maps a slice's dimensions to the whole's. It may drop those of size 1, which are left out."""
+    own, whole = (
+        [dim for dim, size in enumerate(shape) if size != 1]
+        for shape in (part.type.shape or (), integers(op, "static_sizes"))
+    )
+    return dict(zip(own, whole, strict=True))
 
 
 def shifted(index: Index, by: Size, whole: Size) -> Index:

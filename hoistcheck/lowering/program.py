@@ -42,7 +42,7 @@ class Block:
     body: list[str] = field(default_factory=list)
     made: dict[Hashable, Any] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
-    stretches: list[tuple[Size, Size]] = field(default_factory=list)
+    unproved: list[tuple[Size, Size]] = field(default_factory=list)
     """Pairs of sizes whose ops would be written otherwise if they were known to be equal."""
     faults: list[str] = field(default_factory=list)
     """The messages of the checks on values that the host has yet to hear of."""
@@ -84,7 +84,7 @@ class Program:
         self.hindsight: dict[Hashable, list[Check]] = {}
         """The same, of this writing."""
         self.could_improve = False
-        """Whether a later check has made the sizes of one of those stretches equal."""
+        """Whether a later check has made one of the `unproved` pairs equal."""
         self.has_doubles = False
         self.is_for_cpu = False
         """Whether procedures may use a CPU's vectors."""
@@ -159,7 +159,7 @@ class Program:
         block = self.block
         self.hindsight[key] = [c for c in block.checks if not sizes.depends_on_values(c.condition)]
         self.could_improve |= any(
-            sizes.resolved(size) == sizes.resolved(wanted) for size, wanted in block.stretches
+            sizes.resolved(size) == sizes.resolved(wanted) for size, wanted in block.unproved
         )
 
     @contextmanager

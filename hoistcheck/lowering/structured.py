@@ -251,7 +251,7 @@ def aligned(x: Tensor, shape: Shape) -> Access:
     unequal = [(size, goal) for size, goal in zip(x.shape, wanted, strict=True) if size != goal]
     if unequal:
         # A dynamic size is either the wanted one or 1, and only a call can tell which.
-        current().block.stretches += unequal
+        current().block.unproved += unequal
         source = x
 
         def element(*indices: Scalar) -> Scalar:

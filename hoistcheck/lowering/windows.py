@@ -95,7 +95,7 @@ def _padded(
         # Once IREE has dropped a loop of one output, it wants nothing left behind the window.
         pads[axis] = slide.before, needed if sizes.resolved(count) == 1 else after
         if slide.stride > 1 and not isinstance(count, int):
-            current().block.stretches.append((count, 1))
+            current().block.unproved.append((count, 1))
     return moves.pad(x, pads, filler=filler)
 
 
