@@ -132,6 +132,9 @@ class Shapes:
             return self.of(op.operands[0])[int(dim)]
         if op and op.name in ("arith.muli", "arith.divsi", "arith.divui", *_EITHER):
             left, right = map(self._scalar, op.operands)
+            if min(left.factor, right.factor) < 0:
+                # Kernels take a factor for the least that a size can be, and a symbol for a count.
+                return self._symbol(node, lambda: builder.as_index(node.value))
             if op.name == "arith.muli":
                 return left * right
             if op.name in _EITHER and left == right:

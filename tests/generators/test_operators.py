@@ -16,10 +16,12 @@ _CHAINS = [(row, seed) for row in ROWS if row.startswith("chain/") for seed in r
 _ONCE_WRONG = [
     ("chain/onnx", 1638),
     ("chain/onnx", 1642),
+    ("chain/onnx", 2717),
     ("onnx/com.microsoft.DynamicQuantizeLSTM", 209),
     ("onnx/com.microsoft.MultiHeadAttention", 102),
     ("onnx/com.microsoft.QLinearWhere", 2003),
     ("onnx/DeformConv", 274),
+    ("onnx/DFT", 2037),
     ("onnx/Gelu", 100),
     ("onnx/LinearAttention", 3),
     ("onnx/Loop", 207),
