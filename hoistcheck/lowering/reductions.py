@@ -15,6 +15,7 @@ from hoistcheck.lowering.tensors import Tensor
 _MOST_TERMS = 1 << 15
 """A longer sum is made in stages. Term by term, float32 is off by 4e-4 after a million."""
 _WIDTHS = range(1024, 63, -1)
+_MANY_CHANNELS = 16
 
 
 def converted(x: Tensor, element: Element) -> Tensor:
@@ -66,7 +67,7 @@ def _row_width(x: Tensor, axis: int) -> Size:
             return factor
     # A copy is worth it for a signal, but not for an axis that has many channels beside it.
     channels, batch = sizes.factors(sizes.product((*x.shape[:axis], *x.shape[axis + 1 :])))
-    return _WIDTHS[-1] if channels < _WIDTHS[-1] // 4 and len(batch) < 2 else 1
+    return _WIDTHS[-1] if abs(channels) < _MANY_CHANNELS and len(batch) < 2 else 1
 
 
 def product(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:

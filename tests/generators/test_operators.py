@@ -28,6 +28,7 @@ _ONCE_WRONG = [
     ("onnx/Pad", 236),
     ("onnx/Pow", 277),
     ("onnx/Resize", 235),
+    ("onnx/RMSNormalization", 2097),
     ("onnx/SequenceErase", 2001),
     ("onnx/Sign", 249),
     ("onnx/Sum", 203),
