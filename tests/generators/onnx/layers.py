@@ -211,8 +211,13 @@ def pool(draw):
 @generates("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
 def global_pool(draw):
     sums_of(draw, 1)
-    x = draw.given(draw.tame(draw.pick("f32", "f32", "f16"), draw.shape(3, 5, least=1)))
-    draw.emit(x, p=draw.between(1, 3) if draw.op_type == "GlobalLpPool" else None)
+    x = draw.tame(draw.pick("f32", "f32", "f16"), draw.shape(3, 5, least=1))
+    name, order = draw.given(x), draw.between(1, 3) if draw.op_type == "GlobalLpPool" else None
+    draw.emit(name, p=order)
+    if order and x[0, 0].size > 10_000:
+        # onnxruntime adds term by term in float32, and loses the small ones.
+        sums = (np.abs(x.astype(float)) ** order).sum(tuple(range(2, x.ndim)), keepdims=True)
+        draw.oracle = lambda: [(sums ** (1 / order)).astype(x.dtype)]
 
 
 @generates("MaxUnpool")
