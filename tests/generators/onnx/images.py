@@ -192,7 +192,7 @@ def transform(draw):
     # onnxruntime's own transform loses more digits, and has only float32's for most lengths.
     draw.tolerance.absolute, draw.tolerance.looser = 10, 10
     # It also takes the last bin that it is given for the highest, where the rest should be zeros.
-    if kind == "f64" or (is_inverse and is_half and length):
+    if kind == "f64" or shape[axis] > 256 or (is_inverse and is_half and length):
         draw.by_definition()
     attributes = {"inverse": int(is_inverse), "onesided": int(is_half)}
     draw.emit(x, length, axis=axis, **attributes) if draw.opset < 20 else draw.emit(
