@@ -36,7 +36,7 @@ class Draw(Graph):
         super().__init__(Model([zlib.crc32(kind.encode()), seed]), "float")
         self.kind, self.seed, self.feeds = kind, seed, []
         self.tolerance, self.must_fail = Tolerance(), False
-        self.may_be_dynamic = True
+        self.may_be_dynamic, self.delegates = True, True
         self.large = manners.large_sizes(self.random, seed)
 
     def pick(self, *options):
@@ -188,7 +188,7 @@ class Draw(Graph):
             ".tflite",
             content,
             feeds,
-            lambda: list(map(after, reference(*alone, delegates=self.kind != "EXP"))),
+            lambda: list(map(after, reference(*alone, delegates=self.delegates))),
             self.tolerance,
             self.must_fail,
             None,
@@ -197,10 +197,7 @@ class Draw(Graph):
 
 
 def reference(content, feeds, *, delegates=True):
-    """LiteRT with its default delegate, which takes only operators whose shapes are stored.
-
-    The delegate's EXP is infinite from 88.4 on, where the true one has not yet overflowed.
-    """
+    """LiteRT with its default delegate, which takes only operators whose shapes are stored."""
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     first, model = (
         Interpreter(model_content=content, experimental_op_resolver_type=plain),

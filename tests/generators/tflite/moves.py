@@ -266,6 +266,8 @@ def resize(draw):
     if draw.kind == "RESIZE_BILINEAR":
         draw.forms(*BYTES)
         x, draw.tolerance.absolute = draw.given(draw.values(shape, tame=True)), 10
+        # Far along an axis, the delegate rounds a position otherwise than LiteRT's own kernel.
+        draw.delegates = draw.is_integer or max(shape[1:3]) < 256
     else:
         x = data(draw, shape, BYTES)
     corners, centres = draw.pick((False, False), (True, False), (False, True))

@@ -59,6 +59,8 @@ def fused(draw):
 
 @generates(*_UNARY)
 def unary(draw):
+    # The delegate's EXP is infinite from 88.4 on, where the true one has not yet overflowed.
+    draw.delegates = draw.kind != "EXP"
     draw.forms(*_UNARY[draw.kind])
     x = draw.values(draw.shape(0), specials=not draw.kind.startswith(_WITHOUT_SPECIALS))
     if draw.kind in ("SIN", "COS"):
