@@ -170,10 +170,6 @@ def unflatten(index: Index, shape: Sequence[Size]) -> tuple[Index, ...] | None:
     axes = index.as_axes()
     if not axes:
         return None
-    # Two dynamic sizes that a valid program makes equal may still be spelled differently.
-    dynamic = len(axes) == 1 and axes[0].size.symbols and product(long).symbols
-    if dynamic and axes[0].size.over(product(long[1:])) is None:
-        axes = axes[0].parts = tuple(map(Axis, long))
     rest, indices = list(axes), []
     outermost = next(dim for dim, size in enumerate(shape) if size != ONE)
     for dim in reversed(range(len(shape))):

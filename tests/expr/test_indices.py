@@ -69,6 +69,11 @@ def test_a_dynamic_axis_splits_by_a_static_size():
     assert [[axis.size for axis in each.strides] for each in (outer, inner)] == [[N], [Size(8)]]
 
 
+@pytest.mark.parametrize("shape", [[N, Size(8)], [Size(8), N], [N, N]])
+def test_a_dynamic_axis_does_not_split_by_sizes_that_are_spelled_otherwise(shape):
+    assert unflatten(new_indices([M])[0], shape) is None
+
+
 def test_density_and_order():
     a, b, c = (Axis(Size(size)) for size in (2, 3, 4))
     index = Index.over([a, b, c])

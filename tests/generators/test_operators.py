@@ -23,6 +23,7 @@ _ONCE_WRONG = [
     ("onnx/DeformConv", 274),
     ("onnx/DFT", 2037),
     ("onnx/Gelu", 100),
+    ("onnx/GroupedMatMul", 3033),
     ("onnx/LinearAttention", 3),
     ("onnx/Loop", 207),
     ("onnx/Pad", 236),
