@@ -23,7 +23,7 @@ from hoistcheck.lowering.structured import (
 from hoistcheck.lowering.tensors import Shape, Steps, Tensor, mixed
 
 PadMode = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
-_TO_THE_END = 2**31 - 1
+TO_THE_END = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -167,6 +167,11 @@ def tile(x: Tensor, repeats: Sequence[Size]) -> Tensor:
     return reshape(repeated, [count * size for count, size in pairs])
 
 
+def in_reach(place: Size) -> Size:
+    """Cuts a slice's bound or step, which may be INT64_MAX, to a number that means the same."""
+    return max(min(place, TO_THE_END), -TO_THE_END) if isinstance(place, int) else place
+
+
 def span(size: Size, start: Size | None, end: Size | None, step: Size = 1) -> Span:
     """Returns what `start:end:step` picks from an axis, as in Python."""
     require(1 - sizes.equal(step, 0), "its step must not be 0")
@@ -176,7 +181,7 @@ def span(size: Size, start: Size | None, end: Size | None, step: Size = 1) -> Sp
     def inside(bound: Size | None, default: Size) -> Size:
         if bound is None:
             return default
-        if isinstance(bound, int) and abs(bound) >= _TO_THE_END:
+        if isinstance(bound, int) and abs(bound) >= TO_THE_END:
             return high if bound > 0 else low
         if bound == 0 and is_forward == 1:
             return 0
@@ -190,8 +195,7 @@ def span(size: Size, start: Size | None, end: Size | None, step: Size = 1) -> Sp
         sizes.facts().note_at_least(distance, 0)
     else:
         distance = sizes.maximum(sizes.select(is_forward, last - first, first - last), 0)
-    if isinstance(step, int):
-        step = max(min(step, _TO_THE_END), -_TO_THE_END)
+    step = in_reach(step)
     return Span(first, sizes.rounded_up(distance, sizes.select(is_forward, step, -step)), step)
 
 

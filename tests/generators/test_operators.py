@@ -32,6 +32,7 @@ _ONCE_WRONG = [
     ("onnx/RMSNormalization", 2097),
     ("onnx/SequenceErase", 2001),
     ("onnx/Sign", 249),
+    ("onnx/Slice", 4007),
     ("onnx/Sum", 203),
     ("tflite/FLOOR_DIV", 226),
     ("tflite/GREATER", 2033),

@@ -123,6 +123,20 @@ def test_partial_vectors_and_empty_tensors_trap_nowhere(tmp_path):
     assert_close(found, run_onnxruntime(net.model(), net.feeds))
 
 
+@pytest.mark.compiles
+def test_a_slice_takes_the_ends_of_int64_where_a_call_names_its_axes(tmp_path):
+    net, least, most = Net(), -(2**63), 2**63 - 1
+    values = np.arange(7, dtype=np.float32)
+    x, axis = net.feed(values, ["n"]), net.feed(np.array([-1]))
+    spans = [(least, 5, 3), (1, most, most), (most, least, least), (most, least, -2)]
+    for start, end, step in spans:
+        net.output(
+            net.op("Slice", x, net.const([start]), net.const([end]), axis, net.const([step]))
+        )
+    found = run_iree(net.save(tmp_path), net.feeds, "compact")
+    assert [each.tolist() for each in found] == [values[slice(*s)].tolist() for s in spans]
+
+
 def test_an_input_keeps_its_type_where_it_is_an_output_without_one(tmp_path):
     net = Net()
     net.output(net.input("f32", (3, 4), ["n", 4]))

@@ -83,8 +83,10 @@ def _slice(node: Node) -> Tensor:
     x, starts, ends = node[0], node.sizes("starts", 1) or [], node.sizes("ends", 2) or []
     axes = node.sizes("axes", 3) or list(range(len(starts)))
     steps = node.sizes("steps", 4) or [1] * len(starts)
+    # Where a call names the axes, these numbers take part in its arithmetic.
+    starts, ends, steps = (list(map(moves.in_reach, each)) for each in (starts, ends, steps))
     starts = named_axes.spread(axes, starts, [0] * x.rank)
-    ends = named_axes.spread(axes, ends, [2**63 - 1] * x.rank)
+    ends = named_axes.spread(axes, ends, [moves.TO_THE_END] * x.rank)
     steps = named_axes.spread(axes, steps, [1] * x.rank)
     spans = {}
     for axis, (size, start, end, step) in enumerate(zip(x.shape, starts, ends, steps, strict=True)):
